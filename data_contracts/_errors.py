@@ -1,0 +1,5 @@
+"""The one exception that stands for an expected failure."""
+
+
+class GdfmError(Exception):
+    """A failure that the user can put right. Its message names the cause and the remedy."""

@@ -1,0 +1,112 @@
+"""The manifest: the one file that says what a prepared dataset holds."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._spec import Spec
+
+FORMAT_VERSION = 1
+MANIFEST_NAME = "manifest.json"
+PART_TABLES = ("clicks", "outcomes", "snapshots")
+
+FATES = {
+    "click": "Kept as clicks",
+    "action": "Joined to their click as an action",
+    "repeat": "Merged into an earlier event of the same kind",
+    "inactive_user": "Dropped with a user who has too few events",
+    "action_without_click": "Actions with no click to join",
+    "held_back": "Held back, being later than --until",
+    "heading": "Title or header lines",
+    "blank": "Blank lines",
+    "quarantined": "Quarantined",
+}
+"""What can become of an input line. Every line has exactly one fate."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive clicks of one day. Its three files hold the same clicks in the same order."""
+
+    day: int
+    first_click_id: int
+    rows: int
+    first_time_s: int
+    last_time_s: int
+    files: dict[str, str]
+    """For each of `PART_TABLES`, a path relative to the dataset."""
+
+
+@dataclass(frozen=True)
+class Input:
+    source: str
+    lines: int
+    text_sha256: str
+    """Of the text after unpacking, with LF line ends."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    version_id: str
+    spec: Spec
+    protocol: str
+    complete_until: int
+    bins: dict[str, dict[str, Any]]
+    inputs: list[Input]
+    accounting: dict[str, int]
+    """Input lines by fate."""
+    quarantine_reasons: dict[str, int]
+    summary: dict[str, int]
+    parts: list[Part]
+    counts_files: list[str]
+    quarantine_files: list[str]
+    file_sizes: dict[str, int]
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def input_lines(self) -> int:
+        return sum(source.lines for source in self.inputs)
+
+    def files(self, table: str) -> list[str]:
+        if table in PART_TABLES:
+            return [part.files[table] for part in self.parts]
+        return {"counts": self.counts_files, "quarantine": self.quarantine_files}[table]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format_version": self.format_version} | asdict(self)
+
+
+def read_manifest(data: Path) -> Manifest:
+    """Read the manifest of the dataset in `data`, and check that its files are in place."""
+    path = data / MANIFEST_NAME
+    if not path.is_file():
+        raise GdfmError(
+            f"{data} is not a prepared dataset: it has no {MANIFEST_NAME}.\n"
+            "Make one with `gdfm preprocess`."
+        )
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise GdfmError(
+                f"{path} has format version {fields['format_version']}, and this gdfm reads up to "
+                f"version {FORMAT_VERSION}. Upgrade gdfm."
+            )
+        nested = {
+            "spec": Spec.from_dict(fields["spec"]),
+            "inputs": [Input(**source) for source in fields["inputs"]],
+            "parts": [Part(**part) for part in fields["parts"]],
+        }
+        manifest = Manifest(**(fields | nested))
+    except (ValueError, KeyError, TypeError) as error:
+        raise GdfmError(
+            f"{path} is damaged or is not a gdfm manifest ({error}). Run `gdfm preprocess` again."
+        ) from error
+    for name, size in manifest.file_sizes.items():
+        if not (data / name).is_file() or (data / name).stat().st_size != size:
+            raise GdfmError(
+                f"{data / name} is missing or has changed size since it was written.\n"
+                "Copy the dataset again, or run `gdfm preprocess` again."
+            )
+    return manifest

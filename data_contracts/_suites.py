@@ -1,0 +1,76 @@
+"""Great Expectations suites, which judge what DuckDB measured, and their Data Docs.
+
+Great Expectations has no engine that checks Parquet at this size, so it gets one row of
+measurements per file. Importing this module takes several seconds.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import great_expectations as gx
+import pandas as pd
+from great_expectations.data_context.types.base import (
+    DataContextConfig,
+    InMemoryStoreBackendDefaults,
+    ProgressBarsConfig,
+)
+from great_expectations.expectations import ExpectColumnValuesToBeBetween
+
+from gdfm.data_contracts._checks import Check
+
+Measurements = Mapping[str, Mapping[str, float]]
+"""For each file, the value of each check."""
+
+
+class Judge:
+    def __init__(self, data_docs: Path) -> None:
+        site = {
+            "class_name": "SiteBuilder",
+            "show_how_to_buttons": False,
+            "store_backend": {
+                "class_name": "TupleFilesystemStoreBackend",
+                "base_directory": str(data_docs.resolve()),
+            },
+            "site_index_builder": {"class_name": "DefaultSiteIndexBuilder"},
+        }
+        config = DataContextConfig(
+            store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+            data_docs_sites={"local": site},
+            analytics_enabled=False,
+            progress_bars=ProgressBarsConfig(globally=False),
+        )
+        self._context = gx.get_context(project_config=config, mode="ephemeral")
+        self._source = self._context.data_sources.add_pandas("measurements")
+
+    def failures(
+        self, suite: str, checks: Sequence[Check], measurements: Measurements
+    ) -> dict[str, list[str]]:
+        """Run one suite. Return each check that fails, with the files in which it does."""
+        expectations = [
+            ExpectColumnValuesToBeBetween(
+                column=check.name, min_value=0, max_value=check.at_most, notes=check.description
+            )
+            for check in checks
+        ]
+        asset = self._source.add_dataframe_asset(suite)
+        definition = gx.ValidationDefinition(
+            name=suite,
+            suite=self._context.suites.add(gx.ExpectationSuite(suite, expectations=expectations)),
+            data=asset.add_batch_definition_whole_dataframe("files"),
+        )
+        # A range expectation skips nulls, so a missing measurement is made to fail it.
+        frame = pd.DataFrame(list(measurements.values()), dtype=float).fillna(-1)
+        outcome = self._context.validation_definitions.add(definition).run(
+            batch_parameters={"dataframe": frame}, result_format="COMPLETE"
+        )
+        files = list(measurements)
+        return {
+            result.expectation_config.kwargs["column"]: [
+                files[row] for row in result.result.get("unexpected_index_list", [])
+            ]
+            for result in outcome.results
+            if not result.success and result.expectation_config
+        }
+
+    def write_data_docs(self) -> None:
+        self._context.build_data_docs()

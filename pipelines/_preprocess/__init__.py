@@ -1,0 +1,1 @@
+"""From raw logs to a published dataset. `steps.py` gives the order."""

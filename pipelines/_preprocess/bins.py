@@ -1,0 +1,85 @@
+"""Fits bins and applies them. A stored rule is plain enough to repeat in any language.
+
+modulo     bin = id mod bins, and 0 for a blank
+intervals  bin = first_bin + the number of edges below the value, and blank_bin for a blank
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from gdfm.data_contracts._spec import Feature
+from gdfm.pipelines._preprocess.clicks import Spilled
+from gdfm.pipelines._preprocess.job import Job
+from gdfm.pipelines._preprocess.spill import KeyRange, read_range
+
+Rule = dict[str, Any]
+
+_PAPER_BLANK = -1
+
+
+def fit_bins(job: Job, clicks: Spilled, parts: list[KeyRange]) -> dict[str, Rule]:
+    spec = job.spec
+    rules: dict[str, Rule] = {f.name: {"rule": "modulo", "bins": f.bins} for f in spec.features}
+    numbers = [feature for feature in spec.features if feature.kind == "number"]
+    if not numbers:
+        return rules
+    is_strict = job.protocol == "strict"
+    frames = (
+        read_range(clicks.runs, part, [feature.source for feature in numbers])
+        for part in parts
+        if not is_strict or part.first * 60 < spec.pretraining_s
+    )
+    return rules | (_quantiles if is_strict else _equal_widths)(numbers, frames)
+
+
+def binned(feature: Feature, rule: Rule) -> pl.Expr:
+    value = pl.col(feature.source)
+    if rule["rule"] == "modulo":
+        bins: pl.Expr = (value % rule["bins"]).fill_null(0)
+    else:
+        below = pl.lit(pl.Series(rule["edges"], dtype=pl.Int64)).search_sorted(value, side="left")
+        bins = pl.when(value.is_null()).then(rule["blank_bin"]).otherwise(below + rule["first_bin"])
+    return bins.alias(feature.name)
+
+
+def _equal_widths(features: list[Feature], frames: Iterable[pl.DataFrame]) -> dict[str, Rule]:
+    """Over the whole log, closed on the right as in the authors' release, with blanks as -1."""
+    values = pl.all().fill_null(_PAPER_BLANK)
+    extremes = pl.concat(frame.select(end) for frame in frames for end in (values.min(), values.max()))
+    rules = {}
+    for feature in features:
+        lowest, *_, highest = sorted(extremes[feature.source])
+        # An integer exceeds an edge exactly when it exceeds its floor, so no rounding can creep in.
+        edges = [lowest + (highest - lowest) * k // feature.bins for k in range(1, feature.bins)]
+        rules[feature.name] = _intervals(feature, edges, 0, sum(e < _PAPER_BLANK for e in edges))
+    return rules
+
+
+def _quantiles(features: list[Feature], frames: Iterable[pl.DataFrame]) -> dict[str, Rule]:
+    """Of the pretraining period. Bin 0 is for blanks, and equal quantiles share a bin."""
+    tallies = {f.source: [pl.DataFrame(schema={"value": pl.Int64, "n": pl.Int64})] for f in features}
+    for frame in frames:
+        for source, pieces in tallies.items():
+            values = frame[source].drop_nulls().alias("value")
+            pieces.append(values.value_counts(name="n").cast(pl.Int64))
+    rules = {}
+    for feature in features:
+        tally = pl.concat(tallies[feature.source]).group_by("value").sum().sort("value")
+        slots, n = feature.bins - 1, pl.col("n")
+        # A value is an edge if the running share reaches a new multiple of 1 / slots with it.
+        reached = (n.cum_sum() * slots // n.sum()).clip(upper_bound=slots - 1)
+        edges = tally.filter(reached > reached.shift(fill_value=0))["value"].to_list()
+        rules[feature.name] = _intervals(feature, edges, 1, 0)
+    return rules
+
+
+def _intervals(feature: Feature, edges: list[int], first_bin: int, blank_bin: int) -> Rule:
+    return {
+        "rule": "intervals",
+        "bins": feature.bins,
+        "first_bin": first_bin,
+        "blank_bin": blank_bin,
+        "edges": edges,
+    }

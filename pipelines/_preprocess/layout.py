@@ -1,0 +1,109 @@
+"""Works out from a file's first lines how it was saved, or says why it is not this log."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._spec import DATASETS, RawColumn, Spec, load_spec
+from gdfm.pipelines._preprocess.fields import PADDING
+
+_SEPARATORS = "\t,;| "
+_SAMPLE_BYTES = 2**17
+_MAX_HEADING_LINES = 20
+_NUMBER = re.compile(r"-?[0-9]+(\.0+)?")
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    columns: list[RawColumn]
+    """In the file's order."""
+    heading_lines: int
+    """The lines above the first row: titles, a header, and blank lines among them."""
+
+
+def detect_layout(text: bytes, path: Path, spec: Spec) -> Layout:
+    if text[:100].count(0) > 10 or text.startswith((b"PAR1", b"BZh", "\ufffd\ufffd".encode())):
+        raise GdfmError(
+            f"{path} is not UTF-8 text; it may be UTF-16, Parquet or another binary format.\n"
+            "Save it as UTF-8 text, plain or gzipped."
+        )
+    lines = text.lstrip(b"\n")[:_SAMPLE_BYTES].decode(errors="replace").split("\n")
+    rows = [line for line in lines if line.strip(_SEPARATORS + PADDING)]
+    if not rows:
+        raise GdfmError(f"{path} is empty. {_shape(spec)}")
+    separator = _separator(rows, spec)
+    if separator is None:
+        raise GdfmError(_wrong_shape(rows, path, spec))
+
+    columns, heading_lines = spec.raw_columns, len(text) - len(text.lstrip(b"\n"))
+    for line in lines[:_MAX_HEADING_LINES]:
+        fields = [field.strip(PADDING) for field in line.rstrip(separator).split(separator)]
+        if _is_data(fields, len(columns)):
+            break
+        heading_lines += 1
+        if len(fields) == len(columns):
+            columns = _named_columns(fields, path, spec)
+    return Layout(separator, columns, heading_lines)
+
+
+def _separator(rows: list[str], spec: Spec) -> str | None:
+    """The separator that splits the most rows into this log's number of fields."""
+    wanted = len(spec.raw_columns) - 1
+    fits = {
+        separator: sum(
+            row.rstrip(separator + " ").count(separator) <= wanted <= row.count(separator)
+            for row in rows
+        )
+        for separator in _SEPARATORS
+    }
+    best = max(fits, key=fits.__getitem__)  # on a tie a space loses, being last
+    return best if fits[best] else None
+
+
+def _is_data(fields: list[str], width: int) -> bool:
+    if fields == [str(position) for position in range(width)]:  # the header that pandas makes up
+        return False
+    numbers = [bool(_NUMBER.fullmatch(field)) for field in fields]
+    return numbers[0] or sum(numbers) >= 2
+
+
+def _named_columns(header: list[str], path: Path, spec: Spec) -> list[RawColumn]:
+    """Follow a header that names every column. Never read by position against one that objects."""
+    named = [_column_called(name, spec) for name in header]
+    known = [column for column in named if column]
+    if len({column.name for column in known}) == len(header):
+        return known
+    for name, column, in_place in zip(header, named, spec.raw_columns, strict=True):
+        if column not in (None, in_place):
+            raise GdfmError(
+                f"{path}: the header has {name!r} where {in_place.name} belongs.\nPut the columns "
+                f"in this order, or give them these names: "
+                f"{', '.join(column.name for column in spec.raw_columns)}."
+            )
+    return spec.raw_columns
+
+
+def _column_called(name: str, spec: Spec) -> RawColumn | None:
+    name = re.sub(r"[\s-]+", "_", name.lower())
+    exact = [column for column in spec.raw_columns if column.name == name]
+    alike = [c for c in spec.raw_columns if c.header and re.search(c.header, name)]
+    return next(iter(exact or alike), None) if exact or len(alike) == 1 else None
+
+
+def _wrong_shape(rows: list[str], path: Path, spec: Spec) -> str:
+    widths = Counter(1 + max(row.count(mark) for mark in _SEPARATORS.strip(" ")) for row in rows)
+    message = (
+        f"{path} is not a {spec.name} log: its rows have {widths.most_common(1)[0][0]} "
+        f"field(s). {_shape(spec)}"
+    )
+    for other in DATASETS:
+        if _separator(rows, load_spec(other)) not in (None, " "):
+            message += f"\nIt has the shape of a {other} log: try `gdfm preprocess {other}`."
+    return message
+
+
+def _shape(spec: Spec) -> str:
+    return f"A {spec.name} log has {len(spec.raw_columns)} fields in each row."

@@ -1,0 +1,44 @@
+"""Writes Parquet files to their column declarations."""
+
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gdfm.data_contracts._columns import Column
+
+ROW_GROUP_ROWS = 32_768
+"""The trainer reads a row group at a time, the same one from each of a part's files."""
+
+_ARROW_TYPES = {
+    "BIGINT": pa.int64(),
+    "BOOLEAN": pa.bool_(),
+    "TINYINT": pa.int8(),
+    "UINTEGER": pa.uint32(),
+    "USMALLINT": pa.uint16(),
+    "UTINYINT": pa.uint8(),
+    "VARCHAR": pa.string(),
+}
+_ASCENDING = ("click_id", "click_time_s")
+
+
+def arrow_schema(columns: list[Column]) -> pa.Schema:
+    return pa.schema({column.name: _ARROW_TYPES[column.sql_type] for column in columns})
+
+
+def conform(rows: pl.DataFrame, columns: list[Column]) -> pa.Table:
+    schema = arrow_schema(columns)
+    return rows.select(schema.names).to_arrow().cast(schema)
+
+
+def write_table(path: Path, rows: pl.DataFrame, columns: list[Column]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(
+        conform(rows, columns),
+        path,
+        row_group_size=ROW_GROUP_ROWS,
+        compression="zstd",
+        use_dictionary=False,
+        column_encoding={c.name: "DELTA_BINARY_PACKED" for c in columns if c.name in _ASCENDING},
+    )

@@ -1,0 +1,28 @@
+"""A prepared dataset in a few lines, for the terminal and for Prefect's artifacts."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gdfm.data_contracts._manifest import FATES
+
+
+def describe_fates(fates: Mapping[str, int]) -> str:
+    return "\n".join(
+        f"{fates[fate]:>14,}  {meaning}"
+        for fate, meaning in FATES.items()
+        if fates[fate] or fate == "quarantined"
+    )
+
+
+def describe_dataset(manifest: Mapping[str, Any], out: Path) -> str:
+    summary = manifest["summary"]
+    reasons = ", ".join(f"{n:,} {reason}" for reason, n in manifest["quarantine_reasons"].items())
+    return (
+        f"Prepared {manifest['spec']['name']} under the {manifest['protocol']} protocol: "
+        f"{summary['clicks']:,} clicks ({summary['pretrain_clicks']:,} in pretraining), "
+        f"{summary['conversions']:,} conversions, {summary['open_clicks']:,} clicks still open.\n"
+        f"{sum(source['lines'] for source in manifest['inputs']):>14,}  Input lines\n"
+        f"{describe_fates(manifest['accounting'])}{f' ({reasons})' if reasons else ''}\n"
+        f"Dataset: {out}\nReport:  {out / 'validation' / 'index.html'}"
+    )

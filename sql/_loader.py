@@ -1,0 +1,67 @@
+"""Opens DuckDB, and renders and runs the `.sql` files.
+
+Jinja spells out column lists. Values reach a query as `$name` parameters.
+"""
+
+import glob
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import duckdb
+import jinja2
+
+from gdfm.data_contracts import _columns
+from gdfm.data_contracts._quoting import identifier, literal
+from gdfm.data_contracts._spec import DAY_S, Spec
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(identifier=identifier, literal=literal)
+_TEMPLATES.globals.update(
+    delay=lambda action: identifier(_columns.delay_name(action)),
+    logged_time=lambda action: identifier(_columns.logged_time_name(action)),
+    flag=lambda action, delta_s: identifier(_columns.flag_name(action, delta_s)),
+)
+
+
+def open_duckdb(temp_directory: Path, **settings: str | int) -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "enable_external_file_cache": False,  # it would fill the memory limit with Parquet
+            "temp_directory": str(temp_directory),
+            **settings,
+        }
+    )
+
+
+def render(name: str, spec: Spec, **context: object) -> str:
+    return _TEMPLATES.get_template(f"{name}.sql").render(spec=spec, **context)
+
+
+def run(
+    connection: duckdb.DuckDBPyConnection, query: str, spec: Spec, **values: object
+) -> duckdb.DuckDBPyRelation:
+    """Bind a rendered query's parameters, from `values` and from the spec."""
+    known: Mapping[str, object] = {
+        "day_s": DAY_S,
+        "valid_from_s": spec.valid_from_s,
+        "valid_until_s": spec.valid_until_s,
+        "stream_start_s": spec.stream_start_s,
+        "label_window_s": spec.label_window_s,
+        **spec.parameters,
+        **values,
+    }
+    used = re.findall(r"\$(\w+)", re.sub(r"--[^\n]*|'[^']*'|\"[^\"]*\"", "", query))
+    return connection.sql(query, params={name: known[name] for name in used})
+
+
+def parquet(root: Path, files: Iterable[str]) -> str:
+    """SQL that scans exactly these files, in order."""
+    paths = ", ".join(literal(glob.escape(str(root.resolve() / name))) for name in files)
+    return f"read_parquet([{paths}], hive_partitioning = false)"

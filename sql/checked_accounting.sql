@@ -1,0 +1,16 @@
+-- The input's line count, beside what the stored files hold. Only an event log has action rows.
+select
+    $input_lines as input_lines,
+    $data_lines as data_lines,
+    $merged as merged,
+    (select count(*) from {{ stored.clicks }}) as stored_clicks,
+    (select count(*) from {{ stored.quarantine }}) as stored_quarantine,
+    {% if spec.events_of %}
+    (
+        select 0 {% for action in spec.actions %} + count({{ logged_time(action) }}){% endfor %}
+
+        from {{ stored.outcomes }}
+    ) as stored_actions
+    {% else %}
+    0 as stored_actions
+    {% endif %}

@@ -1,0 +1,17 @@
+-- One row per click: its conversion delay, and the raw ids to group by.
+select
+    click.click_id,
+    click.click_time_s,
+    outcome.conversion_delay_s as delay_s,
+    outcome.conversion_logged_time_s - click.click_time_s as raw_delay_s,
+    {{ complete_until }} - click.click_time_s as watched_s,
+    {% for column in spec.id_columns %}
+    {% set name = column.name | identifier %}
+    {% if column.kind == "hash" %}
+    printf('%08x', click.{{ name }}) as {{ name }},
+    {% else %}
+    click.{{ name }},
+    {% endif %}
+    {% endfor %}
+from {{ stored.clicks }} as click
+positional join {{ stored.outcomes }} as outcome
