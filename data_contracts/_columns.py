@@ -49,7 +49,9 @@ def raw_column(spec: Spec, column: RawColumn) -> Column:
 def feature_column(feature: Feature) -> Column:
     widths = {"UTINYINT": 2**8, "USMALLINT": 2**16, "UINTEGER": 2**32}
     smallest = next(name for name, values in widths.items() if feature.bins <= values)
-    return Column(feature.name, smallest, f"The bin of {feature.source}", False, 0, feature.bins - 1)
+    return Column(
+        feature.name, smallest, f"The bin of {feature.source}", False, 0, feature.bins - 1
+    )
 
 
 def click_columns(spec: Spec) -> list[Column]:

@@ -21,7 +21,7 @@ def progress(label: str, total: int | None, unit: str) -> Iterator[Callable[[int
         desc=label,
         total=total,
         unit=unit,
-        unit_scale=total is not None and total >= 10_000,
+        unit_scale=total is None or total >= 10_000,
         disable=not log.isEnabledFor(logging.INFO),
         mininterval=0.2 if sys.stderr.isatty() else 15,
     ) as bar:

@@ -47,7 +47,9 @@ def binned(feature: Feature, rule: Rule) -> pl.Expr:
 def _equal_widths(features: list[Feature], frames: Iterable[pl.DataFrame]) -> dict[str, Rule]:
     """Over the whole log, closed on the right as in the authors' release, with blanks as -1."""
     values = pl.all().fill_null(_PAPER_BLANK)
-    extremes = pl.concat(frame.select(end) for frame in frames for end in (values.min(), values.max()))
+    extremes = pl.concat(
+        frame.select(end) for frame in frames for end in (values.min(), values.max())
+    )
     rules = {}
     for feature in features:
         lowest, *_, highest = sorted(extremes[feature.source])
@@ -59,7 +61,9 @@ def _equal_widths(features: list[Feature], frames: Iterable[pl.DataFrame]) -> di
 
 def _quantiles(features: list[Feature], frames: Iterable[pl.DataFrame]) -> dict[str, Rule]:
     """Of the pretraining period. Bin 0 is for blanks, and equal quantiles share a bin."""
-    tallies = {f.source: [pl.DataFrame(schema={"value": pl.Int64, "n": pl.Int64})] for f in features}
+    tallies = {
+        f.source: [pl.DataFrame(schema={"value": pl.Int64, "n": pl.Int64})] for f in features
+    }
     for frame in frames:
         for source, pieces in tallies.items():
             values = frame[source].drop_nulls().alias("value")

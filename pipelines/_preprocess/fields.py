@@ -34,4 +34,8 @@ def tidy(field: pl.Expr, column: RawColumn) -> pl.Expr:
     if column.kind in ("time", "integer", "id"):
         # A column with blanks comes back from pandas as 12.0. But 12.000 may mean twelve thousand.
         field = field.str.replace(r"^\+?(-?[0-9]+)(?:[.,](?:0{1,2}|0{4,}))?$", "$1")
-    return pl.when(field.is_in(_BLANKS)).then(pl.lit("")).otherwise(field) if column.optional else field
+    return (
+        pl.when(field.is_in(_BLANKS)).then(pl.lit("")).otherwise(field)
+        if column.optional
+        else field
+    )

@@ -126,4 +126,4 @@ def _typed(text: bytes, line: pl.Series, layout: Layout) -> pl.DataFrame:
         else pl.DataFrame(schema=schema)
     )
     hashes = pl.col([column.name for column in layout.columns if column.kind == "hash"])
-    return rows.with_columns(hashes.str.to_integer(base=16, dtype=pl.UInt32), line)
+    return rows.with_columns(hashes.str.to_integer(base=16, dtype=pl.UInt32), line).rechunk()

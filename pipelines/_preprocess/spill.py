@@ -57,7 +57,11 @@ def plan_ranges(runs: Sequence[Run], most_rows: int, keys_per_page: int) -> list
     ranges: list[KeyRange] = []
     for key, rows in zip(keys.tolist(), sizes.astype(np.int64).tolist(), strict=True):
         last = ranges[-1] if ranges else None
-        if last and last.first // keys_per_page == key // keys_per_page and last.rows + rows <= most_rows:
+        if (
+            last
+            and last.first // keys_per_page == key // keys_per_page
+            and last.rows + rows <= most_rows
+        ):
             ranges[-1] = KeyRange(last.first, key, last.rows + rows)
         else:
             ranges.append(KeyRange(key, key, rows))

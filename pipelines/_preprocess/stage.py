@@ -50,7 +50,9 @@ def stage(job: Job) -> Staged:
     fresh_folder(job.built / "quarantine")
     total_bytes = sum(path.stat().st_size for path in job.sources)
     with (
-        pq.ParquetWriter(job.built / staged.quarantine_file, arrow_schema(QUARANTINE_COLUMNS)) as out,
+        pq.ParquetWriter(
+            job.built / staged.quarantine_file, arrow_schema(QUARANTINE_COLUMNS)
+        ) as out,
         progress("Reading", total_bytes, "B") as advance,
     ):
         results = job.map(lambda task: _stage_block(job, task, folder), _tasks(job, staged.inputs))
@@ -100,7 +102,9 @@ def _stage_block(
         )
     )
     if task.block.lines_before == 0 and parsed.rows.is_empty():
-        cause = f"The first is {_describe(rejected)}." if len(rejected) else "It has only a heading."
+        cause = (
+            f"The first is {_describe(rejected)}." if len(rejected) else "It has only a heading."
+        )
         raise GdfmError(f"{source} does not read as a {spec.name} log: no row fits. {cause}")
 
     kept = parsed.rows

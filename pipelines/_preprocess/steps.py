@@ -43,7 +43,9 @@ def preprocess(
     if protocol not in PROTOCOLS:
         raise GdfmError(f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
     if not 0 <= max_bad_share <= 1:
-        raise GdfmError(f"--max-bad-share is a share from 0 to 1, such as 0.05, not {max_bad_share}.")
+        raise GdfmError(
+            f"--max-bad-share is a share from 0 to 1, such as 0.05, not {max_bad_share}."
+        )
     until_s, memory_bytes = parse_until(until, spec), parse_memory_limit(memory_limit)
     sources = find_sources(map(Path, [raw] if isinstance(raw, str | os.PathLike) else raw), spec)
 

@@ -89,12 +89,16 @@ def _write_part(
         conversions=pl.col("label").sum(),
         open_clicks=pl.col("label").null_count(),
     )
-    return Part(day, first_click_id, len(rows), times[0], times[-1], files), tally.row(0, named=True)
+    return Part(day, first_click_id, len(rows), times[0], times[-1], files), tally.row(
+        0, named=True
+    )
 
 
 def _write_counts(job: Job, parts: list[Part]) -> str:
     spec, name = job.spec, f"counts/{job.version_id}.parquet"
-    query = render("counts", spec, snapshots=parquet(job.built, (p.files["snapshots"] for p in parts)))
+    query = render(
+        "counts", spec, snapshots=parquet(job.built, (p.files["snapshots"] for p in parts))
+    )
     with job.cursor() as cursor:
         write_table(job.built / name, run(cursor, query, spec).pl(), _columns.count_columns(spec))
     return name

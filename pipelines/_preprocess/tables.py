@@ -20,7 +20,6 @@ _ARROW_TYPES = {
     "UTINYINT": pa.uint8(),
     "VARCHAR": pa.string(),
 }
-_ASCENDING = ("click_id", "click_time_s")
 
 
 def arrow_schema(columns: list[Column]) -> pa.Schema:
@@ -34,11 +33,15 @@ def conform(rows: pl.DataFrame, columns: list[Column]) -> pa.Table:
 
 def write_table(path: Path, rows: pl.DataFrame, columns: list[Column]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    # These encodings leave a compressor little to gain, and it would double the time to write.
+    repeated = [column.name for column in columns if column.sql_type in ("UINTEGER", "VARCHAR")]
+    packed = [c.name for c in columns if c.name not in repeated and c.sql_type != "BOOLEAN"]
     pq.write_table(
         conform(rows, columns),
         path,
         row_group_size=ROW_GROUP_ROWS,
-        compression="zstd",
-        use_dictionary=False,
-        column_encoding={c.name: "DELTA_BINARY_PACKED" for c in columns if c.name in _ASCENDING},
+        compression="none",
+        use_dictionary=repeated,
+        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
+        write_statistics=["click_id", "click_time_s"],
     )

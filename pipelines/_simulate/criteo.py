@@ -71,7 +71,9 @@ def criteo_chunks(spec: Spec, rows: int, seed: int) -> Iterator[pl.DataFrame]:
 
         ids = [skewed_ids(rng, size, vocabulary) for vocabulary, *_ in _CATEGORIES]
         # A third of the traffic goes to campaigns that start and end within the log.
-        launched = 1_000 + (elapsed * _NEW_CAMPAIGNS).astype(np.int64) - skewed_ids(rng, size, 80, 8)
+        launched = (
+            1_000 + (elapsed * _NEW_CAMPAIGNS).astype(np.int64) - skewed_ids(rng, size, 80, 8)
+        )
         ids[_CAMPAIGN] = np.where(rng.random(size) < 1 / 3, launched, ids[_CAMPAIGN])
         for column, (_, blank_share, _, _) in enumerate(_CATEGORIES):
             logit += effects[column].at(ids[column], elapsed)
@@ -80,7 +82,10 @@ def criteo_chunks(spec: Spec, rows: int, seed: int) -> Iterator[pl.DataFrame]:
 
         delay_s = _delays_s(rng, campaign_haste[ids[_CAMPAIGN]] + 0.5 * traits[0])
         converts = rng.random(size) < sigmoid(logit)
-        times = [pl.Series(click_time_s), _with_blanks(pl.Series(click_time_s + delay_s), ~converts)]
+        times = [
+            pl.Series(click_time_s),
+            _with_blanks(pl.Series(click_time_s + delay_s), ~converts),
+        ]
         names = (column.name for column in spec.raw_columns)
         yield pl.DataFrame(dict(zip(names, times + features, strict=True)))
 

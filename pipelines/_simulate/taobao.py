@@ -77,9 +77,9 @@ class _Shop:
             }
         )
         events = pl.concat(
-            views.with_columns(
-                behaviour=pl.lit(name), event_time_s=self._logged(time_s)
-            ).filter(happens & (time_s >= 0) & (time_s < span_s))
+            views.with_columns(behaviour=pl.lit(name), event_time_s=self._logged(time_s)).filter(
+                happens & (time_s >= 0) & (time_s < span_s)
+            )
             for name, happens, time_s in behaviours
         )
         return events.sort("user_id", "event_time_s", maintain_order=True)

@@ -1,0 +1,35 @@
+"""Times a command as a whole process."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+GDFM = str(Path(sys.executable).with_name("gdfm"))
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    peak_gb: float
+
+
+def measure(*command: object) -> Usage:
+    started = time.perf_counter()
+    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return Usage(time.perf_counter() - started, usage.ru_maxrss * bytes_per_unit / 1e9)
+
+
+def simulated_log(folder: Path, dataset: str, rows: int, seed: int = 0) -> Path:
+    """Simulate a log, unless an earlier benchmark left it in `folder`."""
+    path = folder / f"{dataset}-{rows}-{seed}.txt"
+    if not path.exists():
+        measure(GDFM, "simulate", dataset, "--rows", rows, "--seed", seed, "--out", path, "-q")
+    return path

@@ -1,0 +1,94 @@
+"""`gdfm up`: a Prefect server, a work pool, the deployments and a worker, until Ctrl-C."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._progress import log
+from gdfm.pipelines._server import (
+    HOST,
+    STATE_FOLDER,
+    free_port,
+    interrupted_by_signals,
+    prefect_process,
+    prefect_server,
+    prefect_settings,
+)
+
+_POOL = "gdfm"
+_DEPLOYMENTS = Path(__file__).with_name("prefect.yaml")
+_CLIENT_FILE = Path("prefect.toml")
+_CLIENT_FILE_HEADER = "# Written by `gdfm up`, which removes it again when it stops.\n"
+
+
+def up(port: int, prefect_file: Path | None) -> None:
+    deployments = prefect_file or _DEPLOYMENTS
+    if not deployments.is_file():
+        raise GdfmError(f"{deployments} does not exist.")
+    port = free_port(port)
+    environment = {
+        "PREFECT_WORKER_QUERY_SECONDS": "2",
+        "PREFECT_LOGGING_EXTRA_LOGGERS": "gdfm",
+        **os.environ,
+        **prefect_settings(port),
+        "GDFM_WORKING_FOLDER": str(Path.cwd()),
+    }
+    with interrupted_by_signals(), suppress(KeyboardInterrupt), ExitStack() as stack:
+        log.info("Starting a Prefect server on %s:%s", HOST, port)
+        server = stack.enter_context(prefect_server(port, environment))
+        log.info("Deploying %s", deployments.name)
+        _run(["work-pool", "create", _POOL, "--type", "process", "--overwrite"], environment)
+        _run(["--no-prompt", "deploy", "--all", "--prefect-file", str(deployments)], environment)
+        # One run at a time, so that training which is queued after preprocessing waits for it.
+        arguments = [
+            "worker",
+            "start",
+            "--pool",
+            _POOL,
+            "--limit",
+            "1",
+            "--install-policy",
+            "never",
+        ]
+        worker = stack.enter_context(prefect_process(arguments, environment, None))
+        export = stack.enter_context(_client_file(environment["PREFECT_API_URL"]))
+        print(
+            f"Ready. Dashboard: http://{HOST}:{port}\nIn another terminal, in this folder:\n"
+            f"{export}  prefect deployment run preprocess/preprocess-criteo --watch\n"
+            "  prefect deployment run train/train-criteo --watch\n"
+            "and likewise for taobao. Ctrl-C stops everything.",
+            flush=True,
+        )
+        while server.poll() is None and worker.poll() is None:
+            time.sleep(0.5)
+        stopped = "worker" if server.poll() is None else f"server (see {STATE_FOLDER}/server.log)"
+        raise GdfmError(f"The Prefect {stopped} stopped by itself.")
+    log.info("Stopped the worker and the server.")
+
+
+def _run(arguments: list[str], environment: dict[str, str]) -> None:
+    log_file = STATE_FOLDER / "deploy.log"
+    with prefect_process(arguments, environment, log_file) as process:
+        if process.wait():
+            raise GdfmError(f"`prefect {' '.join(arguments)}` failed. See {log_file}.")
+
+
+@contextmanager
+def _client_file(api_url: str) -> Iterator[str]:
+    """Point `prefect` commands in this folder at our server. Yield what a user must add, if any."""
+    export = f"  export PREFECT_API_URL={api_url}\n"
+    if _CLIENT_FILE.exists() and not _CLIENT_FILE.read_bytes().startswith(
+        _CLIENT_FILE_HEADER.encode()
+    ):
+        yield export
+        return
+    _CLIENT_FILE.write_text(
+        f'{_CLIENT_FILE_HEADER}api.url = "{api_url}"\nserver.analytics_enabled = false\n'
+    )
+    try:
+        yield export if os.environ.get("PREFECT_API_URL", api_url) != api_url else ""
+    finally:
+        _CLIENT_FILE.unlink(missing_ok=True)

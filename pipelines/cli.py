@@ -1,0 +1,148 @@
+"""The `gdfm` command. Each subcommand imports what it needs when it runs."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gdfm.data_contracts._command import run_command
+from gdfm.data_contracts._spec import DATASETS, PROTOCOLS
+from gdfm.training import _cli as training
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="gdfm",
+        description="From click logs with late conversions to a model that stays fresh.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, description, add_arguments in (
+        ("simulate", "Write a seeded log in a raw layout.", _simulate_arguments),
+        ("preprocess", "Turn raw logs into a validated, binned dataset.", _preprocess_arguments),
+        ("query", "Run SQL on a prepared dataset.", _query_arguments),
+        ("train", training.DESCRIPTION, training.add_arguments),
+        ("up", "Run a local Prefect server and worker, with the flows deployed.", _up_arguments),
+        ("demo", "Simulate both logs and take them to a GDFM model.", _demo_arguments),
+    ):
+        add_arguments(commands.add_parser(name, help=description, description=description))
+    return run_command(parser, argv)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"gdfm {version('gdfm')}")
+        parser.exit()
+
+
+def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", choices=DATASETS, type=str.lower)
+    parser.add_argument("--rows", required=True, metavar="N", type=int, help="how many rows")
+    parser.add_argument("--out", required=True, metavar="FILE", type=Path, help="plain or .gz")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    parser.set_defaults(command=_simulate)
+
+
+def _simulate(arguments: argparse.Namespace) -> None:
+    from gdfm.pipelines._simulate import simulate
+
+    path = simulate(arguments.dataset, arguments.out, rows=arguments.rows, seed=arguments.seed)
+    print(f"Wrote {arguments.rows:,} simulated {arguments.dataset} rows to {path}")
+
+
+def _preprocess_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", choices=DATASETS, type=str.lower)
+    parser.add_argument(
+        "raw", metavar="RAW", nargs="+", help="plain, .gz, .tar.gz or .zip files, or their folder"
+    )
+    parser.add_argument("--out", required=True, metavar="DATA", type=Path, help="a folder")
+    parser.add_argument(
+        "--protocol",
+        choices=PROTOCOLS,
+        default="paper",
+        help="paper (default) follows the authors' release; strict uses nothing before it is known",
+    )
+    parser.add_argument(
+        "--until",
+        metavar="TIME",
+        help="hold back what comes later: seconds on the log's clock, a duration since its start "
+        "such as 45d, or an ISO 8601 time with a zone",
+    )
+    parser.add_argument("--memory-limit", default="2GB", metavar="SIZE", help="default: 2GB")
+    parser.add_argument(
+        "--max-bad-share",
+        default=0.01,
+        metavar="SHARE",
+        type=float,
+        help="fail if more than this share of the rows is quarantined (default: 0.01)",
+    )
+    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    parser.set_defaults(command=_preprocess)
+
+
+def _preprocess(arguments: argparse.Namespace) -> None:
+    from gdfm.pipelines._preprocess.steps import preprocess
+    from gdfm.pipelines._summaries import describe_dataset
+
+    manifest = preprocess(
+        arguments.dataset,
+        arguments.raw,
+        arguments.out,
+        protocol=arguments.protocol,
+        until=arguments.until,
+        memory_limit=arguments.memory_limit,
+        max_bad_share=arguments.max_bad_share,
+    )
+    print(describe_dataset(manifest, arguments.out))
+
+
+def _query_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", type=Path, help="a prepared dataset")
+    parser.add_argument(
+        "sql", metavar="SQL", help="on the views clicks, snapshots, counts, delays and quarantine"
+    )
+    parser.add_argument(
+        "--format", choices=("table", "csv", "json"), default="table", help="default: table"
+    )
+    parser.set_defaults(command=_query)
+
+
+def _query(arguments: argparse.Namespace) -> None:
+    from gdfm.pipelines._query import write_query
+
+    write_query(arguments.data, arguments.sql, arguments.format, sys.stdout)
+
+
+def _up_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--port", type=int, default=4200, help="on 127.0.0.1 (default: 4200)")
+    parser.add_argument(
+        "--prefect-file", metavar="FILE", type=Path, help="deploy this in place of our prefect.yaml"
+    )
+    parser.set_defaults(command=_up)
+
+
+def _up(arguments: argparse.Namespace) -> None:
+    from gdfm.pipelines._up import up
+
+    up(arguments.port, arguments.prefect_file)
+
+
+def _demo_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", default="data/demo", metavar="DIR", type=Path, help="default: data/demo"
+    )
+    parser.add_argument(
+        "--rows", default=300_000, metavar="N", type=int, help="in each log (default: 300000)"
+    )
+    parser.set_defaults(command=_demo)
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    from gdfm.pipelines._demo import demo
+
+    demo(arguments.out, arguments.rows)

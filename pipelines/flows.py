@@ -1,0 +1,132 @@
+"""The Prefect flows: the command line's steps, each as a task."""
+
+import os
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, ParamSpec, TypeVar
+
+os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it on import
+
+from prefect import flow, get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
+from prefect.states import Failed
+
+from gdfm.data_contracts._errors import GdfmError
+from gdfm.pipelines._summaries import describe_dataset
+from gdfm.training._cli import describe_run
+
+__all__ = ["preprocess", "train"]
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+# These start afresh from their inputs, so a second try can outlast a flaky disk or mount.
+# The others change what they were given, and a bad log is as bad the next time.
+_REPEATABLE_STEPS = {
+    "stage",
+    "make_clicks",
+    "fit_bins",
+    "write_tables",
+    "check_contracts",
+    "pretrain_model",
+    "prepare_method",
+}
+_RETRY_DELAYS_S = [2.0, 10.0]
+
+
+@flow(name="preprocess")
+def preprocess(
+    dataset: Literal["criteo", "taobao"],
+    raw: str | list[str],
+    out: str,
+    protocol: Literal["paper", "strict"] = "paper",
+    until: int | str | None = None,
+    memory_limit: str = "2GB",
+    max_bad_share: float = 0.01,
+) -> dict[str, Any] | State[Any]:
+    """Turn raw logs into a validated, binned dataset."""
+    from gdfm.pipelines._preprocess.steps import preprocess as run_steps
+
+    try:
+        manifest = run_steps(
+            dataset,
+            raw,
+            out,
+            protocol=protocol,
+            until=until,
+            memory_limit=memory_limit,
+            max_bad_share=max_bad_share,
+            _step=_as_task,
+        )
+    except GdfmError as error:
+        return _failed(error)
+    _report(f"{dataset}-dataset", describe_dataset(manifest, Path(out)))
+    return manifest
+
+
+@flow(name="train")
+def train(
+    data: str,
+    out: str | None = None,
+    method: str = "gdfm",
+    seed: int = 0,
+    preset: Literal["paper", "tuned"] | None = None,
+    device: str = "auto",
+    settings: dict[str, Any] | None = None,
+) -> dict[str, Any] | State[Any]:
+    """Train and score one method. By default the run goes to runs/<data's name>-<method>."""
+    from gdfm.training._run import train as run_steps
+
+    folder = Path(out or f"runs/{Path(data).name}-{method}")
+    try:
+        metrics = run_steps(
+            data,
+            folder,
+            method=method,
+            seed=seed,
+            preset=preset,
+            device=device,
+            settings=settings,
+            _step=_as_task,
+        )
+    except GdfmError as error:
+        return _failed(error)
+    _report(f"{metrics['dataset']}-{metrics['method']}-metrics", describe_run(metrics, folder))
+    return metrics
+
+
+def _as_task(step: Callable[_Arguments, _Result], /) -> Callable[_Arguments, _Result]:
+    def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        # Arguments and result stay in this closure, or Prefect would walk and copy each of them.
+        results: list[_Result] = []
+        is_repeatable = step.__name__ in _REPEATABLE_STEPS
+        task(
+            lambda: results.append(step(*args, **kwargs)),
+            name=step.__name__,
+            cache_policy=NO_CACHE,
+            retries=len(_RETRY_DELAYS_S) if is_repeatable else 0,
+            retry_delay_seconds=_RETRY_DELAYS_S,
+            retry_condition_fn=_is_input_output_error,
+        )()
+        return results[-1]
+
+    return run
+
+
+def _is_input_output_error(task: object, task_run: object, state: State[Any]) -> bool:
+    import duckdb
+
+    return isinstance(state.result(raise_on_failure=False), OSError | duckdb.IOException)
+
+
+def _failed(error: GdfmError) -> State[Any]:
+    return Failed(message=str(error), data=error)
+
+
+def _report(key: str, summary: str) -> None:
+    get_run_logger().info("%s", summary)
+    # Indented, it is a code block, in which a path stays text.
+    create_markdown_artifact(textwrap.indent(summary, "    "), key=key)

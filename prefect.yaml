@@ -1,0 +1,29 @@
+# `gdfm up` deploys these to its own server. Paths are relative to the folder it was started in.
+name: gdfm
+prefect-version: 3.9.8
+
+# The flows come from the installed package, so there is no code to fetch.
+pull:
+  - prefect.deployments.steps.set_working_directory:
+      directory: "{{ $GDFM_WORKING_FOLDER }}"
+
+deployments:
+  - name: preprocess-criteo
+    entrypoint: gdfm.pipelines.flows.preprocess
+    parameters: {dataset: criteo, raw: data/raw/criteo, out: data/prepared/criteo}
+    work_pool: {name: gdfm}
+
+  - name: preprocess-taobao
+    entrypoint: gdfm.pipelines.flows.preprocess
+    parameters: {dataset: taobao, raw: data/raw/taobao, out: data/prepared/taobao}
+    work_pool: {name: gdfm}
+
+  - name: train-criteo
+    entrypoint: gdfm.pipelines.flows.train
+    parameters: {data: data/prepared/criteo, method: gdfm}
+    work_pool: {name: gdfm}
+
+  - name: train-taobao
+    entrypoint: gdfm.pipelines.flows.train
+    parameters: {data: data/prepared/taobao, method: gdfm}
+    work_pool: {name: gdfm}

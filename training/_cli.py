@@ -1,0 +1,83 @@
+"""The `train` command. It imports torch only when it runs."""
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from gdfm.data_contracts._errors import GdfmError
+from gdfm.training._settings import PRESETS, Settings
+
+DESCRIPTION = "Pretrain a model, then score and learn from the stream, window by window."
+METRICS = {"auc": "AUC", "pr_auc": "PR-AUC", "log_loss": "Log loss"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", type=Path, help="a prepared dataset")
+    parser.add_argument(
+        "--method",
+        default="gdfm",
+        metavar="NAME",
+        help="pretrain, vanilla, oracle or gdfm (default)",
+    )
+    parser.add_argument("--out", required=True, metavar="RUN", type=Path, help="the run's folder")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument(
+        "--preset",
+        choices=PRESETS,
+        help="default: paper for a paper dataset, tuned for a strict one",
+    )
+    parser.add_argument(
+        "--device", default="auto", help="cpu, cuda, cuda:N or auto (default: CUDA where present)"
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"change one setting: {', '.join(setting.name for setting in fields(Settings))}",
+    )
+    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    parser.set_defaults(command=_train)
+
+
+def describe_run(metrics: Mapping[str, Any], out: Path) -> str:
+    def row(title: str, values: Mapping[str, float | None]) -> str:
+        cells = ("n/a" if values[key] is None else f"{values[key]:.4f}" for key in METRICS)
+        return f"{title:<18}" + "".join(f"{cell:>10}" for cell in cells)
+
+    calibration = "n/a" if metrics["calibration"] is None else f"{metrics['calibration']:.3f}"
+    lines = [
+        f"Trained {metrics['method']} on {metrics['dataset']} under the {metrics['protocol']} "
+        f"protocol ({metrics['preset']} preset, seed {metrics['seed']}, {metrics['device']}): "
+        f"{metrics['stream_steps']:,} stream steps, {metrics['seconds']:.0f} s.",
+        " " * 18 + "".join(f"{title:>10}" for title in METRICS.values()),
+        row("Mean over windows", metrics),
+        row("Pooled", metrics["pooled"]),
+        f"Scored {metrics['scored_clicks']:,} clicks in {metrics['windows']:,} windows "
+        f"({metrics['one_class_windows']:,} with one class, so no AUC). "
+        f"Mean p over mean y: {calibration}.",
+        f"Run: {out} (metrics.json, predictions.parquet, model.pt)",
+    ]
+    return "\n".join(lines)
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    from gdfm.training._run import train
+
+    for change in arguments.set:
+        if "=" not in change:
+            raise GdfmError(
+                f"--set {change!r} has no value. Write KEY=VALUE, as in batch_size=1024."
+            )
+    metrics = train(
+        arguments.data,
+        arguments.out,
+        method=arguments.method,
+        seed=arguments.seed,
+        preset=arguments.preset,
+        device=arguments.device,
+        settings=dict(change.split("=", 1) for change in arguments.set),
+    )
+    print(describe_run(metrics, arguments.out))

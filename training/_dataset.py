@@ -1,0 +1,131 @@
+"""Reads a prepared dataset a row group at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from gdfm.data_contracts._columns import delay_name, flag_name
+from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._manifest import Part, read_manifest
+
+UNKNOWN = -1
+"""Stands for a null delay or label."""
+
+
+@dataclass
+class Clicks:
+    """Clicks with all that became of them. A method never sees these."""
+
+    click_id: NDArray[np.int64]
+    time_s: NDArray[np.int64]
+    features: NDArray[Any]
+    """[clicks, fields]"""
+    label: NDArray[np.int8]
+    delay_s: NDArray[np.int64]
+    """[clicks, actions]"""
+    snapshots: NDArray[np.bool_]
+    """[clicks, revealing times, actions]"""
+    frozen: NDArray[np.float32]
+    """[clicks, outputs of the method's frozen networks], with no columns until it is filled."""
+
+    def __len__(self) -> int:
+        return len(self.click_id)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "Clicks":
+        return Clicks(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    @staticmethod
+    def concatenate(pieces: Sequence["Clicks"]) -> "Clicks":
+        return Clicks(
+            *(
+                np.concatenate([getattr(p, column.name) for p in pieces])
+                for column in fields(Clicks)
+            )
+        )
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    part: Part
+    index: int
+
+
+class Dataset:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.manifest = read_manifest(root)
+        self.spec = self.manifest.spec
+        self.last_mature_s = self.manifest.complete_until - self.spec.label_window_s
+        """The time of the latest click that could have been watched for all of W."""
+        self._in_use: WeakValueDictionary[tuple[int, int], Clicks] = WeakValueDictionary()
+
+    def row_groups(self, from_s: int, before_s: int) -> Iterator[RowGroup]:
+        """In time order, of the parts that have clicks in this period."""
+        for part in self.manifest.parts:
+            if part.last_time_s >= from_s and part.first_time_s < before_s:
+                with self._open(part.files["clicks"]) as file:
+                    groups = file.num_row_groups
+                yield from (RowGroup(part, index) for index in range(groups))
+
+    def read(self, group: RowGroup) -> Clicks:
+        """Callers that hold the same row group at the same time share one copy."""
+        key = (group.part.first_click_id, group.index)
+        clicks = self._in_use.get(key)
+        if clicks is None:
+            clicks = self._in_use[key] = self._decode(group)
+        return clicks
+
+    def counts(self) -> NDArray[np.int64]:
+        """Algorithm 2's counts, as [revealing times, actions, a, y]."""
+        deltas_s, actions = self.spec.revealing_times_s, self.spec.actions
+        counts = np.zeros((len(deltas_s), len(actions), 2, 2), np.int64)
+        for name in self.manifest.counts_files:
+            with self._open(name) as file:
+                for row in file.read().to_pylist():
+                    cell = deltas_s.index(row["delta_s"]), actions.index(row["action"])
+                    counts[cell][row["a"], row["y"]] += row["n"]
+        return counts
+
+    def _decode(self, group: RowGroup) -> Clicks:
+        spec = self.spec
+        features = [feature.name for feature in spec.features]
+        delays = [delay_name(action) for action in spec.actions]
+        flags = [flag_name(a, delta_s) for delta_s in spec.revealing_times_s for a in spec.actions]
+
+        def columns(table: str, names: list[str]) -> pa.Table:
+            with self._open(group.part.files[table]) as file:
+                return file.read_row_group(group.index, names, use_threads=False)
+
+        clicks = columns("clicks", ["click_id", "click_time_s", *features])
+        outcomes = columns("outcomes", ["label", *delays])
+        snapshots = columns("snapshots", flags)
+        rows, is_narrow = len(clicks), all(feature.bins <= 2**15 for feature in spec.features)
+        return Clicks(
+            click_id=clicks["click_id"].to_numpy(),
+            time_s=clicks["click_time_s"].to_numpy(),
+            features=_matrix(clicks, features, 0).astype(np.int16 if is_narrow else np.int32),
+            label=outcomes["label"].fill_null(UNKNOWN).to_numpy(),
+            delay_s=_matrix(outcomes, delays, UNKNOWN),
+            snapshots=_matrix(snapshots, flags, False).reshape(rows, -1, len(spec.actions)),
+            frozen=np.empty((rows, 0), np.float32),
+        )
+
+    def _open(self, name: str) -> pq.ParquetFile:
+        try:
+            return pq.ParquetFile(self.root / name)
+        except (FileNotFoundError, pa.ArrowInvalid) as error:
+            raise GdfmError(
+                f"{self.root / name} is gone or damaged. If the dataset was prepared again during "
+                "this run, train again; otherwise prepare it again."
+            ) from error
+
+
+def _matrix(table: pa.Table, names: list[str], null: int) -> NDArray[Any]:
+    return np.stack([table[name].fill_null(null).to_numpy() for name in names], axis=1)

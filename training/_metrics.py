@@ -1,0 +1,82 @@
+"""AUC, PR-AUC and log loss, per window and pooled, in four bytes a click."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Scores = NDArray[np.float32]
+
+_SMALLEST_P = np.finfo(np.float32).eps
+
+
+def ranking_metrics(positives: Scores, negatives: Scores) -> dict[str, float | None]:
+    """Areas under the ROC and the precision-recall curve, by trapezoids. Sorts its inputs."""
+    if not len(positives) or not len(negatives):
+        return {"auc": None, "pr_auc": None}
+    negatives.sort()
+    # Both curves gain area only at a score that some positive has.
+    thresholds, tied_positives = np.unique(positives, return_counts=True)
+    true_at = np.cumsum(tied_positives[::-1])[::-1]
+    true_above = true_at - tied_positives
+    false_at = len(negatives) - np.searchsorted(negatives, thresholds, side="left")
+    false_above = len(negatives) - np.searchsorted(negatives, thresholds, side="right")
+    recall_gain = tied_positives / len(positives)
+
+    above = true_above + false_above
+    precision_above = np.divide(true_above, above, out=np.ones(len(above)), where=above > 0)
+    precision_at = true_at / (true_at + false_at)
+    return {
+        "auc": float(np.sum(recall_gain * (1 - (false_at + false_above) / (2 * len(negatives))))),
+        "pr_auc": float(np.sum(recall_gain * (precision_at + precision_above) / 2)),
+    }
+
+
+def log_loss(positives: Scores, negatives: Scores) -> float:
+    of_truth = np.concatenate([positives, 1 - negatives.astype(np.float64)])
+    return float(-np.log(of_truth.clip(_SMALLEST_P, 1 - _SMALLEST_P)).mean())
+
+
+class Scorer:
+    def __init__(self) -> None:
+        self.windows: list[dict[str, Any]] = []
+        self._positives: list[Scores] = []
+        self._negatives: list[Scores] = []
+
+    def add(self, start_s: int, p: Scores, label: NDArray[np.int8]) -> None:
+        if not len(p):
+            return
+        positives, negatives = p[label == 1], p[label == 0]
+        self._positives.append(positives)
+        self._negatives.append(negatives)
+        self.windows.append(
+            {
+                "start_s": start_s,
+                "clicks": len(p),
+                "conversions": len(positives),
+                "mean_p": float(p.mean(dtype=np.float64)),
+                **ranking_metrics(positives, negatives),
+                "log_loss": log_loss(positives, negatives),
+            }
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """Means over windows, weighted by clicks, as in the paper; and the pooled values."""
+        clicks = sum(window["clicks"] for window in self.windows)
+        conversions = sum(window["conversions"] for window in self.windows)
+        pooled = ranking_metrics(np.concatenate(self._positives), np.concatenate(self._negatives))
+        expected_conversions = sum(window["mean_p"] * window["clicks"] for window in self.windows)
+        return {
+            **{name: self._mean(name) for name in ("auc", "pr_auc", "log_loss")},
+            "pooled": pooled | {"log_loss": self._mean("log_loss")},
+            "calibration": expected_conversions / conversions if conversions else None,
+            "scored_clicks": clicks,
+            "windows": len(self.windows),
+            "one_class_windows": sum(window["auc"] is None for window in self.windows),
+        }
+
+    def _mean(self, name: str) -> float | None:
+        known = [window for window in self.windows if window[name] is not None]
+        if not known:
+            return None
+        return float(np.average([w[name] for w in known], weights=[w["clicks"] for w in known]))

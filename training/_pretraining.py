@@ -1,0 +1,111 @@
+"""Fits networks to the pretraining clicks, whose outcomes are final."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gdfm.data_contracts._progress import progress
+from gdfm.training._dataset import Clicks, Dataset
+from gdfm.training._learner import Learner, Loss
+from gdfm.training._reveals import Reveals, reveal
+from gdfm.training._settings import Settings
+
+Network = TypeVar("Network", bound=nn.Module)
+
+_SHUFFLED_ROW_GROUPS = 32  # about a million clicks in memory
+_HELD_OUT_SHARE = 0.1
+_PATIENCE_EPOCHS = 2
+_PATIENCE_STEPS = 20
+_MOST_EPOCHS = 100
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a run's methods and networks are built from."""
+
+    dataset: Dataset
+    settings: Settings
+    seed: int
+    device: torch.device
+
+    def rng(self, purpose: str, index: int = 0) -> np.random.Generator:
+        """Each purpose has its own numbers, so adding a network disturbs no other."""
+        return np.random.default_rng([self.seed, index, *purpose.encode()])
+
+
+def pretrain(
+    setup: Setup,
+    name: str,
+    build: Callable[[], Network],
+    loss: Callable[[Network, Reveals], Tensor],
+) -> Network:
+    """One epoch; or, where that is too few steps, epochs until held-out loss stops falling."""
+    rng = setup.rng(name)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+        network = build().to(setup.device)
+
+    def bound_loss(rows: Reveals) -> Tensor:
+        return loss(network, rows)
+
+    learner = Learner(network, bound_loss, setup.settings, is_new=True)
+    clicks = int(setup.dataset.counts()[0, 0].sum())
+    is_small = clicks < setup.settings.small_log_steps * setup.settings.batch_size
+    held_out = int(clicks * _HELD_OUT_SHARE) if is_small else 0
+    with progress(f"Pretraining the {name}", None if held_out else clicks, "click") as advance:
+
+        def learn(rows: Reveals) -> int:
+            learner.learn(rows, rng, f"pretraining the {name}", advance)
+            return learner.steps
+
+        if held_out:
+            rows = next(_pools(setup, rng, row_groups=None))
+            rows = rows[torch.from_numpy(rng.permutation(len(rows))).to(setup.device)]
+            _fit_until_no_gain(
+                network,
+                lambda: learn(rows[held_out:]),
+                lambda: _mean_loss(bound_loss, rows[:held_out], setup.settings.batch_size),
+            )
+        else:
+            for rows in _pools(setup, rng, _SHUFFLED_ROW_GROUPS):
+                learn(rows)
+    network.zero_grad()
+    return network
+
+
+def _pools(setup: Setup, rng: np.random.Generator, row_groups: int | None) -> Iterator[Reveals]:
+    """The pretraining clicks, in pools of that many row groups, drawn at random."""
+    dataset, spec = setup.dataset, setup.dataset.spec
+    groups = list(dataset.row_groups(spec.valid_from_s, spec.stream_start_s))
+    order = rng.permutation(len(groups))
+    for pool in np.array_split(order, math.ceil(len(groups) / (row_groups or len(groups)))):
+        clicks = Clicks.concatenate([dataset.read(groups[index]) for index in pool])
+        elapsed_s = np.full(len(clicks), spec.label_window_s)
+        yield reveal(clicks, elapsed_s, spec.revealing_times_s, setup.device, final_label=True)
+
+
+def _fit_until_no_gain(
+    network: nn.Module, run_epoch: Callable[[], int], held_out_loss: Callable[[], float]
+) -> None:
+    """Leave the network as it was after its best epoch. `run_epoch` returns the steps so far."""
+    best_loss, best_state, best_epoch, best_steps = math.inf, network.state_dict(), 0, 0
+    for epoch in range(_MOST_EPOCHS):
+        steps, loss = run_epoch(), held_out_loss()
+        if loss < best_loss:
+            best_loss, best_epoch, best_steps = loss, epoch, steps
+            best_state = copy.deepcopy(network.state_dict())
+        if epoch - best_epoch >= _PATIENCE_EPOCHS and steps - best_steps >= _PATIENCE_STEPS:
+            break
+    network.load_state_dict(best_state)
+
+
+@torch.no_grad()
+def _mean_loss(loss: Loss, rows: Reveals, batch_size: int) -> float:
+    batches = (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
+    return sum(float(loss(batch)) * len(batch) for batch in batches) / len(rows)

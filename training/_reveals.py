@@ -1,0 +1,71 @@
+"""What a method may ask of the stream, and what it gets."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gdfm.training._dataset import UNKNOWN, Clicks
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """When a method sees a click."""
+
+    offsets_s: tuple[int, ...] = ()
+    """This long after the click."""
+    at_actions: tuple[str, ...] = ()
+    """When these actions happen."""
+    final_label: bool = False
+    """Also hand over the label, known or not. Only an oracle may ask for it."""
+
+
+@dataclass(frozen=True)
+class Reveals:
+    """Clicks as they were known `elapsed_s` after they happened. A click can appear repeatedly."""
+
+    click_id: Tensor
+    features: Tensor
+    """[rows, fields]"""
+    elapsed_s: Tensor
+    due: Tensor
+    """[rows, revealing times]: which revealing times have come."""
+    seen: Tensor
+    """[rows, revealing times, actions]: the snapshots, false where not due."""
+    delay_s: Tensor
+    """[rows, actions]: -1 for an action that has not happened yet."""
+    final_label: Tensor
+    """-1 unless the schedule asks for it."""
+    frozen: Tensor
+    """[rows, outputs]: what the method's `frozen_outputs` gave for the click."""
+
+    def __len__(self) -> int:
+        return len(self.click_id)
+
+    def __getitem__(self, rows: slice | Tensor) -> "Reveals":
+        return Reveals(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+
+def reveal(
+    clicks: Clicks,
+    elapsed_s: NDArray[np.int64],
+    revealing_times_s: list[int],
+    device: torch.device,
+    *,
+    final_label: bool,
+) -> Reveals:
+    """Hide everything about each click that was still to come after its `elapsed_s`."""
+    due = np.array(revealing_times_s) <= elapsed_s[:, None]
+    columns = {
+        "click_id": clicks.click_id,
+        "features": clicks.features,
+        "elapsed_s": elapsed_s,
+        "due": due,
+        "seen": clicks.snapshots & due[:, :, None],
+        "delay_s": np.where(clicks.delay_s <= elapsed_s[:, None], clicks.delay_s, UNKNOWN),
+        "final_label": (clicks.label if final_label else np.full(len(clicks), UNKNOWN)).astype(int),
+        "frozen": clicks.frozen,
+    }
+    return Reveals(**{name: torch.from_numpy(array).to(device) for name, array in columns.items()})

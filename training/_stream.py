@@ -1,0 +1,179 @@
+"""The stream. It alone decides what is known when."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._spec import format_duration
+from gdfm.training._cache import FrozenCache
+from gdfm.training._dataset import UNKNOWN, Clicks, Dataset, RowGroup
+from gdfm.training._reveals import Reveals, Schedule, reveal
+
+Times = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Window:
+    index: int
+    start_s: int
+    to_score: Clicks | None
+    """The clicks of this window, once scoring has started."""
+    revealed: Reveals | None
+    """What the schedule reveals during it."""
+
+
+def scoring_start_s(dataset: Dataset) -> int:
+    """Under `strict`, scoring waits until the labels that pretraining used are known."""
+    spec = dataset.spec
+    return spec.stream_start_s + (
+        spec.label_window_s if dataset.manifest.protocol == "strict" else 0
+    )
+
+
+def check_long_enough(dataset: Dataset) -> None:
+    spec, manifest = dataset.spec, dataset.manifest
+
+    def age(time_s: int) -> str:
+        return format_duration(time_s - spec.valid_from_s)
+
+    first_s, last_s = manifest.parts[0].first_time_s, manifest.parts[-1].last_time_s
+    start_s = scoring_start_s(dataset)
+    if first_s >= spec.stream_start_s:
+        cause = f"pretraining takes the first {age(spec.stream_start_s)}, which hold no click"
+    elif last_s < start_s:
+        cause = f"under {manifest.protocol}, scoring starts {age(start_s)} into the log"
+    elif not any(
+        part.last_time_s >= start_s and max(part.first_time_s, start_s) <= dataset.last_mature_s
+        for part in manifest.parts
+    ):
+        cause = (
+            f"a click is scored once it has been watched for {format_duration(spec.label_window_s)}"
+            f", scoring starts {age(start_s)} into the log, and outcomes are known only up to "
+            f"{age(manifest.complete_until)}"
+        )
+    else:
+        return
+    raise GdfmError(
+        f"{dataset.root} is too short to train on: {cause}. Its clicks run from {age(first_s)} to "
+        f"{age(last_s)}.\nPrepare more of the log, or give a later --until."
+    )
+
+
+class Stream:
+    def __init__(
+        self,
+        dataset: Dataset,
+        schedule: Schedule,
+        device: torch.device,
+        cache: FrozenCache | None = None,
+    ) -> None:
+        self._dataset, self._schedule, self._device, self._cache = dataset, schedule, device, cache
+        spec = dataset.spec
+        last_click_s = dataset.manifest.parts[-1].last_time_s
+        self._starts_s = range(spec.stream_start_s, last_click_s + 1, spec.stream_window_s)
+
+    def __len__(self) -> int:
+        return len(self._starts_s)
+
+    def __iter__(self) -> Iterator[Window]:
+        dataset, spec = self._dataset, self._dataset.spec
+        start_s = scoring_start_s(dataset)
+        arrivals = _Feed(dataset.row_groups(start_s, self._starts_s.stop), dataset.read, 0, None)
+        feeds = self._feeds()
+        for index, window_start_s in enumerate(self._starts_s):
+            end_s = window_start_s + spec.stream_window_s
+            arrived = [clicks for clicks, _ in arrivals.take(max(window_start_s, start_s), end_s)]
+            revealed = [piece for feed in feeds for piece in feed.take(window_start_s, end_s)]
+            is_complete = end_s - 1 <= dataset.manifest.complete_until
+            yield Window(
+                index,
+                window_start_s,
+                Clicks.concatenate(arrived) if arrived else None,
+                self._reveal(revealed) if revealed and is_complete else None,
+            )
+            if self._cache:
+                self._cache.forget_before(end_s - max(self._schedule.offsets_s, default=0))
+
+    def _feeds(self) -> list["_Feed"]:
+        dataset, spec = self._dataset, self._dataset.spec
+        # Under `paper`, the later reveals of pretraining clicks enter the stream too.
+        first_s = spec.valid_from_s if dataset.manifest.protocol == "paper" else spec.stream_start_s
+
+        def feed(from_s: int, offset_s: int, action: int | None) -> _Feed:
+            groups = dataset.row_groups(max(first_s, from_s), self._starts_s.stop)
+            return _Feed(groups, self._read, offset_s, action)
+
+        return [
+            *(feed(spec.stream_start_s - s, s, None) for s in self._schedule.offsets_s),
+            *(feed(first_s, 0, spec.actions.index(name)) for name in self._schedule.at_actions),
+        ]
+
+    def _read(self, group: RowGroup) -> Clicks:
+        clicks = self._dataset.read(group)
+        if self._cache and not clicks.frozen.shape[1]:
+            clicks.frozen = self._cache.outputs(clicks)
+        return clicks
+
+    def _reveal(self, pieces: list[tuple[Clicks, Times]]) -> Reveals:
+        clicks = Clicks.concatenate([clicks for clicks, _ in pieces])
+        elapsed_s = np.concatenate([times_s for _, times_s in pieces]) - clicks.time_s
+        if self._schedule.final_label:  # which the dataset has only once W has passed
+            is_mature = clicks.time_s <= self._dataset.last_mature_s
+            clicks, elapsed_s = clicks[is_mature], elapsed_s[is_mature]
+        return reveal(
+            clicks,
+            elapsed_s,
+            self._dataset.spec.revealing_times_s,
+            self._device,
+            final_label=self._schedule.final_label,
+        )
+
+
+class _Feed:
+    """One entry of a schedule: it walks the clicks once, and hands each out when its time comes.
+
+    At a fixed offset it holds one row group. For an action it holds the clicks that await theirs.
+    """
+
+    def __init__(
+        self,
+        groups: Iterator[RowGroup],
+        read: Callable[[RowGroup], Clicks],
+        offset_s: int,
+        action: int | None,
+    ) -> None:
+        self._groups, self._read, self._offset_s, self._action = groups, read, offset_s, action
+        self._next = next(groups, None)
+        self._read_to_s = 0
+        self._waiting: list[tuple[Clicks, Times]] = []
+
+    def take(self, start_s: int, end_s: int) -> list[tuple[Clicks, Times]]:
+        """The clicks revealed in [start_s, end_s), with those times. Periods must move forward."""
+        while (
+            self._next
+            and max(self._read_to_s, self._next.part.first_time_s) + self._offset_s < end_s
+        ):
+            clicks = self._read(self._next)
+            self._read_to_s = int(clicks.time_s[-1])
+            self._waiting.append(self._in_reveal_order(clicks))
+            self._next = next(self._groups, None)
+        pieces = []
+        for clicks, times_s in self._waiting:
+            first, last = np.searchsorted(times_s, [start_s, end_s])
+            if last > first:
+                pieces.append((clicks[first:last], times_s[first:last]))
+        self._waiting = [(c, t) for c, t in self._waiting if len(t) and t[-1] >= end_s]
+        return pieces
+
+    def _in_reveal_order(self, clicks: Clicks) -> tuple[Clicks, Times]:
+        if self._action is None:
+            return clicks, clicks.time_s + self._offset_s
+        delay_s = clicks.delay_s[:, self._action]
+        times_s = clicks.time_s + delay_s
+        acted = np.flatnonzero(delay_s != UNKNOWN)
+        rows = acted[np.argsort(times_s[acted], kind="stable")]
+        return clicks[rows], times_s[rows]
