@@ -76,7 +76,12 @@ def read_range(
     for run in runs:
         start, end = run.starts[np.searchsorted(run.keys, [keys.first, keys.last + 1])]
         if end > start:
-            with pa.memory_map(str(run.path)) as file:
-                piece = pa.ipc.open_file(file).read_all().slice(start, end - start)
-            pieces.append(piece.select(columns) if columns else piece)
-    return pl.DataFrame(pa.concat_tables(pieces).combine_chunks())
+            pieces.append(_read_rows(run.path, start, end, columns))
+    return pl.DataFrame(pa.concat_batches(pieces))
+
+
+def _read_rows(path: Path, start: int, end: int, columns: list[str] | None) -> pa.RecordBatch:
+    with pa.memory_map(str(path)) as file:
+        rows = pa.ipc.open_file(file).read_all().slice(start, end - start)
+    # A copy, so that the file is unmapped: the system maps megabytes around each byte touched.
+    return pa.concat_batches((rows.select(columns) if columns else rows).to_batches())
