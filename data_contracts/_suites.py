@@ -4,8 +4,11 @@ Great Expectations has no engine that checks Parquet at this size, so it gets on
 measurements per file. Importing this module takes several seconds.
 """
 
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import great_expectations as gx
 import pandas as pd
@@ -22,14 +25,26 @@ Measurements = Mapping[str, Mapping[str, float]]
 """For each file, the value of each check."""
 
 
+@contextmanager
+def judging(data_docs: Path) -> Iterator["Judge"]:
+    """Yield a judge, and then write the Data Docs of its suites."""
+    # Great Expectations would read a `$` in the user's path as a variable, so it never sees it.
+    with TemporaryDirectory() as site:
+        judge = Judge(site)
+        yield judge
+        judge.build_data_docs()
+        shutil.copytree(site, data_docs, ignore=shutil.ignore_patterns("*.gif"))  # tutorials
+    data_docs.chmod(data_docs.parent.stat().st_mode)
+
+
 class Judge:
-    def __init__(self, data_docs: Path) -> None:
+    def __init__(self, site_folder: str) -> None:
         site = {
             "class_name": "SiteBuilder",
             "show_how_to_buttons": False,
             "store_backend": {
                 "class_name": "TupleFilesystemStoreBackend",
-                "base_directory": str(data_docs.resolve()),
+                "base_directory": site_folder,
             },
             "site_index_builder": {"class_name": "DefaultSiteIndexBuilder"},
         }
@@ -72,5 +87,5 @@ class Judge:
             if not result.success and result.expectation_config
         }
 
-    def write_data_docs(self) -> None:
+    def build_data_docs(self) -> None:
         self._context.build_data_docs()

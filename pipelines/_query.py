@@ -31,7 +31,7 @@ def write_query(data: Path, sql: str, output_format: str, out: TextIO) -> None:
             write([column[0] for column in connection.description or []], _rows(connection), out)
         except duckdb.Error as error:
             raise GdfmError(
-                f'{error}\nThe views are {", ".join(VIEWS)}; "describe clicks" lists one\'s columns.'
+                f"{error}\nThe views are {', '.join(VIEWS)}. DESCRIBE lists a view's columns."
             ) from error
 
 

@@ -1,5 +1,6 @@
 """Starts and stops Prefect's own processes, with their state under the working folder."""
 
+import json
 import os
 import signal
 import socket
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
 
 from gdfm.data_contracts._errors import GdfmError
 
@@ -101,10 +103,19 @@ def interrupted_by_signals() -> Iterator[None]:
             signal.signal(stop, handler)
 
 
+def call_api(port: int, path: str, body: dict[str, Any] | None = None) -> Any:
+    """GET, or POST `body`. Prefect's own client would take seconds to import."""
+    with closing(HTTPConnection(HOST, port, timeout=10)) as connection:
+        method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
+        connection.request(method, f"/api/{path}", content, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        if response.status >= 400:
+            raise ConnectionError(f"Prefect answered {response.status} to {path}")
+        return json.load(response)
+
+
 def _is_healthy(port: int) -> bool:
-    with closing(HTTPConnection(HOST, port, timeout=5)) as connection:
-        try:
-            connection.request("GET", "/api/health")
-            return connection.getresponse().status == 200
-        except OSError:
-            return False
+    try:
+        return bool(call_api(port, "health"))
+    except OSError:
+        return False

@@ -11,6 +11,7 @@ from gdfm.data_contracts._progress import log
 from gdfm.pipelines._server import (
     HOST,
     STATE_FOLDER,
+    call_api,
     free_port,
     interrupted_by_signals,
     prefect_process,
@@ -31,7 +32,9 @@ def up(port: int, prefect_file: Path | None) -> None:
     port = free_port(port)
     environment = {
         "PREFECT_WORKER_QUERY_SECONDS": "2",
-        "PREFECT_LOGGING_EXTRA_LOGGERS": "gdfm",
+        # These let `prefect deployment run --watch` show a run's summary or its error.
+        "PREFECT_SERVER_LOGS_STREAM_OUT_ENABLED": "true",
+        "PREFECT_SERVER_LOGS_STREAM_PUBLISHING_ENABLED": "true",
         **os.environ,
         **prefect_settings(port),
         "GDFM_WORKING_FOLDER": str(Path.cwd()),
@@ -42,6 +45,7 @@ def up(port: int, prefect_file: Path | None) -> None:
         log.info("Deploying %s", deployments.name)
         _run(["work-pool", "create", _POOL, "--type", "process", "--overwrite"], environment)
         _run(["--no-prompt", "deploy", "--all", "--prefect-file", str(deployments)], environment)
+        stack.callback(_close_interrupted_runs, port)
         # One run at a time, so that training which is queued after preprocessing waits for it.
         arguments = [
             "worker",
@@ -74,6 +78,18 @@ def _run(arguments: list[str], environment: dict[str, str]) -> None:
     with prefect_process(arguments, environment, log_file) as process:
         if process.wait():
             raise GdfmError(f"`prefect {' '.join(arguments)}` failed. See {log_file}.")
+
+
+def _close_interrupted_runs(port: int) -> None:
+    """A stopping worker kills its runs, which would otherwise show as running for ever."""
+    unfinished = {
+        "flow_runs": {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}},
+        "work_pools": {"name": {"any_": [_POOL]}},
+    }
+    crashed = {"state": {"type": "CRASHED", "message": "`gdfm up` was stopped."}, "force": True}
+    with suppress(OSError):  # the server may be what stopped
+        for run in call_api(port, "flow_runs/filter", unfinished):
+            call_api(port, f"flow_runs/{run['id']}/set_state", crashed)
 
 
 @contextmanager

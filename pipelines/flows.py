@@ -1,5 +1,6 @@
 """The Prefect flows: the command line's steps, each as a task."""
 
+import logging
 import os
 import textwrap
 from collections.abc import Callable
@@ -12,9 +13,11 @@ from prefect import flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
+from prefect.logging.handlers import APILogHandler
 from prefect.states import Failed
 
 from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._progress import log
 from gdfm.pipelines._summaries import describe_dataset
 from gdfm.training._cli import describe_run
 
@@ -100,6 +103,7 @@ def train(
 
 def _as_task(step: Callable[_Arguments, _Result], /) -> Callable[_Arguments, _Result]:
     def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        log.setLevel(log.level or logging.INFO)  # progress bars, in the worker's terminal
         # Arguments and result stay in this closure, or Prefect would walk and copy each of them.
         results: list[_Result] = []
         is_repeatable = step.__name__ in _REPEATABLE_STEPS
@@ -123,10 +127,23 @@ def _is_input_output_error(task: object, task_run: object, state: State[Any]) ->
 
 
 def _failed(error: GdfmError) -> State[Any]:
+    get_run_logger().error("%s", error)
+    APILogHandler.flush()  # or `--watch` sees the run end before it sees why
     return Failed(message=str(error), data=error)
 
 
 def _report(key: str, summary: str) -> None:
     get_run_logger().info("%s", summary)
+    APILogHandler.flush()
     # Indented, it is a code block, in which a path stays text.
     create_markdown_artifact(textwrap.indent(summary, "    "), key=key)
+
+
+def _drop_expected_tracebacks(record: logging.LogRecord) -> bool:
+    if record.exc_info and isinstance(record.exc_info[1], GdfmError):
+        record.exc_info = None
+    return True
+
+
+for _logger in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_logger).addFilter(_drop_expected_tracebacks)

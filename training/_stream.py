@@ -82,7 +82,7 @@ class Stream:
     def __iter__(self) -> Iterator[Window]:
         dataset, spec = self._dataset, self._dataset.spec
         start_s = scoring_start_s(dataset)
-        arrivals = _Feed(dataset.row_groups(start_s, self._starts_s.stop), dataset.read, 0, None)
+        arrivals = _Feed(dataset.row_groups(start_s, self._starts_s.stop), self._read, 0, None)
         feeds = self._feeds()
         for index, window_start_s in enumerate(self._starts_s):
             end_s = window_start_s + spec.stream_window_s

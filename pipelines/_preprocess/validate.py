@@ -123,24 +123,33 @@ def _measure_parts(job: Job, manifest: Manifest) -> tuple[dict[str, Measured], d
 def _judge(
     data_docs: Path, tables: dict[str, tuple[list[Check], dict[str, Measured]]]
 ) -> list[Suite]:
-    from gdfm.data_contracts._suites import Judge
+    from gdfm.data_contracts._suites import judging
 
-    judge, suites = Judge(data_docs), []
-    for name, (checks, by_file) in tables.items():
-        failures = judge.failures(name, checks, {file: m.values for file, m in by_file.items()})
-        total = Measured()
-        for measured in by_file.values():
-            total.add(measured)
-        findings = [
-            Finding(
-                check,
-                total.values[check.name],
-                passed=check.name not in failures,
-                files=failures.get(check.name, []),
-                examples=total.examples.get(check.name, []),
-            )
-            for check in checks
+    with judging(data_docs) as judge:
+        return [
+            _suite(name, checks, by_file, judge.failures(name, checks, _values(by_file)))
+            for name, (checks, by_file) in tables.items()
         ]
-        suites.append(Suite(name, total.rows, findings))
-    judge.write_data_docs()
-    return suites
+
+
+def _values(by_file: dict[str, Measured]) -> dict[str, dict[str, float]]:
+    return {file: measured.values for file, measured in by_file.items()}
+
+
+def _suite(
+    name: str, checks: list[Check], by_file: dict[str, Measured], failures: dict[str, list[str]]
+) -> Suite:
+    total = Measured()
+    for measured in by_file.values():
+        total.add(measured)
+    findings = [
+        Finding(
+            check,
+            total.values[check.name],
+            passed=check.name not in failures,
+            files=failures.get(check.name, []),
+            examples=total.examples.get(check.name, []),
+        )
+        for check in checks
+    ]
+    return Suite(name, total.rows, findings)

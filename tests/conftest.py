@@ -1,0 +1,67 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from gdfm.pipelines import preprocess, simulate
+from gdfm.pipelines._preprocess import tables
+from gdfm.pipelines.cli import main
+
+from helpers import real_slice, text_of, write_lines
+from reference import DAY
+
+
+@pytest.fixture(scope="session")
+def taobao_log(tmp_path_factory):
+    return simulate("taobao", tmp_path_factory.mktemp("raw") / "taobao.csv", rows=8_000, seed=1)
+
+
+@pytest.fixture(scope="session")
+def criteo_log(tmp_path_factory):
+    """The first 13 days of a simulated log: pretraining and 72 windows."""
+    path = simulate("criteo", tmp_path_factory.mktemp("raw") / "criteo.txt", rows=30_000, seed=1)
+    lines = text_of(path).splitlines()
+    return write_lines(path, [line for line in lines if int(line.split("\t")[0]) < 13 * DAY])
+
+
+@pytest.fixture(scope="session")
+def taobao_data(taobao_log, tmp_path_factory):
+    """With tiny row groups, so that the stream crosses many of their edges."""
+    data = tmp_path_factory.mktemp("data") / "taobao"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tables, "ROW_GROUP_ROWS", 100)
+        preprocess("taobao", taobao_log, data)
+    return data
+
+
+@pytest.fixture(scope="session")
+def criteo_data(criteo_log, tmp_path_factory):
+    data = tmp_path_factory.mktemp("data") / "criteo"
+    preprocess("criteo", criteo_log, data)
+    return data
+
+
+@pytest.fixture(scope="session")
+def real_data(tmp_path_factory):
+    data = tmp_path_factory.mktemp("data") / "real"
+    preprocess("taobao", real_slice("taobao_head.csv.gz"), data)
+    return data
+
+
+@pytest.fixture
+def gdfm(capsys):
+    """Run the command line. Returns its exit status, standard output and standard error."""
+    return lambda *arguments: (main([str(word) for word in arguments]), *capsys.readouterr())
+
+
+@pytest.fixture
+def shell_environment(tmp_path):
+    """A user's shell with the project's commands on its path and no Prefect settings."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
+    return environment | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "PREFECT_HOME": str(tmp_path / "prefect-home"),
+        "DO_NOT_TRACK": "1",
+        "COLUMNS": "300",
+    }

@@ -1,0 +1,57 @@
+import gzip
+import hashlib
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from gdfm.sql import connect
+
+ROOT = Path(__file__).parents[1]
+SMALL_NETWORK = {"embedding_size": 4, "hidden_sizes": "16,8"}
+
+
+def real_slice(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the real log slice ../shared/data/{name} is absent")
+    return path
+
+
+def text_of(path):
+    content = path.read_bytes()
+    return (gzip.decompress(content) if path.suffix == ".gz" else content).decode()
+
+
+def criteo_line(time, conversion="", number=1, campaign="0000abcd"):
+    fields = [time, conversion, *[number] * 8, "1f2e3d4c", "", campaign, *["00c0ffee"] * 6]
+    return "\t".join(map(str, fields))
+
+
+def write_lines(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines))
+    return path
+
+
+def rows(data, sql):
+    with connect(data) as connection:
+        return connection.sql(sql).fetchall()
+
+
+def stored_tables(data):
+    """In the shape that the reference returns."""
+    return {
+        "clicks": rows(data, "from clicks"),
+        "snapshots": rows(data, "from snapshots order by click_id, delta_s"),
+        "counts": rows(data, "from counts"),
+        "bad_lines": [line for (line,) in rows(data, "select line from quarantine")],
+    }
+
+
+def predictions(run):
+    return pq.read_table(run / "predictions.parquet").to_pydict()
+
+
+def fingerprints(folder):
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return {path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}

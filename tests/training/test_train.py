@@ -1,0 +1,199 @@
+import json
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import log_loss, roc_auc_score
+
+from gdfm.data_contracts import GdfmError
+from gdfm.data_contracts._spec import Spec, load_spec
+from gdfm.pipelines import preprocess, simulate
+from gdfm.training import train
+from gdfm.training._dataset import Dataset
+from gdfm.training._methods import METHODS
+from gdfm.training._networks import ConversionModel, FieldEmbedding, evaluate
+from gdfm.training._settings import make_settings
+
+from helpers import SMALL_NETWORK, criteo_line, fingerprints, predictions, rows, write_lines
+from reference import DAY
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_seed_repeats_a_run_exactly(method, criteo_data, tmp_path):
+    for name, seed in (("first", 1), ("again", 1), ("other", 2)):
+        train(
+            criteo_data,
+            tmp_path / name,
+            method=method,
+            seed=seed,
+            device="cpu",
+            settings=SMALL_NETWORK,
+        )
+    first, again, other = (predictions(tmp_path / name) for name in ("first", "again", "other"))
+    assert first == again != other
+    assert all(0 < p < 1 for p in first["p"])
+
+
+def test_the_paper_s_network_repeats_too_and_the_cache_changes_nothing(criteo_data, tmp_path):
+    train(criteo_data, tmp_path / "cached", device="cpu")
+    train(criteo_data, tmp_path / "not", device="cpu", settings={"cache_frozen": False})
+    assert predictions(tmp_path / "cached") == predictions(tmp_path / "not")
+
+
+def test_methods_start_from_the_same_weights_and_score_before_they_learn(criteo_data, tmp_path):
+    [(first_window,)] = rows(
+        criteo_data, "select count(*) from clicks where click_time_s // 3600 = 240"
+    )
+    scores = {}
+    for method in ("pretrain", "oracle", "gdfm"):
+        train(criteo_data, tmp_path, method=method, settings=SMALL_NETWORK)
+        scores[method] = predictions(tmp_path)["p"]
+    assert len({tuple(p[:first_window]) for p in scores.values()}) == 1
+    assert len({p[first_window] for p in scores.values()}) == 3
+
+
+def test_the_outputs_agree_with_each_other(criteo_data, tmp_path, gdfm):
+    status, out, _ = gdfm(
+        "train", criteo_data, "--method=pretrain", "--out", tmp_path, "--device=cpu"
+    )
+    metrics, scores = json.loads((tmp_path / "metrics.json").read_text()), predictions(tmp_path)
+    clicks = np.array(rows(criteo_data, "select * exclude (split, conversion_delay_s) from clicks"))
+    clicks = clicks[clicks[:, 1] >= 10 * DAY]
+
+    assert status == 0 and f"{metrics['auc']:.4f}" in out
+    assert (metrics["protocol"], metrics["preset"]) == ("paper", "paper")
+    assert scores["click_id"] == clicks[:, 0].tolist()
+    assert metrics["pooled"]["auc"] == pytest.approx(roc_auc_score(clicks[:, 2], scores["p"]))
+    assert metrics["log_loss"] == pytest.approx(log_loss(clicks[:, 2], scores["p"]))
+    assert 0.8 < metrics["calibration"] < 1.2
+
+    saved = torch.load(tmp_path / "model.pt", weights_only=True)
+    features, settings = Spec.from_dict(saved["spec"]).features, saved["settings"]
+    model = ConversionModel(features, make_settings("paper", settings), torch.ones(2)).eval()
+    model.load_state_dict(saved["weights"])
+    alone = evaluate(model, clicks[-1:, 3:], torch.device("cpu"))
+    assert np.exp(alone[0, 1]) == pytest.approx(scores["p"][-1], rel=1e-5)
+
+
+def test_history_shares_the_item_and_category_tables():
+    embedding = FieldEmbedding(load_spec("taobao").features, size=2, std=1)
+    assert embedding.weight.shape == (1_000 + 10_000 + 1_000 + 4, 2)
+    assert embedding.offsets.tolist() == [0, 1_000, 11_000] + [1_000, 11_000, 12_000] * 5
+
+
+def test_a_large_log_pretrains_for_one_epoch(criteo_data, tmp_path):
+    settings = SMALL_NETWORK | {"batch_size": 100, "small_log_steps": 10}
+    clicks, seen = Dataset(criteo_data).manifest.summary["pretrain_clicks"], []
+    hook = torch.nn.modules.module.register_module_forward_hook(
+        lambda module, _, out: (
+            seen.append(len(out))
+            if isinstance(module, ConversionModel) and module.training
+            else None
+        )
+    )
+    with hook:
+        train(criteo_data, tmp_path, method="pretrain", settings=settings)
+    assert sum(seen) == clicks
+    assert max(seen) <= 100
+
+
+@pytest.fixture(scope="module")
+def sparse_data(tmp_path_factory):
+    """Empty and one-row windows, no conversion in pretraining, and open clicks at the end."""
+    folder, rng = tmp_path_factory.mktemp("sparse"), random.Random(0)
+    times = [5, 9 * DAY, *(day * DAY + rng.randrange(9_000) for day in (10, 11, 40, 41) * 3)]
+    lines = [criteo_line(t, t + 60 if t > 10 * DAY and t % 2 else "", t % 7) for t in times]
+    preprocess("criteo", write_lines(folder / "log", lines), folder / "data", until="42d")
+    return folder / "data"
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_sparse_log_gives_probabilities_and_open_clicks_do_not_count(
+    method, sparse_data, tmp_path
+):
+    metrics = train(sparse_data, tmp_path, method=method, settings=SMALL_NETWORK)
+    assert metrics["scored_clicks"] == 6
+    assert [0 < p < 1 for p in predictions(tmp_path)["p"]] == [True] * 12
+
+
+@pytest.mark.parametrize(
+    ("days", "options", "message"),
+    [
+        ((1, 2), {}, "scoring starts 10 d into the log"),
+        ((11, 12), {}, "first 10 d, which hold no click"),
+        ((1, 12), {"protocol": "strict"}, "scoring starts 40 d into the log"),
+        ((1, 12), {"until": "35d"}, "known only up to 35 d"),
+    ],
+)
+def test_a_short_log_says_what_is_missing(days, options, message, tmp_path):
+    raw = write_lines(tmp_path / "log", [criteo_line(day * DAY) for day in days])
+    preprocess("criteo", raw, tmp_path / "data", **options)
+    with pytest.raises(GdfmError, match=message):
+        train(tmp_path / "data", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--method=gdfn", "pretrain, vanilla, oracle, gdfm"),
+        ("--set=lr=1", "learning_rate"),
+        ("--set=batch_size=0", "above 0"),
+        ("--set=batch_size=1.5", "like 4096"),
+        ("--set=alpha=nan", "finite"),
+        ("--set=alpha", "KEY=VALUE"),
+        ("--device=tpu", "auto, cpu, cuda"),
+        ("--device=cuda:99", "CUDA device"),
+    ],
+)
+def test_bad_options(option, message, criteo_data, tmp_path, gdfm):
+    status, _, error = gdfm("train", criteo_data, "--out", tmp_path / "run", option)
+    assert status == 1
+    assert message in error
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_that_diverges_stops_and_leaves_the_earlier_one(criteo_data, tmp_path):
+    train(criteo_data, tmp_path, method="pretrain", settings=SMALL_NETWORK)
+    before = fingerprints(tmp_path)
+    with pytest.raises(GdfmError, match="finite in window 0 "):
+        train(criteo_data, tmp_path, settings=SMALL_NETWORK | {"anchor_weight": 1e300})
+    assert fingerprints(tmp_path) == before
+
+
+def test_training_needs_only_torch_numpy_and_pyarrow(criteo_data, tmp_path):
+    script = """
+import runpy, sys
+class Absent:
+    def find_spec(self, name, path=None, target=None):
+        if name in "duckdb polars pandas prefect great_expectations yaml tqdm".split():
+            return None
+        return next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+finders, sys.meta_path[:] = list(sys.meta_path), [Absent()]
+runpy.run_module("gdfm.training", run_name="__main__")
+"""
+    arguments = [criteo_data, "--out", tmp_path, "--set", "hidden_sizes=8"]
+    subprocess.run([sys.executable, "-c", script, *arguments], check=True)
+    assert json.loads((tmp_path / "metrics.json").read_text())["method"] == "gdfm"
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_cuda_is_chosen_and_agrees_with_the_cpu(criteo_data, tmp_path):
+    on_gpu, on_cpu = (train(criteo_data, tmp_path, device=name) for name in ("auto", "cpu"))
+    assert on_gpu["device"] == "cuda"
+    assert on_gpu["log_loss"] == pytest.approx(on_cpu["log_loss"], abs=0.01)
+
+
+@pytest.mark.slow
+def test_gdfm_beats_vanilla_which_beats_pretrain_on_a_million_drifting_clicks(tmp_path):
+    """With a narrow network, for time. benchmarks/methods.py runs the paper's."""
+    preprocess("criteo", simulate("criteo", tmp_path / "log", rows=1_000_000), tmp_path / "data")
+    settings = {"embedding_size": 8, "hidden_sizes": "32,32"}
+    pretrain, vanilla, gdfm = (
+        train(tmp_path / "data", tmp_path / "run", method=method, settings=settings)
+        for method in ("pretrain", "vanilla", "gdfm")
+    )
+    assert gdfm["auc"] > vanilla["auc"] > pretrain["auc"] > 0.55
+    assert gdfm["log_loss"] < min(vanilla["log_loss"], pretrain["log_loss"])
