@@ -75,7 +75,7 @@ class Spec:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Spec":
-        nested = {
+        nested: dict[str, Any] = {
             "raw_columns": [RawColumn(**column) for column in fields["raw_columns"]],
             "features": [Feature(**feature) for feature in fields["features"]],
         }

@@ -92,6 +92,22 @@ def prefect_server(port: int, environment: dict[str, str]) -> Iterator["subproce
 
 
 @contextmanager
+def server_for_this_process() -> Iterator[None]:
+    """A server for flows called here. Import Prefect only inside, as it then reads its settings."""
+    port = free_port()
+    os.environ.update(prefect_settings(port), PREFECT_LOGGING_LEVEL="WARNING")
+    with interrupted_by_signals(), prefect_server(port, dict(os.environ)):
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogHandler
+
+        try:
+            yield
+        finally:  # both send in the background, and would wait a minute for a stopped server
+            APILogHandler().flush()
+            EventsWorker.drain_all(timeout=_STOP_TIMEOUT_S)
+
+
+@contextmanager
 def interrupted_by_signals() -> Iterator[None]:
     """Treat `kill` and a closed terminal like Ctrl-C, so that no child is left behind."""
     stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

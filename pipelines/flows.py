@@ -13,7 +13,6 @@ from prefect import flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
-from prefect.logging.handlers import APILogHandler
 from prefect.states import Failed
 
 from gdfm.data_contracts._errors import GdfmError
@@ -107,14 +106,14 @@ def _as_task(step: Callable[_Arguments, _Result], /) -> Callable[_Arguments, _Re
         # Arguments and result stay in this closure, or Prefect would walk and copy each of them.
         results: list[_Result] = []
         is_repeatable = step.__name__ in _REPEATABLE_STEPS
-        task(
-            lambda: results.append(step(*args, **kwargs)),
+        as_task = task(
             name=step.__name__,
             cache_policy=NO_CACHE,
             retries=len(_RETRY_DELAYS_S) if is_repeatable else 0,
             retry_delay_seconds=_RETRY_DELAYS_S,
             retry_condition_fn=_is_input_output_error,
-        )()
+        )
+        as_task(lambda: results.append(step(*args, **kwargs)))()
         return results[-1]
 
     return run
@@ -128,13 +127,11 @@ def _is_input_output_error(task: object, task_run: object, state: State[Any]) ->
 
 def _failed(error: GdfmError) -> State[Any]:
     get_run_logger().error("%s", error)
-    APILogHandler.flush()  # or `--watch` sees the run end before it sees why
     return Failed(message=str(error), data=error)
 
 
 def _report(key: str, summary: str) -> None:
     get_run_logger().info("%s", summary)
-    APILogHandler.flush()
     # Indented, it is a code block, in which a path stays text.
     create_markdown_artifact(textwrap.indent(summary, "    "), key=key)
 

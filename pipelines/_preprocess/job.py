@@ -67,7 +67,8 @@ class Job:
         """Run `sql/<name>.sql` over `frames`."""
         values |= {"is_strict": self.protocol == "strict", "until_s": self.until_s}
         with self.cursor(**frames) as cursor:
-            return run(cursor, render(name, self.spec), self.spec, **values).pl()
+            rows: pl.DataFrame = run(cursor, render(name, self.spec), self.spec, **values).pl()
+        return rows
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in order, from threads. Unlike `Executor.map`, it reads few items ahead."""

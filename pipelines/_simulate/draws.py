@@ -10,7 +10,7 @@ DAY_S = 86_400
 
 
 def sigmoid(logit: Floats) -> Floats:
-    return 1 / (1 + np.exp(-logit))
+    return np.reciprocal(1 + np.exp(-logit))
 
 
 def skewed_ids(rng: np.random.Generator, size: int, vocabulary: int, head: float = 1) -> Ints:

@@ -32,10 +32,11 @@ def test_deployments_take_raw_logs_to_models(criteo_log, taobao_log, tmp_path, s
         try:
             assert up.stdout.readline().startswith("Ready")
 
-            assert deployment("preprocess/preprocess-criteo", "--watch").returncode == 1
+            without_log = deployment("preprocess/preprocess-criteo", "--watch")
+            assert without_log.returncode == 1
+            assert "gdfm simulate criteo" in without_log.stdout
             [failed] = runs_in(port, "FAILED")
             assert "labs.criteo.com" in failed["state"]["message"]
-            assert "gdfm simulate criteo" in failed["state"]["message"]
 
             for dataset, log in (
                 ("criteo", criteo_log),
@@ -78,22 +79,24 @@ def test_a_step_is_tried_again_after_a_disk_error_but_not_after_bad_input(
     tmp_path, shell_environment
 ):
     script = """
-import os
-from gdfm.pipelines._server import free_port, prefect_server, prefect_settings
-port = free_port()
-os.environ.update(prefect_settings(port))
-from prefect import flow
 from gdfm.data_contracts import GdfmError
-from gdfm.pipelines.flows import _as_task
+from gdfm.pipelines._server import server_for_this_process
+
 errors = [OSError("flaky mount"), None, GdfmError("bad log"), None]
+
 def stage():
     if error := errors.pop(0):
         raise error
-@flow
-def twice():
-    _as_task(stage)()
-    _as_task(stage)()
-with prefect_server(port, dict(os.environ)):
+
+with server_for_this_process():
+    from prefect import flow
+    from gdfm.pipelines.flows import _as_task
+
+    @flow
+    def twice():
+        _as_task(stage)()
+        _as_task(stage)()
+
     print(twice(return_state=True).name, len(errors))
 """
     result = subprocess.run(
