@@ -10,7 +10,8 @@ DAY_S = 86_400
 
 
 def sigmoid(logit: Floats) -> Floats:
-    return np.reciprocal(1 + np.exp(-logit))
+    p: Floats = 1 / (1 + np.exp(-logit))
+    return p
 
 
 def skewed_ids(rng: np.random.Generator, size: int, vocabulary: int, head: float = 1) -> Ints:
