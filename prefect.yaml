@@ -27,3 +27,13 @@ deployments:
     entrypoint: gdfm.pipelines.flows.train
     parameters: {data: data/prepared/taobao, method: gdfm}
     work_pool: {name: gdfm}
+
+  - name: compare-criteo
+    entrypoint: gdfm.pipelines.flows.compare
+    parameters: {data: data/prepared/criteo, out: runs/criteo-comparison}
+    work_pool: {name: gdfm}
+
+  - name: compare-taobao
+    entrypoint: gdfm.pipelines.flows.compare
+    parameters: {data: data/prepared/taobao, out: runs/taobao-comparison}
+    work_pool: {name: gdfm}

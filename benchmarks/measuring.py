@@ -27,9 +27,12 @@ def measure(*command: object) -> Usage:
     return Usage(time.perf_counter() - started, usage.ru_maxrss * bytes_per_unit / 1e9)
 
 
-def simulated_log(folder: Path, dataset: str, rows: int, seed: int = 0) -> Path:
+def simulated_log(
+    folder: Path, dataset: str, rows: int, seed: int = 0, delays: str = "typical", drift: float = 1
+) -> Path:
     """Simulate a log, unless an earlier benchmark left it in `folder`."""
-    path = folder / f"{dataset}-{rows}-{seed}.txt"
+    path = folder / f"{dataset}-{rows}-{seed}-{delays}-{drift}.txt"
     if not path.exists():
-        measure(GDFM, "simulate", dataset, "--rows", rows, "--seed", seed, "--out", path, "-q")
+        world = ("--seed", seed, "--delays", delays, "--drift", drift)
+        measure(GDFM, "simulate", dataset, "--rows", rows, *world, "--out", path, "-q")
     return path

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from gdfm.data_contracts._errors import GdfmError
 
-Kind = Literal["dataset", "run", "report"]
+Kind = Literal["dataset", "run", "comparison", "report"]
 
 _INDEXES = {"dataset": ("manifest.json", "version_id"), "run": ("metrics.json", "pr_auc")}
 

@@ -1,7 +1,7 @@
 """A dataset's spec: its raw layout, its features and its clock."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ PROTOCOLS = ("paper", "strict")
 CONVERSION = "conversion"
 DAY_S = 86_400
 
+_MAX_HASH_WIDTH = 256
 _UNITS_S = {"d": DAY_S, "h": 3_600, "min": 60, "s": 1}
 
 
@@ -30,7 +31,7 @@ class RawColumn:
 class Feature:
     name: str
     source: str
-    kind: Literal["number", "id"]
+    kind: Literal["number", "id", "code"]
     bins: int
     table: str | None = None
     """The embedding table, where several features share one."""
@@ -49,6 +50,8 @@ class Spec:
     pretraining_s: int
     stream_window_s: int
     revealing_times_s: list[int]
+    wait_s: int
+    """How long ES-DFM and DEFER wait before they first learn from a click."""
     actions: list[str]
     """The conversion comes first."""
     tie_break: list[str]
@@ -73,6 +76,12 @@ class Spec:
     def id_columns(self) -> list[RawColumn]:
         return [column for column in self.raw_columns if column.name in self.ids]
 
+    def with_wider_hashes(self, times: int) -> "Spec":
+        if not 1 <= times <= _MAX_HASH_WIDTH:
+            raise GdfmError(f"--hash-width must be from 1 to {_MAX_HASH_WIDTH}, not {times}.")
+        features = [replace(f, bins=f.bins * times) if f.kind == "id" else f for f in self.features]
+        return replace(self, features=features)
+
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Spec":
         nested: dict[str, Any] = {
@@ -89,8 +98,8 @@ def load_spec(dataset: str) -> Spec:
     if name not in DATASETS:
         raise GdfmError(f"Unknown dataset {dataset!r}. Choose from: {', '.join(DATASETS)}.")
     fields = yaml.safe_load((Path(__file__).parent / "specs" / f"{name}.yaml").read_bytes())
-    fields["pretraining_s"] = parse_duration(fields.pop("pretraining"))
-    fields["stream_window_s"] = parse_duration(fields.pop("stream_window"))
+    for key in ("pretraining", "stream_window", "wait"):
+        fields[f"{key}_s"] = parse_duration(fields.pop(key))
     fields["revealing_times_s"] = [parse_duration(text) for text in fields.pop("revealing_times")]
     return Spec.from_dict(fields)
 

@@ -12,6 +12,7 @@ from gdfm.training._cli import describe_run
 
 
 def demo(out: Path, rows: int) -> None:
+    out = out.expanduser()
     logs = {name: simulate(name, out / "raw" / f"{name}.txt", rows=rows) for name in DATASETS}
     log.info("Starting a Prefect server")
     summaries = []
@@ -22,10 +23,11 @@ def demo(out: Path, rows: int) -> None:
             data = out / "prepared" / name
             manifest = flows.preprocess(cast(Any, name), str(raw), str(data))
             summaries.append(describe_dataset(cast(dict[str, Any], manifest), data))
-            for method in ("pretrain", "gdfm"):
+            for method in ("pretrain", "gdfm", "sequential"):
                 run = out / "runs" / f"{name}-{method}"
-                metrics = flows.train(str(data), str(run), method=method)
+                metrics = flows.train(str(data), str(run), method=method, preset="tuned")
                 summaries.append(describe_run(cast(dict[str, Any], metrics), run))
-    print("\nResults on simulated logs; they say nothing of the real ones.\n")
+    print("\nResults on simulated logs; they say nothing of the real ones.")
+    print("On logs this small, with conversions as rare as Taobao's, GDFM can trail pretrain.\n")
     print("\n\n".join(summaries))
     print("\n`gdfm up` shows these flow runs and their artifacts in Prefect's dashboard.")

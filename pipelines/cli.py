@@ -7,6 +7,9 @@ from pathlib import Path
 
 from gdfm.data_contracts._command import run_command
 from gdfm.data_contracts._spec import DATASETS, PROTOCOLS
+from gdfm.pipelines._compare import cli as comparing
+from gdfm.pipelines._formats import add_format_argument
+from gdfm.pipelines._theory import cli as theory
 from gdfm.training import _cli as training
 
 __all__ = ["main"]
@@ -24,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         ("preprocess", "Turn raw logs into a validated, binned dataset.", _preprocess_arguments),
         ("query", "Run SQL on a prepared dataset.", _query_arguments),
         ("train", training.DESCRIPTION, training.add_arguments),
+        ("compare", comparing.DESCRIPTION, comparing.add_arguments),
+        ("theory", theory.DESCRIPTION, theory.add_arguments),
         ("up", "Run a local Prefect server and worker, with the flows deployed.", _up_arguments),
         ("demo", "Simulate both logs and take them to a GDFM model.", _demo_arguments),
     ):
@@ -44,6 +49,10 @@ def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", required=True, metavar="N", type=int, help="how many rows")
     parser.add_argument("--out", required=True, metavar="FILE", type=Path, help="plain or .gz")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument("--delays", default="typical", help="typical (default), quick or slow")
+    parser.add_argument(
+        "--drift", type=float, default=1.0, help="how fast effects change (default: 1; 0 for never)"
+    )
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     parser.set_defaults(command=_simulate)
 
@@ -51,7 +60,14 @@ def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
 def _simulate(arguments: argparse.Namespace) -> None:
     from gdfm.pipelines._simulate import simulate
 
-    path = simulate(arguments.dataset, arguments.out, rows=arguments.rows, seed=arguments.seed)
+    path = simulate(
+        arguments.dataset,
+        arguments.out,
+        rows=arguments.rows,
+        seed=arguments.seed,
+        delays=arguments.delays,
+        drift=arguments.drift,
+    )
     print(f"Wrote {arguments.rows:,} simulated {arguments.dataset} rows to {path}")
 
 
@@ -72,6 +88,13 @@ def _preprocess_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="hold back what comes later: seconds on the log's clock, a duration since its start "
         "such as 45d, or an ISO 8601 time with a zone",
+    )
+    parser.add_argument(
+        "--hash-width",
+        default=1,
+        metavar="N",
+        type=int,
+        help="give each id N times the paper's bins, for fewer collisions (default: 1)",
     )
     parser.add_argument("--memory-limit", default="2GB", metavar="SIZE", help="default: 2GB")
     parser.add_argument(
@@ -95,6 +118,7 @@ def _preprocess(arguments: argparse.Namespace) -> None:
         arguments.out,
         protocol=arguments.protocol,
         until=arguments.until,
+        hash_width=arguments.hash_width,
         memory_limit=arguments.memory_limit,
         max_bad_share=arguments.max_bad_share,
     )
@@ -106,9 +130,7 @@ def _query_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "sql", metavar="SQL", help="on the views clicks, snapshots, counts, delays and quarantine"
     )
-    parser.add_argument(
-        "--format", choices=("table", "csv", "json"), default="table", help="default: table"
-    )
+    add_format_argument(parser)
     parser.set_defaults(command=_query)
 
 

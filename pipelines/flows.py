@@ -17,10 +17,11 @@ from prefect.states import Failed
 
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._progress import log
+from gdfm.pipelines._compare.cli import DEFAULT_METHODS, describe_comparison
 from gdfm.pipelines._summaries import describe_dataset
 from gdfm.training._cli import describe_run
 
-__all__ = ["preprocess", "train"]
+__all__ = ["compare", "preprocess", "train"]
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -35,6 +36,7 @@ _REPEATABLE_STEPS = {
     "check_contracts",
     "pretrain_model",
     "prepare_method",
+    "write_comparison",
 }
 _RETRY_DELAYS_S = [2.0, 10.0]
 
@@ -46,6 +48,7 @@ def preprocess(
     out: str,
     protocol: Literal["paper", "strict"] = "paper",
     until: int | str | None = None,
+    hash_width: int = 1,
     memory_limit: str = "2GB",
     max_bad_share: float = 0.01,
 ) -> dict[str, Any] | State[Any]:
@@ -59,6 +62,7 @@ def preprocess(
             out,
             protocol=protocol,
             until=until,
+            hash_width=hash_width,
             memory_limit=memory_limit,
             max_bad_share=max_bad_share,
             _step=_as_task,
@@ -82,7 +86,7 @@ def train(
     """Train and score one method. By default the run goes to runs/<data's name>-<method>."""
     from gdfm.training._run import train as run_steps
 
-    folder = Path(out or f"runs/{Path(data).name}-{method}")
+    folder = Path(out or f"runs/{Path(data).name}-{method.rpartition(':')[2]}")
     try:
         metrics = run_steps(
             data,
@@ -98,6 +102,38 @@ def train(
         return _failed(error)
     _report(f"{metrics['dataset']}-{metrics['method']}-metrics", describe_run(metrics, folder))
     return metrics
+
+
+@flow(name="compare")
+def compare(
+    data: str,
+    out: str,
+    methods: str = DEFAULT_METHODS,
+    seeds: int = 3,
+    references: bool = True,
+    preset: Literal["paper", "tuned"] | None = None,
+    device: str = "auto",
+    settings: dict[str, Any] | None = None,
+) -> dict[str, Any] | State[Any]:
+    """Train methods over seeds, and write results.csv and index.html."""
+    from gdfm.pipelines._compare.steps import compare as run_steps
+
+    try:
+        rows = run_steps(
+            data,
+            out,
+            methods=methods,
+            seeds=seeds,
+            references=references,
+            preset=preset,
+            device=device,
+            settings=settings,
+            _step=_as_task,
+        )
+    except GdfmError as error:
+        return _failed(error)
+    _report("comparison", describe_comparison(rows, Path(out)))
+    return {row["method"]: row for row in rows}
 
 
 def _as_task(step: Callable[_Arguments, _Result], /) -> Callable[_Arguments, _Result]:

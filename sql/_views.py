@@ -15,7 +15,7 @@ VIEWS = ("clicks", "snapshots", "counts", "delays", "quarantine")
 
 def connect(data: str | os.PathLike[str]) -> duckdb.DuckDBPyConnection:
     """An in-memory DuckDB connection with the views of the prepared dataset in `data`."""
-    root = Path(data)
+    root = Path(data).expanduser()
     manifest = read_manifest(root)
     stored = {
         table: parquet(root, manifest.files(table))

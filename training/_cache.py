@@ -1,6 +1,7 @@
 """Keeps the frozen networks' outputs on disk from a click's first reveal to its last."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +25,13 @@ class FrozenCache:
         if self._folder is None:
             return self._compute(clicks)
         path = self._folder / f"{clicks.click_id[0]}.npy"
-        try:
-            outputs: NDArray[np.float32] = np.load(path, allow_pickle=False)
-        except (OSError, ValueError, EOFError):
-            outputs = self._compute(clicks)
-            self._last_click_s[path] = int(clicks.time_s[-1])
-            self._save(path, outputs)
+        if path in self._last_click_s:  # any other file there is not of this run
+            with suppress(OSError, ValueError, EOFError):
+                stored: NDArray[np.float32] = np.load(path, allow_pickle=False)
+                return stored
+        outputs = self._compute(clicks)
+        self._last_click_s[path] = int(clicks.time_s[-1])
+        self._save(path, outputs)
         return outputs
 
     def forget_before(self, time_s: int) -> None:

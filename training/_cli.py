@@ -19,10 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--method",
         default="gdfm",
         metavar="NAME",
-        help="pretrain, vanilla, oracle or gdfm (default)",
+        help="gdfm (default), sequential (recommended), pretrain, vanilla, oracle, oracle-replay, "
+        "fnw, esdfm, defer, dfm, kdedfm, mmdfm, gdfm-alt, gdfm-no-alpha, gdfm-no-beta, "
+        "gdfm-no-lambda, or your own as FILE.py:Class",
     )
     parser.add_argument("--out", required=True, metavar="RUN", type=Path, help="the run's folder")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    add_model_arguments(parser)
+    parser.set_defaults(command=_train)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """What every command that trains networks takes."""
     parser.add_argument(
         "--preset",
         choices=PRESETS,
@@ -31,6 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device", default="auto", help="cpu, cuda, cuda:N or auto (default: CUDA where present)"
     )
+    add_settings_argument(parser)
+    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+
+
+def add_settings_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--set",
         action="append",
@@ -38,8 +51,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help=f"change one setting: {', '.join(setting.name for setting in fields(Settings))}",
     )
-    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
-    parser.set_defaults(command=_train)
+
+
+def parse_changes(changes: list[str]) -> dict[str, str]:
+    for change in changes:
+        if "=" not in change:
+            raise GdfmError(f"--set {change!r} has no value. Write KEY=VALUE, as in alpha=1.")
+    return dict(change.split("=", 1) for change in changes)
 
 
 def describe_run(metrics: Mapping[str, Any], out: Path) -> str:
@@ -51,7 +69,7 @@ def describe_run(metrics: Mapping[str, Any], out: Path) -> str:
     lines = [
         f"Trained {metrics['method']} on {metrics['dataset']} under the {metrics['protocol']} "
         f"protocol ({metrics['preset']} preset, seed {metrics['seed']}, {metrics['device']}): "
-        f"{metrics['stream_steps']:,} stream steps, {metrics['seconds']:.0f} s.",
+        f"{metrics['stream_steps']:,} stream steps, {metrics['seconds']:.0f} s after pretraining.",
         " " * 18 + "".join(f"{title:>10}" for title in METRICS.values()),
         row("Mean over windows", metrics),
         row("Pooled", metrics["pooled"]),
@@ -66,11 +84,6 @@ def describe_run(metrics: Mapping[str, Any], out: Path) -> str:
 def _train(arguments: argparse.Namespace) -> None:
     from gdfm.training._run import train
 
-    for change in arguments.set:
-        if "=" not in change:
-            raise GdfmError(
-                f"--set {change!r} has no value. Write KEY=VALUE, as in batch_size=1024."
-            )
     metrics = train(
         arguments.data,
         arguments.out,
@@ -78,6 +91,6 @@ def _train(arguments: argparse.Namespace) -> None:
         seed=arguments.seed,
         preset=arguments.preset,
         device=arguments.device,
-        settings=dict(change.split("=", 1) for change in arguments.set),
+        settings=parse_changes(arguments.set),
     )
     print(describe_run(metrics, arguments.out))

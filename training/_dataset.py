@@ -30,8 +30,8 @@ class Clicks:
     label: NDArray[np.int8]
     delay_s: NDArray[np.int64]
     """[clicks, actions]"""
-    snapshots: NDArray[np.bool_]
-    """[clicks, revealing times, actions]"""
+    snapshots: NDArray[Any]
+    """[clicks, revealing times, actions]: flags, or class numbers with 0 for nothing."""
     frozen: NDArray[np.float32]
     """[clicks, outputs of the method's frozen networks], with no columns until it is filled."""
 

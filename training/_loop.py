@@ -1,10 +1,13 @@
 """The one score-then-learn loop, for every method and dataset."""
 
+import copy
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from torch import Tensor, nn
 
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._progress import progress
@@ -20,10 +23,20 @@ PREDICTIONS_NAME = "predictions.parquet"
 _PREDICTIONS = pa.schema({"click_id": pa.int64(), "p": pa.float32()})
 
 
-def run_stream(setup: Setup, method: Method, scratch: Path) -> tuple[Scorer, int]:
-    """Write the predictions into `scratch`. Return their scores and the steps taken."""
+@dataclass(frozen=True)
+class Streamed:
+    scorer: Scorer
+    steps: int
+    model: nn.Module
+    """What scored the clicks, as it is at the end."""
+
+
+def run_stream(setup: Setup, method: Method, scratch: Path) -> Streamed:
+    """Score, then learn, window by window. The predictions are written into `scratch`."""
     stream = Stream(setup.dataset, method.schedule(), setup.device, _cache(setup, method, scratch))
-    learner = Learner(method.model, method.loss, setup.settings, is_new=False)
+    learning = nn.ModuleList([method.model, *method.also_learns])
+    learner = Learner(learning, method.loss, setup.settings, is_new=False)
+    average = Average(method.model, setup.settings.average_windows)
     scorer = Scorer()
     with (
         pq.ParquetWriter(
@@ -34,17 +47,40 @@ def run_stream(setup: Setup, method: Method, scratch: Path) -> tuple[Scorer, int
         for window in stream:
             where = f"window {window.index} (from time {window.start_s})"
             if clicks := window.to_score:
-                p = evaluate(method.predict, clicks.features, setup.device)
+                p = evaluate(average.conversion_rate, clicks.features, setup.device)
                 if not np.isfinite(p).all():
                     raise GdfmError(f"Scores stopped being finite in {where}. Lower learning_rate.")
                 predictions.write_table(pa.table([clicks.click_id, p], schema=_PREDICTIONS))
                 # Of younger clicks only the quick buyers have a label, so none of them counts.
                 is_mature = clicks.time_s <= setup.dataset.last_mature_s
                 scorer.add(window.start_s, p[is_mature], clicks.label[is_mature])
-            if window.revealed:
-                learner.learn(window.revealed, setup.rng("window", window.index), where)
+            if revealed := window.revealed:
+                if rows := method.select(revealed):
+                    learner.learn(rows, setup.rng("window", window.index), where)
+                method.learn_auxiliaries(revealed, setup.rng("auxiliaries", window.index), where)
+                average.update()
             advance(1)
-    return scorer, learner.steps
+    return Streamed(scorer, learner.steps, average.model)
+
+
+class Average:
+    """A running average of a model's weights. Its memory is set in windows, not steps, so that it
+    spans the same time for every method.
+    """
+
+    def __init__(self, source: nn.Module, windows: float) -> None:
+        self.model = source if windows == 1 else copy.deepcopy(source)
+        self._share = 1 / windows
+        pairs = zip(self.model.state_dict().values(), source.state_dict().values(), strict=True)
+        self._pairs = [pair for pair in pairs if windows > 1 and pair[0].is_floating_point()]
+
+    def update(self) -> None:
+        for averaged, current in self._pairs:
+            averaged.lerp_(current, self._share)
+
+    def conversion_rate(self, bins: Tensor) -> Tensor:
+        log_q: Tensor = self.model(bins)
+        return log_q[:, 1:].exp().sum(dim=1).clamp(max=1)
 
 
 def _cache(setup: Setup, method: Method, scratch: Path) -> FrozenCache | None:

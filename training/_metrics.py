@@ -37,6 +37,28 @@ def log_loss(positives: Scores, negatives: Scores) -> float:
     return float(-np.log(of_truth.clip(_SMALLEST_P, 1 - _SMALLEST_P)).mean())
 
 
+def _reliability(positives: Scores, negatives: Scores) -> list[dict[str, float]]:
+    """Mean p and mean y in each tenth of the clicks by score. Sorts its inputs."""
+    step = 1 + len(negatives) // 100_000  # a sample is enough to place the edges
+    positives.sort()
+    negatives.sort()
+    edges = np.quantile(
+        np.concatenate([positives[::step], negatives[::step]]), np.arange(1, 10) / 10
+    )
+    tenths = (
+        np.split(p, np.searchsorted(p, edges.astype(p.dtype))) for p in (positives, negatives)
+    )
+    return [
+        {
+            "clicks": clicks,
+            "mean_p": float(ones.sum(dtype=np.float64) + zeros.sum(dtype=np.float64)) / clicks,
+            "mean_y": len(ones) / clicks,
+        }
+        for ones, zeros in zip(*tenths, strict=True)
+        if (clicks := len(ones) + len(zeros))
+    ]
+
+
 class Scorer:
     def __init__(self) -> None:
         self.windows: list[dict[str, Any]] = []
@@ -64,12 +86,14 @@ class Scorer:
         """Means over windows, weighted by clicks, as in the paper; and the pooled values."""
         clicks = sum(window["clicks"] for window in self.windows)
         conversions = sum(window["conversions"] for window in self.windows)
-        pooled = ranking_metrics(np.concatenate(self._positives), np.concatenate(self._negatives))
+        positives, negatives = np.concatenate(self._positives), np.concatenate(self._negatives)
+        pooled = ranking_metrics(positives, negatives)
         expected_conversions = sum(window["mean_p"] * window["clicks"] for window in self.windows)
         return {
             **{name: self._mean(name) for name in ("auc", "pr_auc", "log_loss")},
             "pooled": pooled | {"log_loss": self._mean("log_loss")},
             "calibration": expected_conversions / conversions if conversions else None,
+            "reliability": _reliability(positives, negatives),
             "scored_clicks": clicks,
             "windows": len(self.windows),
             "one_class_windows": sum(window["auc"] is None for window in self.windows),

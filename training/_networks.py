@@ -60,6 +60,18 @@ def feature_network(features: Sequence[Feature], settings: Settings) -> nn.Seque
     return nn.Sequential(*layers)
 
 
+class Head(nn.Module):
+    """A linear layer on a feature network. Its outputs begin at `start`, and have its shape."""
+
+    def __init__(self, settings: Settings, start: Tensor) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(start.numel(), settings.hidden_sizes[-1]))
+        self.bias = nn.Parameter(start.float().clone())
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return functional.linear(hidden, self.weight).view(-1, *self.bias.shape) + self.bias
+
+
 class ConversionModel(nn.Module):
     """Bins [rows, fields] to log q(y|x) [rows, classes]. It starts at the base rate."""
 
@@ -68,38 +80,56 @@ class ConversionModel(nn.Module):
     ) -> None:
         super().__init__()
         self.features = feature_network(features, settings)
-        self.head = nn.Linear(settings.hidden_sizes[-1], len(label_counts))
-        nn.init.zeros_(self.head.weight)
-        self.head.bias.data = _log_shares(label_counts, dim=0)
+        self.head = Head(settings, log_shares(label_counts, dim=0))
 
     def forward(self, bins: Tensor) -> Tensor:
-        return functional.log_softmax(self.head(self.features(bins)), dim=1)
+        return self.classify(self.features(bins))
+
+    def classify(self, hidden: Tensor) -> Tensor:
+        """log q(y|x) from the output of `features`, for methods that put more heads on it."""
+        return functional.log_softmax(self.head(hidden), dim=1)
 
 
 class ActionModel(nn.Module):
-    """Bins to the logit of q(a_j = 1|x,y), as [rows, y, revealing times, actions].
+    """Bins to q(a_j|x,y), as logits against a_j = 0: [rows, y, times, actions, other values].
 
     The feature network runs once, and only the small MLP after it runs for each y. It starts at
-    the rates in Algorithm 2's `counts`, which are [revealing times, actions, a, y].
+    the rates in `counts`, which are [revealing times, actions, a, y].
     """
 
     def __init__(self, features: Sequence[Feature], settings: Settings, counts: Tensor) -> None:
         super().__init__()
-        times, actions, _, self.classes = counts.shape
-        width = settings.hidden_sizes[-1]
+        self.base_logits = nn.Parameter(base_action_logits(counts))
+        self.classes, width = len(self.base_logits), settings.hidden_sizes[-1]
         self.features = feature_network(features, settings)
-        heads = nn.Linear(width, times * actions, bias=False)
+        heads = nn.Linear(width, self.base_logits[0].numel(), bias=False)
         nn.init.zeros_(heads.weight)
         self.mlp = nn.Sequential(nn.Linear(width + self.classes, width), nn.ReLU(), heads)
-        log_rates = _log_shares(counts, dim=2)
-        base_logits = log_rates[:, :, 1] - log_rates[:, :, 0]
-        self.base_logits = nn.Parameter(base_logits.permute(2, 0, 1).contiguous())
 
     def forward(self, bins: Tensor) -> Tensor:
         hidden = self.features(bins)[:, None].expand(-1, self.classes, -1)
         one_hot = torch.eye(self.classes, device=bins.device).expand(len(bins), -1, -1)
         logits: Tensor = self.mlp(torch.cat([hidden, one_hot], dim=2))
         return logits.view(len(bins), *self.base_logits.shape) + self.base_logits
+
+
+def base_action_logits(counts: Tensor) -> Tensor:
+    """An action model's logits for a click about which nothing is known."""
+    log_rates = log_shares(counts, dim=2).permute(3, 0, 1, 2)
+    return (log_rates[..., 1:] - log_rates[..., :1]).contiguous()
+
+
+def action_log_likelihood(logits: Tensor, seen: Tensor) -> Tensor:
+    """log q(a_j = seen|x,y) as [rows, y, times, actions], from an action model's logits."""
+    if logits.shape[-1] == 1:  # the same as below, at a third of the cost
+        return functional.logsigmoid(logits[..., 0] * (2 * seen[:, None].float() - 1))
+    log_q = functional.log_softmax(functional.pad(logits, (1, 0)), dim=-1)
+    return log_q.take_along_dim(seen.long()[:, None, :, :, None], dim=-1)[..., 0]
+
+
+def given_label(values: Tensor, label: Tensor) -> Tensor:
+    """From [rows, y, ...], each row's values for its own label."""
+    return values[torch.arange(len(values), device=values.device), label.long()]
 
 
 @torch.no_grad()
@@ -118,6 +148,6 @@ def evaluate(
     )
 
 
-def _log_shares(counts: Tensor, dim: int) -> Tensor:
+def log_shares(counts: Tensor, dim: int) -> Tensor:
     smoothed = counts.double() + 0.5  # a cell that was never seen is unlikely, not impossible
     return (smoothed / smoothed.sum(dim, keepdim=True)).log().float()

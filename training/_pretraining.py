@@ -11,8 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from gdfm.data_contracts._progress import progress
+from gdfm.data_contracts._spec import Spec
 from gdfm.training._dataset import Clicks, Dataset
 from gdfm.training._learner import Learner, Loss
+from gdfm.training._networks import ConversionModel, Head
 from gdfm.training._reveals import Reveals, reveal
 from gdfm.training._settings import Settings
 
@@ -33,6 +35,19 @@ class Setup:
     settings: Settings
     seed: int
     device: torch.device
+    preset: str
+
+    @property
+    def spec(self) -> Spec:
+        return self.dataset.spec
+
+    def counts(self) -> Tensor:
+        """Algorithm 2's counts of the pretraining clicks, as [revealing times, actions, a, y]."""
+        return torch.from_numpy(self.dataset.counts())
+
+    def sample(self) -> Reveals:
+        """The pretraining clicks, or about a million of them, with their final labels."""
+        return next(_pools(self, self.rng("sample"), _SHUFFLED_ROW_GROUPS))
 
     def rng(self, purpose: str, index: int = 0) -> np.random.Generator:
         """Each purpose has its own numbers, so adding a network disturbs no other."""
@@ -79,6 +94,23 @@ def pretrain(
     return network
 
 
+def pretrain_head(
+    setup: Setup,
+    name: str,
+    model: ConversionModel,
+    start: Tensor,
+    loss: Callable[[Tensor, Reveals], Tensor],
+) -> Head:
+    """Fit one more head on `model`'s features, which stay as they are. `loss` gets its outputs."""
+
+    def head_loss(head: Head, rows: Reveals) -> Tensor:
+        with torch.no_grad():
+            hidden = model.features(rows.features)
+        return loss(head(hidden), rows)
+
+    return pretrain(setup, name, lambda: Head(setup.settings, start), head_loss)
+
+
 def _pools(setup: Setup, rng: np.random.Generator, row_groups: int | None) -> Iterator[Reveals]:
     """The pretraining clicks, in pools of that many row groups, drawn at random."""
     dataset, spec = setup.dataset, setup.dataset.spec
@@ -87,7 +119,10 @@ def _pools(setup: Setup, rng: np.random.Generator, row_groups: int | None) -> It
     for pool in np.array_split(order, math.ceil(len(groups) / (row_groups or len(groups)))):
         clicks = Clicks.concatenate([dataset.read(groups[index]) for index in pool])
         elapsed_s = np.full(len(clicks), spec.label_window_s)
-        yield reveal(clicks, elapsed_s, spec.revealing_times_s, setup.device, final_label=True)
+        entry = np.zeros_like(elapsed_s)
+        yield reveal(
+            clicks, entry, elapsed_s, spec.revealing_times_s, setup.device, final_label=True
+        )
 
 
 def _fit_until_no_gain(

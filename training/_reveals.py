@@ -29,17 +29,24 @@ class Reveals:
     click_id: Tensor
     features: Tensor
     """[rows, fields]"""
+    entry: Tensor
+    """Which entry of the schedule brought the row: its offsets count from 0, then its actions."""
     elapsed_s: Tensor
     due: Tensor
     """[rows, revealing times]: which revealing times have come."""
     seen: Tensor
-    """[rows, revealing times, actions]: the snapshots, false where not due."""
+    """[rows, revealing times, actions]: what each action showed, and 0 where not due."""
     delay_s: Tensor
     """[rows, actions]: -1 for an action that has not happened yet."""
     final_label: Tensor
     """-1 unless the schedule asks for it."""
     frozen: Tensor
     """[rows, outputs]: what the method's `frozen_outputs` gave for the click."""
+
+    @property
+    def converted(self) -> Tensor:
+        """[rows]: whether a conversion has been seen so far."""
+        return self.delay_s[:, 0] != UNKNOWN
 
     def __len__(self) -> int:
         return len(self.click_id)
@@ -50,6 +57,7 @@ class Reveals:
 
 def reveal(
     clicks: Clicks,
+    entry: NDArray[np.int64],
     elapsed_s: NDArray[np.int64],
     revealing_times_s: list[int],
     device: torch.device,
@@ -61,9 +69,10 @@ def reveal(
     columns = {
         "click_id": clicks.click_id,
         "features": clicks.features,
+        "entry": entry,
         "elapsed_s": elapsed_s,
         "due": due,
-        "seen": clicks.snapshots & due[:, :, None],
+        "seen": clicks.snapshots * due[:, :, None],
         "delay_s": np.where(clicks.delay_s <= elapsed_s[:, None], clicks.delay_s, UNKNOWN),
         "final_label": (clicks.label if final_label else np.full(len(clicks), UNKNOWN)).astype(int),
         "frozen": clicks.frozen,

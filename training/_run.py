@@ -1,10 +1,11 @@
 """One training run, from its options to its published files."""
 
+import copy
 import os
 import re
 import time
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +17,24 @@ from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._output import claim_output, publish_file, write_json
 from gdfm.data_contracts._steps import StepWrapper, unwrapped
 from gdfm.training._dataset import Dataset
-from gdfm.training._loop import PREDICTIONS_NAME, run_stream
-from gdfm.training._methods import find_method
+from gdfm.training._loop import PREDICTIONS_NAME, Streamed, run_stream
+from gdfm.training._methods import find_method, source_fingerprint
 from gdfm.training._methods.base import Method
 from gdfm.training._methods.baselines import final_label_loss
-from gdfm.training._metrics import Scorer
 from gdfm.training._networks import ConversionModel
 from gdfm.training._pretraining import Setup, pretrain
 from gdfm.training._settings import DEFAULT_PRESETS, make_settings
 from gdfm.training._stream import check_long_enough
 
 RUN_FORMAT_VERSION = 1
+RUN_FILES = ("model.pt", PREDICTIONS_NAME, "windows.parquet", "metrics.json")
 
 
 def train(
     data: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
-    method: str = "gdfm",
+    method: str | type[Method] = "gdfm",
     seed: int = 0,
     preset: str | None = None,
     device: str = "auto",
@@ -41,40 +42,68 @@ def train(
     _step: StepWrapper = unwrapped,
 ) -> dict[str, Any]:
     """Train `method` on the dataset in `data`, write the run to `out`, and return its metrics."""
-    started = time.perf_counter()
     method_class = find_method(method)
+    setup = make_setup(Path(data), seed, preset, device, settings)
+    return run_method(setup, method_class, Path(out), lambda: _step(pretrain_model)(setup), _step)
+
+
+def make_setup(
+    data: Path, seed: int, preset: str | None, device: str, changes: Mapping[str, object] | None
+) -> Setup:
     if seed < 0:
         raise GdfmError(f"--seed must be 0 or more, not {seed}.")
-    dataset = Dataset(Path(data))
+    make_settings(preset or "paper", changes or {})  # so that a typo fails before any data loads
+    found = _find_device(device)
+    dataset = Dataset(data.expanduser())
     preset = preset or DEFAULT_PRESETS[dataset.manifest.protocol]
-    setup = Setup(dataset, make_settings(preset, settings or {}), seed, _find_device(device))
-    check_long_enough(dataset)
+    return Setup(dataset, make_settings(preset, changes or {}), seed, found, preset)
 
-    with claim_output(Path(out), "run") as scratch:
-        model = _step(pretrain_model)(setup)
-        prepared = _step(prepare_method)(setup, method_class, model)
-        scorer, steps = _step(run_stream)(setup, prepared, scratch)
+
+def identify(setup: Setup, method: type[Method]) -> dict[str, Any]:
+    """What decides a run's results. A finished run with the same need not be repeated."""
+    settings = asdict(setup.settings) | method.fixed_settings
+    return {
+        "format_version": RUN_FORMAT_VERSION,
+        "method": method.name,
+        "method_sha256": source_fingerprint(method),
+        "dataset": setup.spec.name,
+        "dataset_version_id": setup.dataset.manifest.version_id,
+        "protocol": setup.dataset.manifest.protocol,
+        "seed": setup.seed,
+        "settings": settings | {"hidden_sizes": [*setup.settings.hidden_sizes]},
+    }
+
+
+def run_method(
+    setup: Setup,
+    method: type[Method],
+    out: Path,
+    pretrained: Callable[[], ConversionModel],
+    step: StepWrapper,
+) -> dict[str, Any]:
+    check_long_enough(setup.dataset)
+    setup = replace(setup, settings=replace(setup.settings, **method.fixed_settings))
+    out = out.expanduser()
+    with claim_output(out, "run") as scratch:
+        model = pretrained()
+        started = time.perf_counter()
+        prepared = step(prepare_method)(setup, method, model)
+        streamed = step(run_stream)(setup, prepared, scratch)
         metrics = {
-            "format_version": RUN_FORMAT_VERSION,
-            "method": prepared.name,
-            "dataset": dataset.spec.name,
-            "dataset_version_id": dataset.manifest.version_id,
-            "protocol": dataset.manifest.protocol,
-            **scorer.summary(),
-            "preset": preset,
-            "seed": seed,
+            **identify(setup, method),
+            "preset": setup.preset,
             "device": str(setup.device),
-            "settings": asdict(setup.settings) | {"hidden_sizes": [*setup.settings.hidden_sizes]},
-            "stream_steps": steps,
+            "stream_steps": streamed.steps,
             "seconds": round(time.perf_counter() - started, 2),
+            **streamed.scorer.summary(),
             **prepared.details(),
         }
-        _step(save_run)(setup, model, scorer, metrics, scratch, Path(out))
+        step(save_run)(setup, streamed, metrics, scratch, out)
     return metrics
 
 
 def pretrain_model(setup: Setup) -> ConversionModel:
-    label_counts = torch.from_numpy(setup.dataset.counts()[0, 0].sum(axis=0))
+    label_counts = setup.counts()[0, 0].sum(dim=0)
     return pretrain(
         setup,
         "conversion model",
@@ -84,13 +113,12 @@ def pretrain_model(setup: Setup) -> ConversionModel:
 
 
 def prepare_method(setup: Setup, method: type[Method], model: ConversionModel) -> Method:
-    return method(model, setup)
+    return method(copy.deepcopy(model), setup)
 
 
 def save_run(
     setup: Setup,
-    model: ConversionModel,
-    scorer: Scorer,
+    streamed: Streamed,
     metrics: dict[str, Any],
     scratch: Path,
     out: Path,
@@ -104,15 +132,15 @@ def save_run(
         "protocol": manifest.protocol,
         "spec": asdict(manifest.spec),
         "bins": manifest.bins,
-        "weights": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
+        "weights": {name: tensor.cpu() for name, tensor in streamed.model.state_dict().items()},
     }
     with (scratch / "model.pt").open("wb") as file:
         torch.save(checkpoint, file)
-    pq.write_table(pa.Table.from_pylist(scorer.windows), scratch / "windows.parquet")
+    pq.write_table(pa.Table.from_pylist(streamed.scorer.windows), scratch / "windows.parquet")
     write_json(scratch / "metrics.json", metrics)
     # metrics.json goes first and comes back last, so it never sits beside another run's files.
     (out / "metrics.json").unlink(missing_ok=True)
-    for name in ("model.pt", PREDICTIONS_NAME, "windows.parquet", "metrics.json"):
+    for name in RUN_FILES:
         publish_file(scratch / name, out / name)
 
 

@@ -20,10 +20,15 @@ class Settings:
     batch_size: int = 4096
     learning_rate: float = 1e-3
     weight_decay: float = 1e-6
+    average_windows: float = 1.0
     small_log_steps: int = 500
     alpha: float = 2.0
     beta: float = 1.0
     anchor_weight: float = 0.01
+    anchor_learns: bool = False
+    action_model_learns: bool = False
+    shared_trunk: bool = False
+    wait_s: int = 0
     cache_frozen: bool = True
 
     def __post_init__(self) -> None:
@@ -34,6 +39,8 @@ class Settings:
         for name in ("batch_size", "learning_rate"):
             if not getattr(self, name):
                 raise GdfmError(f"{name} must be above 0.")
+        if self.average_windows < 1:
+            raise GdfmError("average_windows must be at least 1, which means no averaging.")
         widths = {"embedding_size": (self.embedding_size,), "hidden_sizes": self.hidden_sizes}
         for name, sizes in widths.items():
             if not sizes or not all(1 <= size <= _MAX_WIDTH for size in sizes):
@@ -42,7 +49,16 @@ class Settings:
                 )
 
 
-PRESETS = {"paper": Settings(), "tuned": Settings(embedding_std=0.02)}
+PRESETS = {
+    "paper": Settings(),
+    "tuned": Settings(
+        embedding_size=16,
+        embedding_std=0.02,
+        hidden_sizes=(128, 64),
+        weight_decay=1e-5,
+        average_windows=4,
+    ),
+}
 DEFAULT_PRESETS = {"paper": "paper", "strict": "tuned"}
 
 

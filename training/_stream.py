@@ -73,6 +73,11 @@ class Stream:
     ) -> None:
         self._dataset, self._schedule, self._device, self._cache = dataset, schedule, device, cache
         spec = dataset.spec
+        if min(schedule.offsets_s, default=0) < 0 or set(schedule.at_actions) - set(spec.actions):
+            raise GdfmError(
+                f"{schedule} cannot be served: offsets start at 0, and the actions of this dataset "
+                f"are {', '.join(spec.actions)}."
+            )
         last_click_s = dataset.manifest.parts[-1].last_time_s
         self._starts_s = range(spec.stream_start_s, last_click_s + 1, spec.stream_window_s)
 
@@ -87,7 +92,11 @@ class Stream:
         for index, window_start_s in enumerate(self._starts_s):
             end_s = window_start_s + spec.stream_window_s
             arrived = [clicks for clicks, _ in arrivals.take(max(window_start_s, start_s), end_s)]
-            revealed = [piece for feed in feeds for piece in feed.take(window_start_s, end_s)]
+            revealed = [
+                (clicks, times_s, entry)
+                for entry, feed in enumerate(feeds)
+                for clicks, times_s in feed.take(window_start_s, end_s)
+            ]
             is_complete = end_s - 1 <= dataset.manifest.complete_until
             yield Window(
                 index,
@@ -118,14 +127,17 @@ class Stream:
             clicks.frozen = self._cache.outputs(clicks)
         return clicks
 
-    def _reveal(self, pieces: list[tuple[Clicks, Times]]) -> Reveals:
-        clicks = Clicks.concatenate([clicks for clicks, _ in pieces])
-        elapsed_s = np.concatenate([times_s for _, times_s in pieces]) - clicks.time_s
+    def _reveal(self, pieces: list[tuple[Clicks, Times, int]]) -> Reveals:
+        groups, times_s, entries = zip(*pieces, strict=True)
+        clicks = Clicks.concatenate(groups)
+        entry = np.repeat(entries, [len(group) for group in groups])
+        elapsed_s = np.concatenate(times_s) - clicks.time_s
         if self._schedule.final_label:  # which the dataset has only once W has passed
             is_mature = clicks.time_s <= self._dataset.last_mature_s
-            clicks, elapsed_s = clicks[is_mature], elapsed_s[is_mature]
+            clicks, entry, elapsed_s = clicks[is_mature], entry[is_mature], elapsed_s[is_mature]
         return reveal(
             clicks,
+            entry,
             elapsed_s,
             self._dataset.spec.revealing_times_s,
             self._device,

@@ -13,6 +13,7 @@ valid_until_s: 315360000
 pretraining: 10d
 stream_window: 1h
 revealing_times: [0s, 6min, 15min, 1h, 1d, 7d, 30d]
+wait: 15min
 actions: [conversion]
 tie_break: [input_row]
 

@@ -12,6 +12,7 @@ valid_until_s: 1512316800
 pretraining: 2d
 stream_window: 20min
 revealing_times: [2min, 10min, 2h, 1d, 3d]
+wait: 1h
 actions: [conversion, cart, fav]
 tie_break: [user_id, item_id, category_id]
 events_of: user_id
@@ -41,16 +42,16 @@ features:
   - {name: category_bin, source: category_id, kind: id, bins: 1000}
   - {name: history_item_1, source: past_item_1, kind: id, bins: 10000, table: item_bin}
   - {name: history_category_1, source: past_category_1, kind: id, bins: 1000, table: category_bin}
-  - {name: history_action_1, source: past_action_1, kind: id, bins: 4, table: action}
+  - {name: history_action_1, source: past_action_1, kind: code, bins: 4, table: action}
   - {name: history_item_2, source: past_item_2, kind: id, bins: 10000, table: item_bin}
   - {name: history_category_2, source: past_category_2, kind: id, bins: 1000, table: category_bin}
-  - {name: history_action_2, source: past_action_2, kind: id, bins: 4, table: action}
+  - {name: history_action_2, source: past_action_2, kind: code, bins: 4, table: action}
   - {name: history_item_3, source: past_item_3, kind: id, bins: 10000, table: item_bin}
   - {name: history_category_3, source: past_category_3, kind: id, bins: 1000, table: category_bin}
-  - {name: history_action_3, source: past_action_3, kind: id, bins: 4, table: action}
+  - {name: history_action_3, source: past_action_3, kind: code, bins: 4, table: action}
   - {name: history_item_4, source: past_item_4, kind: id, bins: 10000, table: item_bin}
   - {name: history_category_4, source: past_category_4, kind: id, bins: 1000, table: category_bin}
-  - {name: history_action_4, source: past_action_4, kind: id, bins: 4, table: action}
+  - {name: history_action_4, source: past_action_4, kind: code, bins: 4, table: action}
   - {name: history_item_5, source: past_item_5, kind: id, bins: 10000, table: item_bin}
   - {name: history_category_5, source: past_category_5, kind: id, bins: 1000, table: category_bin}
-  - {name: history_action_5, source: past_action_5, kind: id, bins: 4, table: action}
+  - {name: history_action_5, source: past_action_5, kind: code, bins: 4, table: action}

@@ -12,7 +12,7 @@ from gdfm.pipelines._preprocess.fields import PADDING
 _SEPARATORS = "\t,;| "
 _SAMPLE_BYTES = 2**17
 _MAX_HEADING_LINES = 20
-_NUMBER = re.compile(r"-?[0-9]+(\.0+)?")
+_VALUE = re.compile(r"-?[0-9]+(\.0+)?|[0-9a-f]{8}")
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,14 @@ class Layout:
 
 
 def detect_layout(text: bytes, path: Path, spec: Spec) -> Layout:
-    if text[:100].count(0) > 10 or text.startswith((b"PAR1", b"BZh", "\ufffd\ufffd".encode())):
+    start = text[:100].decode(errors="replace")
+    if (
+        start.startswith("PAR1")
+        or start.count("\0") + start.count("\ufffd") > 20
+        or "\0" in start[:12]
+    ):
         raise GdfmError(
-            f"{path} is not UTF-8 text; it may be UTF-16, Parquet or another binary format.\n"
+            f"{path} is not UTF-8 text; it may be UTF-16, Parquet, xz or another binary format.\n"
             "Save it as UTF-8 text, plain or gzipped."
         )
     lines = text.lstrip(b"\n")[:_SAMPLE_BYTES].decode(errors="replace").split("\n")
@@ -41,7 +46,7 @@ def detect_layout(text: bytes, path: Path, spec: Spec) -> Layout:
     columns, heading_lines = spec.raw_columns, len(text) - len(text.lstrip(b"\n"))
     for line in lines[:_MAX_HEADING_LINES]:
         fields = [field.strip(PADDING) for field in line.rstrip(separator).split(separator)]
-        if _is_data(fields, len(columns)):
+        if _is_data(fields, spec):
             break
         heading_lines += 1
         if len(fields) == len(columns):
@@ -63,11 +68,13 @@ def _separator(rows: list[str], spec: Spec) -> str | None:
     return best if fits[best] else None
 
 
-def _is_data(fields: list[str], width: int) -> bool:
-    if fields == [str(position) for position in range(width)]:  # the header that pandas makes up
+def _is_data(fields: list[str], spec: Spec) -> bool:
+    """Also true of a damaged row, which belongs in quarantine and not among the titles."""
+    if fields == list(map(str, range(len(spec.raw_columns)))):  # the header that pandas makes up
         return False
-    numbers = [bool(_NUMBER.fullmatch(field)) for field in fields]
-    return numbers[0] or sum(numbers) >= 2
+    choices = {choice for column in spec.raw_columns for choice in column.choices}
+    values = [bool(_VALUE.fullmatch(field)) or field in choices for field in fields]
+    return values[0] or sum(values) >= 2
 
 
 def _named_columns(header: list[str], path: Path, spec: Spec) -> list[RawColumn]:
@@ -95,12 +102,10 @@ def _column_called(name: str, spec: Spec) -> RawColumn | None:
 
 def _wrong_shape(rows: list[str], path: Path, spec: Spec) -> str:
     widths = Counter(1 + max(row.count(mark) for mark in _SEPARATORS.strip(" ")) for row in rows)
-    message = (
-        f"{path} is not a {spec.name} log: its rows have {widths.most_common(1)[0][0]} "
-        f"field(s). {_shape(spec)}"
-    )
+    [(width, _)] = widths.most_common(1)
+    message = f"{path} is not a {spec.name} log: its rows have {width} field(s). {_shape(spec)}"
     for other in DATASETS:
-        if _separator(rows, load_spec(other)) not in (None, " "):
+        if len(load_spec(other).raw_columns) == width:
             message += f"\nIt has the shape of a {other} log: try `gdfm preprocess {other}`."
     return message
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._spec import Spec
+from gdfm.pipelines._provenance import is_simulated
 
 MAX_LINE_CHARS = 65_536
 BLOCK_CHARS = 16 * 2**20
@@ -45,6 +46,11 @@ def find_sources(raw: Iterable[Path], spec: Spec) -> list[Path]:
             ]
             if not logs:
                 raise GdfmError(f"There is no log in {path}.\n{_how_to_get(spec, path)}")
+            if 0 < len(simulated := [log for log in logs if is_simulated(log)]) < len(logs):
+                raise GdfmError(
+                    f"{path} holds the simulated log {simulated[0].name} beside other files.\n"
+                    "Delete it, so that made-up clicks are not mixed with real ones."
+                )
             sources += sorted(logs)
         elif path.exists():
             sources.append(path)
@@ -92,7 +98,10 @@ def _unpack(
         names = [name for name in archive.namelist() if _is_the_log(name, spec)]
         if not names:
             raise GdfmError(_no_member(path, spec))
-        member = stack.enter_context(archive.open(names[0]))
+        try:
+            member = stack.enter_context(archive.open(names[0]))
+        except RuntimeError as error:  # a password, or the Deflate64 that Windows uses past 2 GB
+            raise GdfmError(f"{path} cannot be opened ({error}). Unpack it first.") from error
         return member, member
     stream: Any = file
     if file.peek(2).startswith(b"\x1f\x8b"):

@@ -34,12 +34,13 @@ def preprocess(
     *,
     protocol: str = "paper",
     until: int | str | None = None,
+    hash_width: int = 1,
     memory_limit: str = "2GB",
     max_bad_share: float = 0.01,
     _step: StepWrapper = unwrapped,
 ) -> dict[str, Any]:
     """Prepare the raw files or folders `raw` as a dataset in `out`, and return its manifest."""
-    spec = load_spec(dataset)
+    spec = load_spec(dataset).with_wider_hashes(hash_width)
     if protocol not in PROTOCOLS:
         raise GdfmError(f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
     if not 0 <= max_bad_share <= 1:
@@ -47,17 +48,19 @@ def preprocess(
             f"--max-bad-share is a share from 0 to 1, such as 0.05, not {max_bad_share}."
         )
     until_s, memory_bytes = parse_until(until, spec), parse_memory_limit(memory_limit)
-    sources = find_sources(map(Path, [raw] if isinstance(raw, str | os.PathLike) else raw), spec)
+    paths = [raw] if isinstance(raw, str | os.PathLike) else raw
+    sources = find_sources((Path(path).expanduser() for path in paths), spec)
+    folder = Path(out).expanduser()
 
     with (
-        claim_output(Path(out), "dataset") as scratch,
+        claim_output(folder, "dataset") as scratch,
         open_database(scratch, memory_bytes) as database,
     ):
         job = Job(
             spec=spec,
             protocol=protocol,
             sources=sources,
-            out=Path(out),
+            out=folder,
             scratch=scratch,
             until_s=until_s,
             memory_bytes=memory_bytes,

@@ -87,6 +87,7 @@ def _write_part(
         clicks=pl.len(),
         pretrain_clicks=(pl.col("click_time_s") < spec.stream_start_s).sum(),
         conversions=pl.col("label").sum(),
+        logged_conversions=pl.col("conversion_logged_time_s").count(),
         open_clicks=pl.col("label").null_count(),
     )
     return Part(day, first_click_id, len(rows), times[0], times[-1], files), tally.row(

@@ -11,6 +11,7 @@ from gdfm.pipelines._simulate.draws import (
     DriftingEffects,
     Floats,
     Ints,
+    World,
     daily_rhythm,
     sigmoid,
     skewed_ids,
@@ -43,13 +44,21 @@ _CATEGORIES = (
     (12, 0.00, 0.25, 0.8),
     (50_000, 0.35, 0.15, 1.0),
 )
+# The logit of buying within the visit, then the Weibull shape and scale of the other delays.
+_DELAY_SHAPES = {
+    "typical": (-0.55, 0.75, 6 * DAY_S),
+    "quick": (-1.2, 0.5, DAY_S),
+    "slow": (-2.5, 1.2, 4 * DAY_S),
+}
 _CAMPAIGN = 2
 _NEW_CAMPAIGNS = 400
 
 
-def criteo_chunks(spec: Spec, rows: int, seed: int) -> Iterator[pl.DataFrame]:
+def criteo_chunks(spec: Spec, rows: int, seed: int, world: World) -> Iterator[pl.DataFrame]:
     rng = np.random.default_rng(seed)
-    effects = [DriftingEffects(rng, ids, scale, turn) for ids, _, scale, turn in _CATEGORIES]
+    effects = [
+        DriftingEffects(rng, ids, scale, world.drift * turn) for ids, _, scale, turn in _CATEGORIES
+    ]
     hashes = [
         pl.Series([f"{code:08x}" for code in rng.integers(0, 2**32, ids)])
         for ids, *_ in _CATEGORIES
@@ -60,7 +69,7 @@ def criteo_chunks(spec: Spec, rows: int, seed: int) -> Iterator[pl.DataFrame]:
         size = min(_CHUNK_ROWS, rows - first)
         elapsed = (first + np.arange(size) + rng.random(size)) / rows
         click_time_s = daily_rhythm(elapsed, _DAYS)
-        logit = _BASE_LOGIT + 0.25 * np.sin(2 * np.pi * 1.3 * elapsed)
+        logit = _BASE_LOGIT + 0.25 * np.sin(2 * np.pi * 1.3 * world.drift * elapsed)
         features = []
 
         traits = rng.normal(size=(len(_INTEGERS), size))
@@ -80,7 +89,7 @@ def criteo_chunks(spec: Spec, rows: int, seed: int) -> Iterator[pl.DataFrame]:
             text = hashes[column].gather(ids[column])
             features.append(_with_blanks(text, rng.random(size) < blank_share))
 
-        delay_s = _delays_s(rng, campaign_haste[ids[_CAMPAIGN]] + 0.5 * traits[0])
+        delay_s = _delays_s(rng, world.delays, campaign_haste[ids[_CAMPAIGN]] + 0.5 * traits[0])
         converts = rng.random(size) < sigmoid(logit)
         times = [
             pl.Series(click_time_s),
@@ -90,12 +99,12 @@ def criteo_chunks(spec: Spec, rows: int, seed: int) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(dict(zip(names, times + features, strict=True)))
 
 
-def _delays_s(rng: np.random.Generator, haste: Floats) -> Ints:
+def _delays_s(rng: np.random.Generator, shape: str, haste: Floats) -> Ints:
     """Some buy within the visit. The others take days, and a few longer than the label window."""
-    size = len(haste)
-    in_visit = rng.random(size) < sigmoid(haste - 0.55)
+    size, (visit_logit, weibull_shape, scale_s) = len(haste), _DELAY_SHAPES[shape]
+    in_visit = rng.random(size) < sigmoid(haste + visit_logit)
     quick = rng.lognormal(np.log(600), 1.2, size)
-    slow = rng.weibull(0.75, size) * 6 * DAY_S * np.exp(-0.3 * haste)
+    slow = rng.weibull(weibull_shape, size) * scale_s * np.exp(-0.3 * haste)
     return np.where(in_visit, quick, slow).astype(np.int64)
 
 

@@ -1,5 +1,7 @@
 """Random draws that both simulators use."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +9,15 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
 DAY_S = 86_400
+DELAY_SHAPES = ("typical", "quick", "slow")
+
+
+@dataclass(frozen=True)
+class World:
+    delays: str
+    """One of `DELAY_SHAPES`."""
+    drift: float
+    """How fast effects change, as a multiple of the usual speed."""
 
 
 def sigmoid(logit: Floats) -> Floats:

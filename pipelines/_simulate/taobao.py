@@ -11,6 +11,7 @@ from gdfm.pipelines._simulate.draws import (
     DriftingEffects,
     Floats,
     Ints,
+    World,
     daily_rhythm,
     sigmoid,
     skewed_ids,
@@ -20,11 +21,12 @@ _CHUNK_USERS = 2_500
 _ITEMS = 500_000
 _CATEGORIES = 2_000
 _BASE_LOGIT = -4.4
+_MEDIAN_BUY_S = {"typical": 2_400, "quick": 900, "slow": 20_000}
 _BROKEN_CLOCK_SHARE = 0.0005
 
 
-def taobao_chunks(spec: Spec, rows: int, seed: int) -> Iterator[pl.DataFrame]:
-    shop = _Shop(np.random.default_rng(seed), spec.valid_from_s, spec.valid_until_s)
+def taobao_chunks(spec: Spec, rows: int, seed: int, world: World) -> Iterator[pl.DataFrame]:
+    shop = _Shop(np.random.default_rng(seed), spec.valid_from_s, spec.valid_until_s, world)
     names = [column.name for column in spec.raw_columns]
     first_user = 1
     while rows > 0:
@@ -35,13 +37,14 @@ def taobao_chunks(spec: Spec, rows: int, seed: int) -> Iterator[pl.DataFrame]:
 
 
 class _Shop:
-    def __init__(self, rng: np.random.Generator, start_s: int, end_s: int) -> None:
+    def __init__(self, rng: np.random.Generator, start_s: int, end_s: int, world: World) -> None:
         self._rng, self._start_s, self._end_s = rng, start_s, end_s
+        self._median_buy_s = _MEDIAN_BUY_S[world.delays]
         self._item_ids = 1 + rng.choice(5_000_000, _ITEMS, replace=False)
         self._category_ids = 1 + rng.choice(5_000_000, _CATEGORIES, replace=False)
         self._category_of_item = skewed_ids(rng, _ITEMS, _CATEGORIES, 3)
-        self._item_effects = DriftingEffects(rng, _ITEMS, 0.5, 1.0)
-        self._category_effects = DriftingEffects(rng, _CATEGORIES, 0.9, 1.4)
+        self._item_effects = DriftingEffects(rng, _ITEMS, 0.5, 1.0 * world.drift)
+        self._category_effects = DriftingEffects(rng, _CATEGORIES, 0.9, 1.4 * world.drift)
         self._category_haste = rng.normal(0, 0.8, _CATEGORIES)
 
     def events(self, first_user: int) -> pl.DataFrame:
@@ -61,7 +64,9 @@ class _Shop:
             + self._item_effects.at(item, view_s / span_s)
             + self._category_effects.at(category, view_s / span_s)
         )
-        buy_delay_s = rng.lognormal(np.log(2_400) - self._category_haste[category], 2.0)
+        buy_delay_s = rng.lognormal(
+            np.log(self._median_buy_s) - self._category_haste[category], 2.0
+        )
         behaviours: list[tuple[str, np.ndarray, Ints]] = [
             ("pv", rng.random(size) > 0.1 * buys, view_s),  # some purchases have no view
             ("pv", rng.random(size) < 0.15, view_s + self._delays_s(size, 3_600, 0)),

@@ -52,6 +52,18 @@ def test_deployments_take_raw_logs_to_models(criteo_log, taobao_log, tmp_path, s
                 assert metrics["method"] == "gdfm" and metrics["auc"] > 0.5
                 assert f"{metrics['auc']:.4f}" in artifact(port, f"{dataset}-gdfm-metrics")
                 assert "Kept as clicks" in artifact(port, f"{dataset}-dataset")
+            options = [
+                "-p",
+                "methods=vanilla",
+                "-p",
+                "seeds=1",
+                "-p",
+                "references=false",
+                "--watch",
+            ]
+            assert deployment("compare/compare-criteo", *options).returncode == 0
+            assert "vanilla,0," in (tmp_path / "runs/criteo-comparison/results.csv").read_text()
+            assert "vanilla" in artifact(port, "comparison")
             if real.exists():
                 assert "59,764 clicks" in artifact(port, "taobao-dataset")
             tasks = {run["name"].split("-")[0] for run in call_api(port, "task_runs/filter", {})}

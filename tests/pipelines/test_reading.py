@@ -1,7 +1,9 @@
 """Files as people save them read the same as the published ones, or say what is wrong."""
 
+import bz2
 import gzip
 import io
+import lzma
 import tarfile
 import zipfile
 
@@ -9,7 +11,7 @@ import pytest
 
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts._spec import load_spec
-from gdfm.pipelines import preprocess
+from gdfm.pipelines import preprocess, simulate
 from gdfm.pipelines._preprocess.layout import detect_layout
 from gdfm.pipelines._preprocess.parse import parse_block
 from gdfm.pipelines._preprocess.sources import read_blocks
@@ -49,6 +51,9 @@ def zipped(name, text):
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(name, text)
     return buffer.getvalue()
+
+
+DEFLATE64 = zipped("UserBehavior.csv", TAOBAO).replace(b"\0\0\x08\0", b"\0\0\x09\0")
 
 
 @pytest.mark.parametrize(
@@ -138,8 +143,11 @@ def test_a_bad_row_is_set_aside_with_its_line_and_cause(last_line, reason, detai
         ("taobao", gzip.compress(TAOBAO.encode() * 99)[:-9], "cut off or damaged"),
         ("criteo", tar_gz({"data.txt": CRITEO.encode() * 999})[:-5], "cut off or damaged"),
         ("criteo", tar_gz({"train.txt": CRITEO.encode()}), "archive without data.txt"),
+        ("criteo", lzma.compress(CRITEO.encode()), "not UTF-8"),
+        ("criteo", bz2.compress(CRITEO.encode()), "not UTF-8"),
+        ("taobao", DEFLATE64, "Unpack it first"),
     ],
-    ids=range(15),
+    ids=range(18),
 )
 def test_an_unusable_file_gets_its_cause_and_leaves_nothing(dataset, content, message, tmp_path):
     (tmp_path / "log").write_bytes(content)
@@ -186,3 +194,20 @@ def test_quarantine_keeps_each_row_as_it_was(tmp_path, gdfm):
     page = (tmp_path / "d" / "validation" / "index.html").read_text()
     assert "&lt;b&gt;3&lt;/b&gt;" in page
     assert "<b>3</b>" not in page
+
+
+def test_damaged_first_rows_are_no_heading(tmp_path):
+    for first in ("pv,1511544070", "x,y,z,pv,1511544070"):
+        good, [(line, *_)] = read(tmp_path, "taobao", f"{first}\n{TAOBAO}")
+        assert (good, line) == (TAOBAO_ROWS, 1)
+
+
+def test_a_simulated_log_is_not_mixed_with_a_real_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    simulate("criteo", "~/raw/data.txt", rows=10)
+    (tmp_path / "raw" / "real.txt").write_text(CRITEO)
+    with pytest.raises(GdfmError, match=r"simulated log data\.txt beside"):
+        preprocess("criteo", "~/raw", "~/data")
+    preprocess("criteo", "~/raw/real.txt", "~/data")
+    assert rows("~/data", "select count(*) from clicks") == [(2,)]
+    assert (tmp_path / "data" / "manifest.json").exists()

@@ -75,3 +75,24 @@ def test_bad_arguments(tmp_path):
         simulate("criteo", tmp_path, rows=1)
     with pytest.raises(GdfmError, match="criteo, taobao"):
         simulate("avazu", tmp_path / "log", rows=1)
+
+
+def test_only_a_simulated_log_is_replaced(tmp_path):
+    simulate("criteo", tmp_path / "log", rows=1)
+    assert text_of(simulate("criteo", tmp_path / "log", rows=2)).count("\n") == 2
+    (tmp_path / "log").write_text("the real log")
+    with pytest.raises(GdfmError, match="left alone"):
+        simulate("criteo", tmp_path / "log", rows=1)
+    assert (tmp_path / "log").read_text() == "the real log"
+
+
+def test_delay_shapes_differ(tmp_path):
+    def within(delays, seconds):
+        lines = text_of(
+            simulate("criteo", tmp_path / "log", rows=20_000, delays=delays)
+        ).splitlines()
+        times = [line.split("\t")[:2] for line in lines]
+        return pl.Series([int(b) - int(a) <= seconds for a, b in times if b]).mean()
+
+    assert within("slow", HOUR) < 0.15 < 0.3 < within("typical", HOUR)
+    assert within("quick", DAY) > 0.65 > within("typical", DAY)

@@ -5,7 +5,9 @@ from math import exp, log
 import pytest
 import torch
 
-from gdfm.training._methods.gdfm import conditional_entropy, gdfm_loss, information_weights
+from gdfm.training._methods.gdfm import gdfm_loss
+from gdfm.training._methods.weights import conditional_entropy, information_weights
+from gdfm.training._networks import action_log_likelihood
 
 # Counts as [a][y], of 8 clicks of which 4 convert.
 NOTHING_SEEN = [[4, 4], [0, 0]]  # H = ln 2
@@ -47,7 +49,8 @@ def test_loss():
     due = torch.tensor([[True, False], [True, True]])
     weights = torch.tensor([[0.5, 0.25], [2.0, 1.0]])
 
-    loss = gdfm_loss(q.log(), action.logit(), anchor.log(), seen, due, weights, 0.01)
+    log_action = action_log_likelihood(action.logit()[..., None], seen)
+    loss = gdfm_loss(q.log(), log_action, anchor.log(), due, weights, 0.01)
 
     first = 0.5 * log(0.8 * 0.9 + 0.2 * 0.4) + 0.25 * log(0.8 * 0.2 + 0.2 * 0.7)
     second = 0.5 * log(0.65) + 0.25 * log(0.55) + 2 * log(0.5) + 1 * log(0.45)

@@ -1,7 +1,7 @@
 import json
-import random
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from gdfm.data_contracts._spec import Spec, load_spec
 from gdfm.pipelines import preprocess, simulate
 from gdfm.training import train
 from gdfm.training._dataset import Dataset
-from gdfm.training._methods import METHODS
+from gdfm.training._loop import Average
 from gdfm.training._networks import ConversionModel, FieldEmbedding, evaluate
 from gdfm.training._settings import make_settings
 
@@ -21,23 +21,11 @@ from helpers import SMALL_NETWORK, criteo_line, fingerprints, predictions, rows,
 from reference import DAY
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_a_seed_repeats_a_run_exactly(method, criteo_data, tmp_path):
-    for name, seed in (("first", 1), ("again", 1), ("other", 2)):
-        train(
-            criteo_data,
-            tmp_path / name,
-            method=method,
-            seed=seed,
-            device="cpu",
-            settings=SMALL_NETWORK,
-        )
-    first, again, other = (predictions(tmp_path / name) for name in ("first", "again", "other"))
-    assert first == again != other
-    assert all(0 < p < 1 for p in first["p"])
-
-
-def test_the_paper_s_network_repeats_too_and_the_cache_changes_nothing(criteo_data, tmp_path):
+def test_the_paper_s_network_repeats_too_and_the_cache_changes_nothing(
+    criteo_data, tmp_path, request
+):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
     train(criteo_data, tmp_path / "cached", device="cpu")
     train(criteo_data, tmp_path / "not", device="cpu", settings={"cache_frozen": False})
     assert predictions(tmp_path / "cached") == predictions(tmp_path / "not")
@@ -100,25 +88,6 @@ def test_a_large_log_pretrains_for_one_epoch(criteo_data, tmp_path):
     assert max(seen) <= 100
 
 
-@pytest.fixture(scope="module")
-def sparse_data(tmp_path_factory):
-    """Empty and one-row windows, no conversion in pretraining, and open clicks at the end."""
-    folder, rng = tmp_path_factory.mktemp("sparse"), random.Random(0)
-    times = [5, 9 * DAY, *(day * DAY + rng.randrange(9_000) for day in (10, 11, 40, 41) * 3)]
-    lines = [criteo_line(t, t + 60 if t > 10 * DAY and t % 2 else "", t % 7) for t in times]
-    preprocess("criteo", write_lines(folder / "log", lines), folder / "data", until="42d")
-    return folder / "data"
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_a_sparse_log_gives_probabilities_and_open_clicks_do_not_count(
-    method, sparse_data, tmp_path
-):
-    metrics = train(sparse_data, tmp_path, method=method, settings=SMALL_NETWORK)
-    assert metrics["scored_clicks"] == 6
-    assert [0 < p < 1 for p in predictions(tmp_path)["p"]] == [True] * 12
-
-
 @pytest.mark.parametrize(
     ("days", "options", "message"),
     [
@@ -138,7 +107,7 @@ def test_a_short_log_says_what_is_missing(days, options, message, tmp_path):
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ("--method=gdfn", "pretrain, vanilla, oracle, gdfm"),
+        ("--method=gdfn", "pretrain, vanilla, fnw"),
         ("--set=lr=1", "learning_rate"),
         ("--set=batch_size=0", "above 0"),
         ("--set=batch_size=1.5", "like 4096"),
@@ -153,6 +122,23 @@ def test_bad_options(option, message, criteo_data, tmp_path, gdfm):
     assert status == 1
     assert message in error
     assert not (tmp_path / "run").exists()
+
+
+def test_a_typo_fails_before_any_data_loads(tmp_path):
+    with pytest.raises(GdfmError, match="Unknown method"):
+        train(tmp_path / "absent", tmp_path / "run", method="gdfn")
+    with pytest.raises(GdfmError, match="Unknown setting"):
+        train(tmp_path / "absent", tmp_path / "run", settings={"lr": 1})
+
+
+def test_averaged_weights():
+    model = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(model.weight)
+    average = Average(model, windows=4)
+    for value in (8.0, 10.0):
+        torch.nn.init.constant_(model.weight, value)
+        average.update()
+    assert (average.model.weight.item(), model.weight.item()) == (2 + (10 - 2) / 4, 10)
 
 
 def test_a_run_that_diverges_stops_and_leaves_the_earlier_one(criteo_data, tmp_path):

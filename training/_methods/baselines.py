@@ -1,14 +1,13 @@
 """The references: no learning, learning once the label is final, and learning from the future."""
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from gdfm.training._methods.base import Method
-from gdfm.training._networks import ConversionModel
 from gdfm.training._reveals import Reveals, Schedule
 
 
-def final_label_loss(model: ConversionModel, rows: Reveals) -> Tensor:
+def final_label_loss(model: nn.Module, rows: Reveals) -> Tensor:
     return functional.nll_loss(model(rows.features), rows.final_label)
 
 
@@ -21,8 +20,8 @@ class Vanilla(Method):
         return Schedule(offsets_s=(self.spec.label_window_s,))
 
     def loss(self, rows: Reveals) -> Tensor:
-        has_converted = rows.seen[:, -1, 0]
-        return functional.nll_loss(self.model(rows.features), has_converted.long())
+        label = rows.seen[:, -1, 0]
+        return functional.nll_loss(self.model(rows.features), label.long())
 
 
 class Pretrain(Vanilla):
@@ -44,3 +43,12 @@ class Oracle(Method):
 
     def loss(self, rows: Reveals) -> Tensor:
         return final_label_loss(self.model, rows)
+
+
+class OracleReplay(Oracle):
+    """The final label at every revealing time, so that it takes as many steps as GDFM."""
+
+    name = "oracle-replay"
+
+    def schedule(self) -> Schedule:
+        return Schedule(offsets_s=tuple(self.spec.revealing_times_s), final_label=True)

@@ -1,46 +1,35 @@
-"""GDFM: Yang and Zhan, "Generalized Delayed Feedback Model with Post-Click Information in
-Recommender Systems", NeurIPS 2022.
+"""GDFM and its ablations.
+
+Yang and Zhan, "Generalized Delayed Feedback Model with Post-Click Information in Recommender
+Systems", NeurIPS 2022. Nothing here is limited to two classes of y or of a.
 """
 
 import copy
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gdfm.training._methods.base import Method
-from gdfm.training._networks import ActionModel, ConversionModel
-from gdfm.training._pretraining import Setup, pretrain
-from gdfm.training._reveals import Reveals, Schedule
-
-
-def conditional_entropy(counts: Tensor) -> Tensor:
-    """H(y|a) in nats, from counts [..., a, y]."""
-    joint = counts.double() / counts.sum((-2, -1), keepdim=True)
-    marginal = joint.sum(-1)
-    return torch.xlogy(marginal, marginal).sum(-1) - torch.xlogy(joint, joint).sum((-2, -1))
-
-
-def information_weights(counts: Tensor, deltas_s: list[int], alpha: float, beta: float) -> Tensor:
-    """The weight of each term, [revealing times, actions], from counts [times, actions, a, y].
-
-    w_j = exp(−α·H_j/max H) · exp(−β·δ_j/max δ), scaled to mean 1, times 1/(m−j+1). The last
-    factor offsets that term j is seen again at each of the later reveals.
-    """
-    entropy = conditional_entropy(counts)
-    lateness = torch.tensor(deltas_s, dtype=torch.float64)[:, None] / max(deltas_s)
-    # With a single class in pretraining every entropy is 0, and no action is better than another.
-    exponents = -alpha * entropy / entropy.max().clamp(min=1e-12) - beta * lateness
-    weights = exponents.flatten().softmax(0).view_as(exponents) * exponents.numel()
-    return (weights / torch.arange(len(deltas_s), 0, -1)[:, None]).float()
+from gdfm.training._methods.auxiliary import Auxiliary, action_loss, pretrain_action_model
+from gdfm.training._methods.base import AtEveryReveal
+from gdfm.training._methods.baselines import final_label_loss
+from gdfm.training._methods.weights import describe_terms, information_weights
+from gdfm.training._networks import (
+    ConversionModel,
+    action_log_likelihood,
+    base_action_logits,
+    given_label,
+)
+from gdfm.training._pretraining import Setup, pretrain_head
+from gdfm.training._reveals import Reveals
 
 
 def gdfm_loss(
     log_q: Tensor,
-    action_logits: Tensor,
+    log_action: Tensor,
     log_anchor: Tensor,
-    seen: Tensor,
     due: Tensor,
     weights: Tensor,
     anchor_weight: float,
@@ -49,73 +38,100 @@ def gdfm_loss(
     λ · KL(anchor ‖ q) averaged over rows.
 
     log_q, log_anchor  [rows, y]
-    action_logits      [rows, y, times, actions], of q(a_j = 1|x,y)
-    seen               [rows, times, actions]
+    log_action         [rows, y, times, actions], of the a_j that were seen
     due                [rows, times]
     weights            [times, actions]
     """
-    log_action = functional.logsigmoid(torch.where(seen[:, None], action_logits, -action_logits))
     log_evidence = (log_action + log_q[:, :, None, None]).logsumexp(dim=1)
     fit = -(log_evidence * weights * due[:, :, None]).sum() / due.sum()
     drift = functional.kl_div(log_q, log_anchor, reduction="batchmean", log_target=True)
     return fit + anchor_weight * drift
 
 
-def action_loss(model: ActionModel, rows: Reveals) -> Tensor:
-    logits = model(rows.features).take_along_dim(rows.final_label[:, None, None, None], dim=1)
-    return functional.binary_cross_entropy_with_logits(logits[:, 0], rows.seen.float())
-
-
-class Gdfm(Method):
-    """Learns from every action at every revealing time, through a frozen model of the actions."""
+class Gdfm(AtEveryReveal):
+    """Learns from every action at every revealing time, through a model of the actions."""
 
     name = "gdfm"
+    model: ConversionModel
 
     def __init__(self, model: ConversionModel, setup: Setup) -> None:
         super().__init__(model, setup)
-        settings, counts = setup.settings, torch.from_numpy(setup.dataset.counts())
-        self._anchor_weight = settings.anchor_weight
-        self._entropy = conditional_entropy(counts)
+        settings, counts = setup.settings, setup.counts()
+        self._terms = describe_terms(setup)
         self._weights = information_weights(
             counts, self.spec.revealing_times_s, settings.alpha, settings.beta
         ).to(setup.device)
-        self._anchor = copy.deepcopy(model).eval()
-        self._actions = pretrain(
-            setup,
-            "action model",
-            lambda: ActionModel(self.spec.features, settings, counts),
-            action_loss,
-        )
-        self.frozen_outputs = self._anchor_and_actions
+        base_logits = base_action_logits(counts)
+        self._action_shape = base_logits.shape
 
-    def schedule(self) -> Schedule:
-        return Schedule(offsets_s=tuple(self.spec.revealing_times_s))
+        self._auxiliaries: list[Auxiliary[Any]] = [
+            Auxiliary(copy.deepcopy(model), final_label_loss, setup, learns=settings.anchor_learns)
+        ]
+        if settings.shared_trunk:
+            self._action_head = pretrain_head(
+                setup, "action heads", model, base_logits, _action_head_loss
+            )
+            self.also_learns = [self._action_head]
+        else:
+            actions, learns = pretrain_action_model(setup), settings.action_model_learns
+            self._auxiliaries.append(Auxiliary(actions, action_loss, setup, learns=learns))
+        if not any(auxiliary.learns for auxiliary in self._auxiliaries):
+            self.frozen_outputs = self._auxiliary_outputs
 
     def loss(self, rows: Reveals) -> Tensor:
-        log_q = self.model(rows.features)
-        classes = log_q.shape[1]
-        return gdfm_loss(
+        hidden = self.model.features(rows.features)
+        log_q = self.model.classify(hidden)
+        outputs = rows.frozen if self.frozen_outputs else self._auxiliary_outputs(rows.features)
+        log_anchor, logits = outputs.tensor_split([log_q.shape[1]], dim=1)
+        if self.settings.shared_trunk:
+            log_action = action_log_likelihood(self._action_head(hidden.detach()), rows.seen)
+            # The trunk moves under these heads, so they must go on learning from mature labels.
+            is_mature = rows.due[:, -1]
+            log_likelihood = given_label(log_action, rows.seen[:, -1, 0]).mean((1, 2))
+            upkeep = -(log_likelihood * is_mature).sum() / is_mature.sum().clamp(min=1)
+        else:
+            log_action = action_log_likelihood(logits.unflatten(1, self._action_shape), rows.seen)
+            upkeep = torch.zeros((), device=log_q.device)
+        return upkeep + gdfm_loss(
             log_q,
-            rows.frozen[:, classes:].unflatten(1, (classes, *self._weights.shape)),
-            rows.frozen[:, :classes],
-            rows.seen,
+            log_action.detach(),
+            log_anchor,
             rows.due,
             self._weights,
-            self._anchor_weight,
+            self.settings.anchor_weight,
         )
 
-    def details(self) -> dict[str, Any]:
-        terms = [
-            {
-                "action": action,
-                "delta_s": delta_s,
-                "entropy": float(self._entropy[time, column]),
-                "weight": float(self._weights[time, column]),
-            }
-            for column, action in enumerate(self.spec.actions)
-            for time, delta_s in enumerate(self.spec.revealing_times_s)
-        ]
-        return {"terms": terms}
+    def learn_auxiliaries(self, rows: Reveals, rng: np.random.Generator, where: str) -> None:
+        for auxiliary in self._auxiliaries:
+            auxiliary.learn(rows, rng, where)
 
-    def _anchor_and_actions(self, bins: Tensor) -> Tensor:
-        return torch.cat([self._anchor(bins), self._actions(bins).flatten(1)], dim=1)
+    def details(self) -> dict[str, Any]:
+        return {"terms": self._terms}
+
+    def _auxiliary_outputs(self, bins: Tensor) -> Tensor:
+        return torch.cat([auxiliary(bins) for auxiliary in self._auxiliaries], dim=1)
+
+
+class GdfmNoAlpha(Gdfm):
+    """Without weighting by information."""
+
+    name = "gdfm-no-alpha"
+    fixed_settings: ClassVar[dict[str, Any]] = {"alpha": 0.0}
+
+
+class GdfmNoBeta(Gdfm):
+    """Without weighting by freshness."""
+
+    name = "gdfm-no-beta"
+    fixed_settings: ClassVar[dict[str, Any]] = {"beta": 0.0}
+
+
+class GdfmNoLambda(Gdfm):
+    """Without the anchor."""
+
+    name = "gdfm-no-lambda"
+    fixed_settings: ClassVar[dict[str, Any]] = {"anchor_weight": 0.0}
+
+
+def _action_head_loss(logits: Tensor, rows: Reveals) -> Tensor:
+    return -given_label(action_log_likelihood(logits, rows.seen), rows.final_label).mean()

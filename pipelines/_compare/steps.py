@@ -1,0 +1,101 @@
+"""Runs what is missing of a comparison, and writes it up."""
+
+import csv
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._output import claim_output, publish_file
+from gdfm.data_contracts._progress import log
+from gdfm.data_contracts._steps import StepWrapper, unwrapped
+from gdfm.pipelines._compare.cli import DEFAULT_METHODS
+from gdfm.pipelines._compare.page import render_page
+from gdfm.pipelines._compare.statistics import ORACLES, Run, summarise
+from gdfm.training._cli import METRICS
+from gdfm.training._methods import METHODS, find_method
+from gdfm.training._methods.base import Method
+from gdfm.training._pretraining import Setup
+from gdfm.training._run import RUN_FILES, identify, make_setup, pretrain_model, run_method
+from gdfm.training._stream import check_long_enough
+
+_MOST_SEEDS = 100
+
+
+def compare(
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    methods: str | Sequence[str | type[Method]] = DEFAULT_METHODS,
+    seeds: int = 3,
+    references: bool = True,
+    preset: str | None = None,
+    device: str = "auto",
+    settings: Mapping[str, object] | None = None,
+    _step: StepWrapper = unwrapped,
+) -> list[dict[str, Any]]:
+    """Train `methods` with seeds 0 to `seeds` − 1, and return each method's row of the table."""
+    chosen = _choose(methods, references)
+    if not 1 <= seeds <= _MOST_SEEDS:
+        raise GdfmError(f"--seeds must be from 1 to {_MOST_SEEDS}, not {seeds}.")
+    common, folder = make_setup(Path(data), 0, preset, device, settings), Path(out).expanduser()
+    check_long_enough(common.dataset)
+
+    runs: dict[str, list[Run]] = {method.name: [] for method in chosen}
+    with claim_output(folder, "comparison") as scratch:
+        for seed in range(seeds):
+            setup = replace(common, seed=seed)
+            pretrained = cache(partial(_step(pretrain_model), setup))
+            for method in chosen:
+                run = folder / "runs" / f"{method.name}-seed{seed}"
+                is_finished = _is_finished(run, identify(setup, method))
+                log.info("%s, seed %s%s", method.name, seed, ": finished earlier" * is_finished)
+                if not is_finished:
+                    run_method(setup, method, run, pretrained, _step)
+                metrics = json.loads((run / "metrics.json").read_bytes())
+                runs[method.name].append(
+                    Run(metrics, pl.read_parquet(run / "windows.parquet", glob=False))
+                )
+        _step(write_comparison)(common, runs, scratch, folder)
+    return summarise(runs)
+
+
+def write_comparison(setup: Setup, runs: dict[str, list[Run]], scratch: Path, out: Path) -> None:
+    with (scratch / "results.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(
+            file, ["method", "seed", *METRICS], extrasaction="ignore", lineterminator="\n"
+        )
+        writer.writeheader()
+        writer.writerows(run.metrics for seeds in runs.values() for run in seeds)
+    (scratch / "index.html").write_text(render_page(setup, runs), encoding="utf-8")
+    for name in ("results.csv", "index.html"):
+        publish_file(scratch / name, out / name)
+
+
+def _choose(methods: str | Sequence[str | type[Method]], references: bool) -> list[type[Method]]:
+    if isinstance(methods, str):
+        is_all = methods.strip().lower() == "all"
+        methods = list(METHODS) if is_all else [name for name in methods.split(",") if name.strip()]
+    if not methods:
+        raise GdfmError(f"--methods is empty. Choose from: {', '.join(METHODS)}.")
+    chosen: dict[str, type[Method]] = {}
+    for reference in dict.fromkeys(["pretrain", *methods, *ORACLES] if references else methods):
+        method = find_method(reference)
+        if chosen.setdefault(method.name, method) is not method:
+            raise GdfmError(f"Two of the methods are named {method.name!r}. Rename one.")
+    return list(chosen.values())
+
+
+def _is_finished(run: Path, identity: dict[str, Any]) -> bool:
+    with suppress(OSError, ValueError):
+        metrics = json.loads((run / "metrics.json").read_bytes())
+        is_same = all(metrics.get(key) == value for key, value in identity.items())
+        return is_same and all((run / name).is_file() for name in RUN_FILES)
+    return False

@@ -1,0 +1,1 @@
+"""The `theory` commands. The mathematics is in `gdfm.training.theory`."""

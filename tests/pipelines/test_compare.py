@@ -1,0 +1,123 @@
+import csv
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from gdfm.data_contracts import GdfmError
+from gdfm.data_contracts._manifest import Input, read_manifest
+from gdfm.pipelines import compare
+from gdfm.pipelines._compare import page
+from gdfm.pipelines._compare.published import published_results
+from gdfm.pipelines._compare.statistics import Run, paired_interval, relative_performance
+from gdfm.training import train
+
+from helpers import ROOT, SMALL_NETWORK
+
+QUICK = SMALL_NETWORK | {"small_log_steps": 0}
+
+
+def steps_of(data, out, **options):
+    called = []
+
+    def recording(step):
+        return lambda *arguments: called.append(step.__name__) or step(*arguments)
+
+    compare(data, out, _step=recording, **{"settings": QUICK, "seeds": 2} | options)
+    return called.count("pretrain_model"), called.count("run_stream")
+
+
+def test_a_comparison_pretrains_once_a_seed_and_repeats_nothing(criteo_data, tmp_path):
+    out = tmp_path / "comparison"
+    assert steps_of(criteo_data, out, methods="gdfm") == (2, 8)
+    assert steps_of(criteo_data, out, methods="gdfm") == (0, 0)
+    (out / "runs" / "gdfm-seed1" / "model.pt").unlink()
+    assert steps_of(criteo_data, out, methods="GDFM, fnw") == (2, 3)
+
+    with (out / "results.csv").open() as file:
+        results = {(row["method"], row["seed"]): row for row in csv.DictReader(file)}
+    methods = ("pretrain", "gdfm", "fnw", "oracle", "oracle-replay")
+    assert list(results) == [(method, seed) for method in methods for seed in "01"]
+    alone = train(criteo_data, tmp_path / "alone", method="fnw", seed=1, settings=QUICK)
+    assert results["fnw", "1"] == {
+        k: str(alone[k]) for k in ("method", "seed", "auc", "pr_auc", "log_loss")
+    }
+
+    text = (out / "index.html").read_text()
+    aucs = [float(results["gdfm", seed]["auc"]) for seed in "01"]
+    assert f"{np.mean(aucs):.4f} <small>± {np.std(aucs, ddof=1):.4f}" in text
+    assert "Published" not in text
+    assert {link[:19] for link in re.findall(r'(?:href|src)="([^"]*)"', text)} == {
+        "data:image/svg+xml;"
+    }
+
+    changed = QUICK | {"alpha": 1}
+    assert steps_of(criteo_data, out, methods="gdfm", references=False, settings=changed) == (2, 2)
+
+
+def test_the_manual_s_own_method_runs_and_an_edit_makes_it_stale(criteo_data, tmp_path, gdfm):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "methods.md").read_text(), re.S)
+    (tmp_path / "mine.py").write_text(code)
+    options = {"methods": f"{tmp_path / 'mine.py'}:ScaledUp", "seeds": 1, "references": False}
+    assert steps_of(criteo_data, tmp_path / "out", **options) == (1, 1)
+    metrics = json.loads((tmp_path / "out/runs/scaled-up-seed0/metrics.json").read_text())
+    assert metrics["stream_steps"] == 72
+    assert 0.8 < metrics["calibration"] < 1.2
+
+    assert steps_of(criteo_data, tmp_path / "out", **options) == (0, 0)
+    (tmp_path / "mine.py").write_text(code + "# edited\n")
+    assert steps_of(criteo_data, tmp_path / "out", **options) == (1, 1)
+    for wrong, message in (
+        ("mine.py:Absent", "no class"),
+        ("mine.py:Method", "a schedule and a loss"),
+    ):
+        assert (
+            message
+            in gdfm("train", criteo_data, "--method", tmp_path / wrong, "--out", tmp_path / "r")[2]
+        )
+
+
+def test_an_unknown_method_fails_before_any_data_loads(tmp_path):
+    with pytest.raises(GdfmError, match=r"'esdfn'.*esdfm"):
+        compare(tmp_path / "absent", tmp_path / "out", methods="gdfm,esdfn")
+
+
+def test_relative_performance_uses_the_better_oracle():
+    means = {"pretrain": 0.6, "gdfm": 0.7, "oracle": 0.8, "oracle-replay": 0.4}
+    assert relative_performance(means, "auc")["gdfm"] == pytest.approx(0.5)
+    assert relative_performance(means, "log_loss")["gdfm"] == pytest.approx(-0.5)
+    assert relative_performance({"pretrain": 0.6, "oracle": 0.5}, "auc")["oracle"] is None
+
+
+def test_paired_intervals_cover_a_known_difference_and_ignore_shared_swings():
+    rng, covered, widths = np.random.default_rng(0), 0, []
+    for _ in range(100):
+        shared, clicks = rng.normal(0.7, 0.1, 200), rng.integers(50, 100, 200)
+        first, second = (
+            [Run({}, pl.DataFrame({"clicks": clicks, "auc": shared + rng.normal(lead, 0.01, 200)}))]
+            for lead in (0.003, 0)
+        )
+        _, low, high = paired_interval(first, second, "auc")
+        covered += low < 0.003 < high
+        widths.append(high - low)
+    assert 88 <= covered <= 99
+    assert np.mean(widths) == pytest.approx(2 * 1.96 * 0.01 * (2 / 200) ** 0.5, rel=0.1)
+
+
+def test_published_numbers_show_only_for_the_full_real_log(
+    criteo_data, taobao_data, tmp_path, monkeypatch
+):
+    simulated = replace(read_manifest(criteo_data), inputs=[Input("data.txt", 15_898_883, "")])
+    real = replace(simulated, summary={"logged_conversions": 3_619_801})
+    assert published_results(real)["gdfm"] == [0.83492, 0.63151, 0.39614]
+    assert published_results(simulated) == published_results(replace(real, protocol="strict")) == {}
+    taobao = replace(read_manifest(taobao_data), inputs=[Input("log.csv", 100_150_807, "")])
+    assert not published_results(taobao)
+    assert published_results(replace(taobao, quarantine_reasons={"outside_period": 55_576}))
+
+    monkeypatch.setattr(page, "published_results", lambda _: published_results(real))
+    compare(criteo_data, tmp_path, methods="vanilla", seeds=1, references=False, settings=QUICK)
+    assert "0.8217" in (tmp_path / "index.html").read_text().split("Published")[-1]
