@@ -4,7 +4,11 @@ import argparse
 import subprocess
 from pathlib import Path
 
+import polars as pl
 from measuring import GDFM, measure, simulated_log
+from sklearn.metrics import roc_auc_score
+
+from gdfm.sql import connect
 
 
 def main() -> None:
@@ -24,6 +28,29 @@ def main() -> None:
         print(f"\n{options.rows:,} simulated clicks, {delays} delays", flush=True)
         subprocess.run(
             [GDFM, "compare", data, "--methods", "gdfm,sequential", "--out", out, "-q"], check=True
+        )
+        print_gap_by_campaign_age(data, out)
+
+
+def print_gap_by_campaign_age(data: Path, comparison: Path) -> None:
+    """Where the oracle's lead comes from, in pooled AUC with the first seed."""
+    with connect(data) as connection:
+        clicks = connection.sql(
+            """select click_id, delay_s is not null as label,
+                      avg((click_time_s < 864000)::integer) over (partition by campaign) as early
+               from delays"""
+        ).pl()
+    methods = ("pretrain", "gdfm", "sequential", "oracle")
+    for method in methods:
+        scores = pl.read_parquet(comparison / "runs" / f"{method}-seed0" / "predictions.parquet")
+        clicks = clicks.join(scores.rename({"p": method}), on="click_id")
+    is_new = pl.col("early") < 0.05  # a steady campaign has a sixth of its clicks in pretraining
+    for title, rows in (("New", clicks.filter(is_new)), ("Steady", clicks.filter(~is_new))):
+        start, gdfm, sequential, end = (roc_auc_score(rows["label"], rows[m]) for m in methods)
+        print(
+            f"{title} campaigns ({len(rows) / len(clicks):.0%} of clicks): "
+            f"sequential is {end - sequential:.4f} behind the oracle and gdfm {end - gdfm:.4f}, "
+            f"of a gap of {end - start:.4f}"
         )
 
 
