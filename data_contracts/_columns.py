@@ -9,6 +9,9 @@ _RAW_TYPES = {
     "integer": "BIGINT",
     "id": "BIGINT",
     "hash": "UINTEGER",  # eight hexadecimal digits are 32 bits
+    "number": "DOUBLE",
+    "text": "VARCHAR",
+    "key": "VARCHAR",
     "choice": "VARCHAR",
 }
 

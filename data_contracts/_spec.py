@@ -11,6 +11,7 @@ DATASETS = ("criteo", "taobao")
 PROTOCOLS = ("paper", "strict")
 CONVERSION = "conversion"
 DAY_S = 86_400
+EARLIEST_DATE_S = 10**8  # 1973
 
 _MAX_HASH_WIDTH = 256
 _UNITS_S = {"d": DAY_S, "h": 3_600, "min": 60, "s": 1}
@@ -19,12 +20,16 @@ _UNITS_S = {"d": DAY_S, "h": 3_600, "min": 60, "s": 1}
 @dataclass(frozen=True)
 class RawColumn:
     name: str
-    kind: Literal["time", "integer", "id", "hash", "choice"]
+    kind: Literal["time", "integer", "number", "id", "hash", "text", "key", "choice"]
+    """A `key` is text by which rows are matched."""
     meaning: str
     optional: bool = False
     choices: list[str] = field(default_factory=list)
     header: str | None = None
-    """A pattern for what a header row may call this column."""
+    """In a published log, a pattern for what a header row may call this column."""
+    source: str = ""
+    """What the user's file calls it."""
+    time_format: str = "seconds"
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,12 @@ class Spec:
     """In an event log, the id whose rows must be brought together to make clicks."""
     parameters: dict[str, int] = field(default_factory=dict)
     """Constants of the dataset's own SQL."""
+    rules: str = ""
+    """The published log whose reader and SQL apply. A user's own log has none."""
+    shape: Literal["clicks", "events", "joined"] = "clicks"
+    time_zone: str = "UTC"
+    classes: list[str] = field(default_factory=list)
+    """Of a multi-class outcome. Their labels count from 1."""
 
     @property
     def label_window_s(self) -> int:
@@ -71,6 +82,16 @@ class Spec:
     @property
     def stream_start_s(self) -> int:
         return self.valid_from_s + self.pretraining_s
+
+    @property
+    def labels(self) -> int:
+        """How many values the label has, 0 for no conversion included."""
+        return 1 + max(1, len(self.classes))
+
+    @property
+    def has_dates(self) -> bool:
+        """False for a log that counts seconds from its own start."""
+        return self.valid_from_s >= EARLIEST_DATE_S
 
     @property
     def id_columns(self) -> list[RawColumn]:

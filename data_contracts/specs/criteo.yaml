@@ -1,5 +1,6 @@
 # Criteo's Conversion Logs: one row per click, with the time of its conversion.
 name: criteo
+rules: criteo
 title: Criteo Conversion Logs
 download: https://labs.criteo.com/2013/12/conversion-logs-dataset/
 published_file: criteo_conversion_logs.tar.gz

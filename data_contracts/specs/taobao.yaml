@@ -1,5 +1,8 @@
 # Alibaba's "User Behavior Data from Taobao": one row per view, purchase, cart or favourite.
 name: taobao
+rules: taobao
+shape: events
+time_zone: Asia/Shanghai
 title: Taobao User Behavior
 download: https://tianchi.aliyun.com/dataset/649
 published_file: UserBehavior.csv
