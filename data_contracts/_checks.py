@@ -6,7 +6,7 @@ defined by `sql/checked_*.sql`.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from gdfm.data_contracts._columns import (
@@ -21,7 +21,7 @@ from gdfm.data_contracts._columns import (
     snapshot_columns,
 )
 from gdfm.data_contracts._quoting import identifier, literal
-from gdfm.data_contracts._spec import CONVERSION, Spec
+from gdfm.data_contracts._spec import CONVERSION, IGNORED, Spec
 
 
 @dataclass(frozen=True)
@@ -32,20 +32,36 @@ class Check:
     at_most: float = 0
     offends: str | None = None
     """For a rule on single rows, the condition that picks out the rows which break it."""
+    is_of_column: bool = False
+    """It follows from one column's declaration, so it may quote a user's names."""
+
+    @property
+    def key(self) -> str:
+        return f"column {self.name}" if self.is_of_column else self.name
 
 
-def raw_checks(spec: Spec) -> list[Check]:
-    """On the rows that staging keeps."""
-    checks = [_declared(raw_column(spec, column)) for column in spec.raw_columns]
-    return checks + [
+def raw_checks(spec: Spec, holds_actions: bool = False) -> list[Check]:
+    """On the rows that staging keeps, of click files or of the joined shape's conversion files."""
+    columns = [c for c in (spec.action_columns if holds_actions else spec.raw_columns) if c.source]
+    if not spec.rules and IGNORED in spec.behaviours.values():  # nothing else of such a row is read
+        columns = [replace(c, optional=c.name != "behaviour") for c in columns]
+    return [_declared(raw_column(spec, column)) for column in columns] + [
         _rule(
             f"known_{column.name}",
             f"{column.name} is one of {', '.join(column.choices)}",
             f"{identifier(column.name)} not in ({', '.join(map(literal, column.choices))})",
+            is_of_column=True,
         )
-        for column in spec.raw_columns
+        for column in columns
         if column.choices
     ]
+
+
+FILE_CHECKS = [
+    Check("as_written", "Each file is there, with the size and SHA-256 in the manifest", ""),
+    Check("readable", "Each file opens as Parquet, with all its columns", ""),
+]
+"""Measured without SQL."""
 
 
 def accounting_checks(max_bad_share: float) -> list[Check]:
@@ -59,7 +75,7 @@ def accounting_checks(max_bad_share: float) -> list[Check]:
         Check(
             "bad_row_share",
             f"At most {max_bad_share * 100:g}% of the rows are quarantined",
-            "max(stored_quarantine / data_lines)",
+            "max(stored_quarantine / greatest(data_lines, 1))",
             at_most=max_bad_share,
         ),
     ]
@@ -93,8 +109,8 @@ def click_checks(spec: Spec) -> list[Check]:
         ),
         _rule(
             "label_follows_delay",
-            "The label is 1 with a conversion, 0 once W has passed without one, and else null",
-            f"label is distinct from (case when {delay} is not null then 1 "
+            "The label is above 0 with a conversion, 0 once W has passed without one, or null",
+            f"sign(label) is distinct from (case when {delay} is not null then 1 "
             f"when {mature} then 0 end)",
         ),
         _rule(
@@ -154,7 +170,7 @@ def snapshot_checks(spec: Spec) -> list[Check]:
         _rule(
             "last_shows_label",
             "The snapshot at W shows the label",
-            f"{identifier(flag_name(CONVERSION, deltas_s[-1]))} <> (label = 1)",
+            f"{identifier(flag_name(CONVERSION, deltas_s[-1]))} <> (label > 0)",
         ),
         _rule(
             "column_types",
@@ -166,7 +182,7 @@ def snapshot_checks(spec: Spec) -> list[Check]:
 
 def count_checks(spec: Spec) -> list[Check]:
     """On each of Algorithm 2's cells, beside totals recounted from the delays."""
-    cells = 4 * len(spec.actions) * len(spec.revealing_times_s)
+    cells = (spec.labels + 2 * len(spec.actions[1:])) * spec.labels * len(spec.revealing_times_s)
     return [
         Check(
             "every_cell_once",
@@ -180,25 +196,26 @@ def count_checks(spec: Spec) -> list[Check]:
         ),
         _rule(
             "adds_up_to_conversions",
-            "Those with y = 1 add up to the pretraining conversions",
-            "y = 1 and n_over_a is distinct from recounted_conversions",
+            "Those with y above 0 add up to the pretraining conversions",
+            "y > 0 and n_over_a is distinct from recounted_conversions",
         ),
         _rule(
             "adds_up_to_actions",
-            "Those with a = 1 add up to the actions with a delay of at most the revealing time",
-            "a = 1 and n_over_y is distinct from recounted_actions",
+            "Those with a above 0 add up to the actions seen by the revealing time",
+            "a > 0 and n_over_y is distinct from recounted_actions",
         ),
         _rule(
             "seen_conversions_are_labelled",
-            "No click shows a conversion and has the label 0",
-            f"action = {literal(CONVERSION)} and a = 1 and y = 0 and n > 0",
+            "No click shows a conversion and has another label",
+            f"action = {literal(CONVERSION)} and a > 0 and y <> a and n > 0",
         ),
         *(_declared(column) for column in count_columns(spec)),
     ]
 
 
-def _rule(name: str, description: str, offends: str) -> Check:
-    return Check(name, description, f"coalesce(sum(({offends})::integer), 0)", offends=offends)
+def _rule(name: str, description: str, offends: str, *, is_of_column: bool = False) -> Check:
+    measure = f"coalesce(sum(({offends})::integer), 0)"
+    return Check(name, description, measure, 0, offends, is_of_column)
 
 
 def _declared(column: Column) -> Check:
@@ -213,7 +230,9 @@ def _declared(column: Column) -> Check:
     if column.highest is not None:
         faults.append(f"{name} > {column.highest}")
         promises.append(f"at most {column.highest:,}")
-    return _rule(column.name, f"{column.meaning}: {', '.join(promises)}", _any_of(faults))
+    return _rule(
+        column.name, f"{column.meaning}: {', '.join(promises)}", _any_of(faults), is_of_column=True
+    )
 
 
 def _wrong_type(column: Column) -> str:

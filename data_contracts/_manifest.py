@@ -1,7 +1,9 @@
 """The manifest: the one file that says what a prepared dataset holds."""
 
+import hashlib
 import json
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from gdfm.data_contracts._spec import Spec
 FORMAT_VERSION = 1
 MANIFEST_NAME = "manifest.json"
 PART_TABLES = ("clicks", "outcomes", "snapshots")
+TABLES = (*PART_TABLES, "counts", "quarantine")
 
 FATES = {
     "click": "Kept as clicks",
@@ -18,7 +21,11 @@ FATES = {
     "repeat": "Merged into an earlier event of the same kind",
     "inactive_user": "Dropped with a user who has too few events",
     "action_without_click": "Actions with no click to join",
-    "held_back": "Held back, being later than --until",
+    "action_before_click": "Actions earlier than their click",
+    "ignored": "Behaviours that the spec ignores",
+    "before_start": "Clicks before the spec's start",
+    "held_back": "Held back, being later than the log is complete",
+    "continued": "Further lines of a quoted field",
     "heading": "Title or header lines",
     "blank": "Blank lines",
     "quarantined": "Quarantined",
@@ -28,7 +35,7 @@ FATES = {
 
 @dataclass(frozen=True)
 class Part:
-    """Consecutive clicks of one day. Its three files hold the same clicks in the same order."""
+    """Consecutive clicks of one day and split. Its files hold the same clicks in the same order."""
 
     day: int
     first_click_id: int
@@ -63,11 +70,18 @@ class Manifest:
     counts_files: list[str]
     quarantine_files: list[str]
     file_sizes: dict[str, int]
+    file_sha256: dict[str, str] = field(default_factory=dict)
+    max_bad_share: float = 1.0
+    warnings: list[str] = field(default_factory=list)
+    """Of its validation."""
     format_version: int = FORMAT_VERSION
 
     @property
     def input_lines(self) -> int:
         return sum(source.lines for source in self.inputs)
+
+    def lines(self, *fates: str) -> int:
+        return sum(self.accounting.get(fate, 0) for fate in fates)
 
     def files(self, table: str) -> list[str]:
         if table in PART_TABLES:
@@ -78,8 +92,40 @@ class Manifest:
         return {"format_version": self.format_version} | asdict(self)
 
 
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_as_written(
+    data: Path, manifest: Manifest, name: str, *, trust_before_ns: float = -math.inf
+) -> bool:
+    """A file last changed before `trust_before_ns` is judged by its size alone."""
+    path = data / name
+    if not path.is_file() or path.stat().st_size != manifest.file_sizes[name]:
+        return False
+    is_trusted = name not in manifest.file_sha256 or path.stat().st_mtime_ns <= trust_before_ns
+    return is_trusted or sha256_of(path) == manifest.file_sha256[name]
+
+
+def changed_file_error(path: Path) -> GdfmError:
+    return GdfmError(
+        f"{path} is missing or has changed since it was written.\n"
+        "Copy the dataset again, or run `gdfm preprocess` again."
+    )
+
+
 def read_manifest(data: Path) -> Manifest:
     """Read the manifest of the dataset in `data`, and check that its files are in place."""
+    manifest = parse_manifest(data)
+    written_ns = (data / MANIFEST_NAME).stat().st_mtime_ns
+    for name in manifest.file_sizes:
+        if not is_as_written(data, manifest, name, trust_before_ns=written_ns):
+            raise changed_file_error(data / name)
+    return manifest
+
+
+def parse_manifest(data: Path) -> Manifest:
     path = data / MANIFEST_NAME
     if not path.is_file():
         raise GdfmError(
@@ -98,15 +144,8 @@ def read_manifest(data: Path) -> Manifest:
             "inputs": [Input(**source) for source in fields["inputs"]],
             "parts": [Part(**part) for part in fields["parts"]],
         }
-        manifest = Manifest(**(fields | nested))
+        return Manifest(**(fields | nested))
     except (ValueError, KeyError, TypeError) as error:
         raise GdfmError(
             f"{path} is damaged or is not a gdfm manifest ({error}). Run `gdfm preprocess` again."
         ) from error
-    for name, size in manifest.file_sizes.items():
-        if not (data / name).is_file() or (data / name).stat().st_size != size:
-            raise GdfmError(
-                f"{data / name} is missing or has changed size since it was written.\n"
-                "Copy the dataset again, or run `gdfm preprocess` again."
-            )
-    return manifest

@@ -76,5 +76,12 @@ def publish_file(source: Path, target: Path) -> None:
     source.replace(target)
 
 
+def publish_folder(source: Path, target: Path) -> None:
+    """Swap a folder in. What it replaces is left beside `source`, in the scratch folder."""
+    if target.exists():
+        target.rename(source.with_name(f"old-{source.name}"))
+    source.rename(target)
+
+
 def _marker(kind: str) -> str:
     return f".gdfm-{kind}"

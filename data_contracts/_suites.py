@@ -4,6 +4,7 @@ Great Expectations has no engine that checks Parquet at this size, so it gets on
 measurements per file. Importing this module takes several seconds.
 """
 
+import math
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,8 @@ from gdfm.data_contracts._checks import Check
 
 Measurements = Mapping[str, Mapping[str, float]]
 """For each file, the value of each check."""
+
+_DECLARATIONS = Check("column_declarations", "Every column has its declared type and range", "")
 
 
 @contextmanager
@@ -62,12 +65,23 @@ class Judge:
     def failures(
         self, suite: str, checks: Sequence[Check], measurements: Measurements
     ) -> dict[str, list[str]]:
-        """Run one suite. Return each check that fails, with the files in which it does."""
+        """Run one suite. Return the key of each check that fails, with the files in which it does.
+
+        The columns' declarations share one expectation: there can be hundreds, at 20 ms each, and
+        the Data Docs would not keep a user's column names as text.
+        """
+        # A range expectation skips nulls, so a missing measurement is made to fail it.
+        frame = pd.DataFrame(list(measurements.values()), dtype=float).fillna(math.inf)
+        of_columns = [check.key for check in checks if check.is_of_column]
+        rules = [check for check in checks if not check.is_of_column]
+        if of_columns:
+            frame[_DECLARATIONS.name] = frame[of_columns].sum(axis="columns")
+            rules.append(_DECLARATIONS)
         expectations = [
             ExpectColumnValuesToBeBetween(
                 column=check.name, min_value=0, max_value=check.at_most, notes=check.description
             )
-            for check in checks
+            for check in rules
         ]
         asset = self._source.add_dataframe_asset(suite)
         definition = gx.ValidationDefinition(
@@ -75,19 +89,22 @@ class Judge:
             suite=self._context.suites.add(gx.ExpectationSuite(suite, expectations=expectations)),
             data=asset.add_batch_definition_whole_dataframe("files"),
         )
-        # A range expectation skips nulls, so a missing measurement is made to fail it.
-        frame = pd.DataFrame(list(measurements.values()), dtype=float).fillna(-1)
         outcome = self._context.validation_definitions.add(definition).run(
-            batch_parameters={"dataframe": frame}, result_format="COMPLETE"
+            batch_parameters={"dataframe": frame[[check.name for check in rules]]},
+            result_format="COMPLETE",
         )
-        files = list(measurements)
-        return {
-            result.expectation_config.kwargs["column"]: [
-                files[row] for row in result.result.get("unexpected_index_list", [])
-            ]
+        rows = {
+            result.expectation_config.kwargs["column"]: result.result.get(
+                "unexpected_index_list", []
+            )
             for result in outcome.results
             if not result.success and result.expectation_config
         }
+        undeclared, files = rows.pop(_DECLARATIONS.name, []), list(measurements)
+        for key in of_columns:
+            if at_fault := [row for row in undeclared if frame[key][row]]:
+                rows[key] = at_fault
+        return {key: [files[row] for row in at_fault] for key, at_fault in rows.items()}
 
     def build_data_docs(self) -> None:
         self._context.build_data_docs()

@@ -1,10 +1,11 @@
 """Renders the HTML templates. Every value is escaped."""
 
+import math
 from pathlib import Path
 
 import jinja2
 
-from gdfm.data_contracts._spec import format_duration
+from gdfm.data_contracts._times import format_duration, format_moment
 
 _PAGES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -13,7 +14,9 @@ _PAGES = jinja2.Environment(
 )
 _PAGES.filters.update(
     thousands="{:,}".format,
-    duration=format_duration,
+    duration=lambda seconds: "n/a" if seconds is None else format_duration(seconds),
+    log_share=lambda value, most: f"{math.log1p(value) / math.log1p(most):.1%}",
+    moment=format_moment,
     number=lambda value, form: "n/a" if value is None else format(value, form),
 )
 

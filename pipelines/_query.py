@@ -1,5 +1,6 @@
-"""Runs a query on a prepared dataset and prints its rows."""
+"""`gdfm query`: lists the named queries, or runs one or any SQL, and prints the rows."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
@@ -7,22 +8,63 @@ from typing import TextIO
 import duckdb
 
 from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._manifest import read_manifest
+from gdfm.data_contracts._quoting import literal
+from gdfm.data_contracts._spec import Spec, plain_name
+from gdfm.data_contracts._spec_file.fields import suggestion
 from gdfm.pipelines._formats import Row, write_rows
-from gdfm.sql._views import VIEWS, connect
+from gdfm.sql._views import QUERIES, VIEWS, connect_to, describe_query
 
 
-def write_query(data: Path, sql: str, output_format: str, out: TextIO) -> None:
+def list_queries(data: Path | None, output_format: str, out: TextIO) -> None:
+    if data:  # which may be a query that lacks its dataset
+        read_manifest(data.expanduser())
+    rows = ((name, describe_query(name)) for name in sorted(QUERIES))
+    write_rows(["query", "gives"], rows, output_format, out)
+
+
+def write_query(data: Path, sql: str, by: str | None, output_format: str, out: TextIO) -> None:
     if not sql.strip(" ;\n"):
         raise GdfmError('The query is empty. Try "select * from clicks limit 5".')
-    with connect(data) as connection:
+    root = data.expanduser()
+    manifest = read_manifest(root)
+    sql = _as_sql(sql, by, manifest.spec)
+    with connect_to(root, manifest) as connection:
         try:
             connection.execute(sql)
             names = [column[0] for column in connection.description or []]
             write_rows(names, _rows(connection), output_format, out)
         except duckdb.Error as error:
             raise GdfmError(
-                f"{error}\nThe views are {', '.join(VIEWS)}. DESCRIBE lists a view's columns."
+                f"{error}\nThe views are {', '.join(VIEWS)}. DESCRIBE lists a view's columns, and "
+                "`gdfm query` the named queries."
             ) from error
+
+
+def _as_sql(text: str, by: str | None, spec: Spec) -> str:
+    name = text.strip().lower().replace("-", "_").removesuffix("()")
+    if QUERIES.get(name):
+        return f"from {name}({literal(_segment(by, spec))})"
+    if by is not None:
+        raise GdfmError("--by goes with delay_by_segment.")
+    if name in QUERIES or name in VIEWS:
+        return f"from {name}" + "()" * (name in QUERIES)
+    if re.fullmatch(r"\w+", name) and name not in ("describe", "show"):
+        raise GdfmError(
+            f"There is no named query {text!r}.{suggestion(name, [*QUERIES, *VIEWS])} "
+            "`gdfm query` lists them."
+        )
+    return text
+
+
+def _segment(by: str | None, spec: Spec) -> str:
+    for column in spec.id_columns:
+        if by and plain_name(by) in (plain_name(column.name), plain_name(column.source)):
+            return column.name
+    raise GdfmError(
+        f"Give --by one of the raw columns that this dataset keeps: {', '.join(spec.ids)}.\n"
+        "A spec's `segments` can keep more."
+    )
 
 
 def _rows(connection: duckdb.DuckDBPyConnection) -> Iterator[Row]:

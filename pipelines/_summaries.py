@@ -1,6 +1,6 @@
 """A prepared dataset in a few lines, for the terminal and for Prefect's artifacts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,14 @@ from gdfm.data_contracts._manifest import FATES
 
 def describe_fates(fates: Mapping[str, int]) -> str:
     return "\n".join(
-        f"{fates[fate]:>14,}  {meaning}"
+        f"{fates.get(fate, 0):>14,}  {meaning}"
         for fate, meaning in FATES.items()
-        if fates[fate] or fate == "quarantined"
+        if fates.get(fate) or fate == "quarantined"
     )
+
+
+def describe_warnings(warnings: Iterable[str]) -> str:
+    return "".join(f"Warning: {warning}\n" for warning in warnings)
 
 
 def describe_dataset(manifest: Mapping[str, Any], out: Path) -> str:
@@ -27,5 +31,6 @@ def describe_dataset(manifest: Mapping[str, Any], out: Path) -> str:
         f"{summary['conversions']:,} conversions, {summary['open_clicks']:,} clicks still open.\n"
         f"{lines:>14,}  Input lines, from {inputs}\n"
         f"{describe_fates(manifest['accounting'])}{f' ({reasons})' if reasons else ''}\n"
+        f"{describe_warnings(manifest['warnings'])}"
         f"Dataset: {out}\nReport:  {out / 'validation' / 'index.html'}"
     )

@@ -1,14 +1,13 @@
 """The `gdfm` command. Each subcommand imports what it needs when it runs."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from gdfm.data_contracts._command import run_command
-from gdfm.data_contracts._spec import DATASETS, PROTOCOLS
+from gdfm.data_contracts._spec import DATASETS
+from gdfm.pipelines import _data_cli as data
 from gdfm.pipelines._compare import cli as comparing
-from gdfm.pipelines._formats import add_format_argument
 from gdfm.pipelines._theory import cli as theory
 from gdfm.training import _cli as training
 
@@ -23,12 +22,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, description, add_arguments in (
-        ("simulate", "Write a seeded log in a raw layout.", _simulate_arguments),
-        ("preprocess", "Turn raw logs into a validated, binned dataset.", _preprocess_arguments),
-        ("query", "Run SQL on a prepared dataset.", _query_arguments),
+        ("init", "Draft the spec of your own log.", data.init_arguments),
+        (
+            "preprocess",
+            "Turn raw logs into a validated, binned dataset.",
+            data.preprocess_arguments,
+        ),
+        ("validate", "Recheck every stored row of a dataset.", data.validate_arguments),
+        ("report", "Draw a dataset's conversion delays on one page.", data.report_arguments),
+        ("query", "Run SQL or a named query on a dataset, or list those.", data.query_arguments),
         ("train", training.DESCRIPTION, training.add_arguments),
         ("compare", comparing.DESCRIPTION, comparing.add_arguments),
         ("theory", theory.DESCRIPTION, theory.add_arguments),
+        ("simulate", "Write a seeded log in a raw layout.", _simulate_arguments),
         ("up", "Run a local Prefect server and worker, with the flows deployed.", _up_arguments),
         ("demo", "Simulate both logs and take them to a GDFM model.", _demo_arguments),
     ):
@@ -69,75 +75,6 @@ def _simulate(arguments: argparse.Namespace) -> None:
         drift=arguments.drift,
     )
     print(f"Wrote {arguments.rows:,} simulated {arguments.dataset} rows to {path}")
-
-
-def _preprocess_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dataset", choices=DATASETS, type=str.lower)
-    parser.add_argument(
-        "raw", metavar="RAW", nargs="+", help="plain, .gz, .tar.gz or .zip files, or their folder"
-    )
-    parser.add_argument("--out", required=True, metavar="DATA", type=Path, help="a folder")
-    parser.add_argument(
-        "--protocol",
-        choices=PROTOCOLS,
-        default="paper",
-        help="paper (default) follows the authors' release; strict uses nothing before it is known",
-    )
-    parser.add_argument(
-        "--until",
-        metavar="TIME",
-        help="hold back what comes later: seconds on the log's clock, a duration since its start "
-        "such as 45d, or an ISO 8601 time with a zone",
-    )
-    parser.add_argument(
-        "--hash-width",
-        default=1,
-        metavar="N",
-        type=int,
-        help="give each id N times the paper's bins, for fewer collisions (default: 1)",
-    )
-    parser.add_argument("--memory-limit", default="2GB", metavar="SIZE", help="default: 2GB")
-    parser.add_argument(
-        "--max-bad-share",
-        default=0.01,
-        metavar="SHARE",
-        type=float,
-        help="fail if more than this share of the rows is quarantined (default: 0.01)",
-    )
-    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
-    parser.set_defaults(command=_preprocess)
-
-
-def _preprocess(arguments: argparse.Namespace) -> None:
-    from gdfm.pipelines._preprocess.steps import preprocess
-    from gdfm.pipelines._summaries import describe_dataset
-
-    manifest = preprocess(
-        arguments.dataset,
-        arguments.raw,
-        arguments.out,
-        protocol=arguments.protocol,
-        until=arguments.until,
-        hash_width=arguments.hash_width,
-        memory_limit=arguments.memory_limit,
-        max_bad_share=arguments.max_bad_share,
-    )
-    print(describe_dataset(manifest, arguments.out))
-
-
-def _query_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", type=Path, help="a prepared dataset")
-    parser.add_argument(
-        "sql", metavar="SQL", help="on the views clicks, snapshots, counts, delays and quarantine"
-    )
-    add_format_argument(parser)
-    parser.set_defaults(command=_query)
-
-
-def _query(arguments: argparse.Namespace) -> None:
-    from gdfm.pipelines._query import write_query
-
-    write_query(arguments.data, arguments.sql, arguments.format, sys.stdout)
 
 
 def _up_arguments(parser: argparse.ArgumentParser) -> None:

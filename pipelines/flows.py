@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -31,6 +32,7 @@ _Result = TypeVar("_Result")
 _REPEATABLE_STEPS = {
     "stage",
     "make_clicks",
+    "match_actions",
     "fit_bins",
     "write_tables",
     "check_contracts",
@@ -43,16 +45,16 @@ _RETRY_DELAYS_S = [2.0, 10.0]
 
 @flow(name="preprocess")
 def preprocess(
-    dataset: Literal["criteo", "taobao"],
+    dataset: str,
     raw: str | list[str],
     out: str,
-    protocol: Literal["paper", "strict"] = "paper",
+    protocol: Literal["paper", "strict"] | None = None,
     until: int | str | None = None,
     hash_width: int = 1,
     memory_limit: str = "2GB",
     max_bad_share: float = 0.01,
 ) -> dict[str, Any] | State[Any]:
-    """Turn raw logs into a validated, binned dataset."""
+    """Turn raw logs into a validated, binned dataset. `dataset` is criteo, taobao or a spec."""
     from gdfm.pipelines._preprocess.steps import preprocess as run_steps
 
     try:
@@ -69,7 +71,7 @@ def preprocess(
         )
     except GdfmError as error:
         return _failed(error)
-    _report(f"{dataset}-dataset", describe_dataset(manifest, Path(out)))
+    _report(f"{manifest['spec']['name']}-dataset", describe_dataset(manifest, Path(out)))
     return manifest
 
 
@@ -169,7 +171,9 @@ def _failed(error: GdfmError) -> State[Any]:
 def _report(key: str, summary: str) -> None:
     get_run_logger().info("%s", summary)
     # Indented, it is a code block, in which a path stays text.
-    create_markdown_artifact(textwrap.indent(summary, "    "), key=key)
+    create_markdown_artifact(
+        textwrap.indent(summary, "    "), key=re.sub("[^a-z0-9]+", "-", key.lower()).strip("-")
+    )
 
 
 def _drop_expected_tracebacks(record: logging.LogRecord) -> bool:

@@ -12,8 +12,10 @@ import duckdb
 import jinja2
 
 from gdfm.data_contracts import _columns
+from gdfm.data_contracts._manifest import TABLES, Manifest
 from gdfm.data_contracts._quoting import identifier, literal
-from gdfm.data_contracts._spec import DAY_S, Spec
+from gdfm.data_contracts._spec import Spec
+from gdfm.data_contracts._times import DAY_S
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -23,6 +25,8 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters.update(identifier=identifier, literal=literal)
 _TEMPLATES.globals.update(
+    made_up_key=_columns.MADE_UP_KEY,
+    time=lambda action: identifier(_columns.time_name(action)),
     delay=lambda action: identifier(_columns.delay_name(action)),
     logged_time=lambda action: identifier(_columns.logged_time_name(action)),
     flag=lambda action, delta_s: identifier(_columns.flag_name(action, delta_s)),
@@ -61,7 +65,17 @@ def run(
     return connection.sql(query, params={name: known[name] for name in used})
 
 
-def parquet(root: Path, files: Iterable[str]) -> str:
-    """SQL that scans exactly these files, in order."""
-    paths = ", ".join(literal(glob.escape(str(root.resolve() / name))) for name in files)
+def exact_path(path: Path) -> str:
+    """DuckDB reads every path as a glob."""
+    return glob.escape(str(path))
+
+
+def parquet(root: Path | None, files: Iterable[str]) -> str:
+    """SQL that scans exactly these files, in order. With no `root`, from the working folder."""
+    folder = root.resolve() if root else Path()
+    paths = ", ".join(literal(exact_path(folder / name)) for name in files)
     return f"read_parquet([{paths}], hive_partitioning = false)"
+
+
+def stored_tables(root: Path | None, manifest: Manifest) -> dict[str, str]:
+    return {table: parquet(root, manifest.files(table)) for table in TABLES}

@@ -1,11 +1,11 @@
--- The input's line count, beside what the stored files hold. Only an event log has action rows.
+-- The input's line count, beside what the stored files hold. An action may be a line too.
 select
     $input_lines as input_lines,
     $data_lines as data_lines,
     $merged as merged,
     (select count(*) from {{ stored.clicks }}) as stored_clicks,
     (select count(*) from {{ stored.quarantine }}) as stored_quarantine,
-    {% if spec.events_of %}
+    {% if spec.has_action_rows %}
     (
         select 0 {% for action in spec.actions %} + count({{ logged_time(action) }}){% endfor %}
 

@@ -15,8 +15,8 @@ with recounted as (
 select
     cell.*,
     sum(n) over (partition by action, delta_s) as n_over_a_and_y,
-    sum(n) over (partition by action, delta_s, y) as n_over_a,
-    sum(n) over (partition by action, delta_s, a) as n_over_y,
+    sum(n) over (partition by action, delta_s, y > 0) as n_over_a,
+    sum(n) over (partition by action, delta_s, a > 0) as n_over_y,
     recounted_clicks,
     recounted_conversions,
     case

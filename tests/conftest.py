@@ -8,6 +8,7 @@ from gdfm.pipelines import preprocess, simulate
 from gdfm.pipelines._preprocess import tables
 from gdfm.pipelines.cli import main
 
+import own_logs
 from helpers import real_slice, text_of, write_lines
 from reference import DAY
 
@@ -47,6 +48,17 @@ def real_data(tmp_path_factory):
     data = tmp_path_factory.mktemp("data") / "real"
     preprocess("taobao", real_slice("taobao_head.csv.gz"), data)
     return data
+
+
+@pytest.fixture(scope="session")
+def shop_data(tmp_path_factory):
+    """An event log with a multi-class outcome, late reports and open clicks."""
+    folder = tmp_path_factory.mktemp("shop")
+    raw = own_logs.write_log(folder / "raw", own_logs.tables("events", *own_logs.shop(seed=0)))
+    preprocess(
+        own_logs.write_spec(folder / "shop.yaml", "events"), raw, folder / "data", until="3d"
+    )
+    return folder / "data"
 
 
 @pytest.fixture

@@ -18,6 +18,11 @@ def run(*command, cwd):
     return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def files_of(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(folder) for path in paths}
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_installed_elsewhere(origin, tmp_path):
     source, home = tmp_path / "source", tmp_path / "home"
@@ -45,7 +50,11 @@ def test_installed_elsewhere(origin, tmp_path):
     found = run(python, "-c", "from gdfm.pipelines import cli; print(cli.__file__)", cwd=home)
     assert found.startswith(str(site))
     assert (site / "gdfm/pipelines/prefect.yaml").read_text() == (ROOT / "prefect.yaml").read_text()
+    for package in ("data_contracts", "pipelines", "sql", "training"):
+        assert files_of(site / "gdfm" / package) == files_of(ROOT / package)
     run(gdfm, "simulate", "taobao", "--rows", "3000", "--out", "log.gz", cwd=home)
+    if origin == "git":  # it has the same files as the wheel
+        return
     run(gdfm, "preprocess", "taobao", "log.gz", "--out", "data", cwd=home)
     run(gdfm, "train", "data", "--out", "run", "--set", "hidden_sizes=8", cwd=home)
     sql = "select count(*) as n from clicks where split = 'stream'"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from gdfm.data_contracts._columns import delay_name, flag_name
 from gdfm.data_contracts._errors import GdfmError
-from gdfm.data_contracts._manifest import Part, read_manifest
+from gdfm.data_contracts._manifest import Part, changed_file_error, is_as_written, read_manifest
 
 UNKNOWN = -1
 """Stands for a null delay or label."""
@@ -64,6 +65,7 @@ class Dataset:
         self.spec = self.manifest.spec
         self.last_mature_s = self.manifest.complete_until - self.spec.label_window_s
         """The time of the latest click that could have been watched for all of W."""
+        self._checked: set[str] = set()
         self._in_use: WeakValueDictionary[tuple[int, int], Clicks] = WeakValueDictionary()
 
     def row_groups(self, from_s: int, before_s: int) -> Iterator[RowGroup]:
@@ -84,8 +86,12 @@ class Dataset:
 
     def counts(self) -> NDArray[np.int64]:
         """Algorithm 2's counts, as [revealing times, actions, a, y]."""
-        deltas_s, actions = self.spec.revealing_times_s, self.spec.actions
-        counts = np.zeros((len(deltas_s), len(actions), 2, 2), np.int64)
+        return self._counts.copy()
+
+    @cached_property
+    def _counts(self) -> NDArray[np.int64]:
+        deltas_s, actions, labels = self.spec.revealing_times_s, self.spec.actions, self.spec.labels
+        counts = np.zeros((len(deltas_s), len(actions), labels, labels), np.int64)
         for name in self.manifest.counts_files:
             with self._open(name) as file:
                 for row in file.read().to_pylist():
@@ -107,17 +113,26 @@ class Dataset:
         outcomes = columns("outcomes", ["label", *delays])
         snapshots = columns("snapshots", flags)
         rows, is_narrow = len(clicks), all(feature.bins <= 2**15 for feature in spec.features)
+        label = outcomes["label"].fill_null(UNKNOWN).to_numpy()
+        seen = _matrix(snapshots, flags, False).reshape(rows, -1, len(spec.actions))
+        if spec.classes:  # a conversion shows its class
+            seen = seen.astype(np.int8)
+            seen[:, :, 0] *= label[:, None]
         return Clicks(
             click_id=clicks["click_id"].to_numpy(),
             time_s=clicks["click_time_s"].to_numpy(),
             features=_matrix(clicks, features, 0).astype(np.int16 if is_narrow else np.int32),
-            label=outcomes["label"].fill_null(UNKNOWN).to_numpy(),
+            label=label,
             delay_s=_matrix(outcomes, delays, UNKNOWN),
-            snapshots=_matrix(snapshots, flags, False).reshape(rows, -1, len(spec.actions)),
+            snapshots=seen,
             frozen=np.empty((rows, 0), np.float32),
         )
 
     def _open(self, name: str) -> pq.ParquetFile:
+        if name not in self._checked:
+            if not is_as_written(self.root, self.manifest, name):
+                raise changed_file_error(self.root / name)
+            self._checked.add(name)
         try:
             return pq.ParquetFile(self.root / name)
         except (FileNotFoundError, pa.ArrowInvalid) as error:

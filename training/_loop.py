@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from torch import Tensor, nn
+from torch import nn
 
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._progress import progress
@@ -15,12 +15,11 @@ from gdfm.training._cache import FrozenCache
 from gdfm.training._learner import Learner
 from gdfm.training._methods.base import Method
 from gdfm.training._metrics import Scorer
-from gdfm.training._networks import evaluate
+from gdfm.training._networks import Scores, evaluate, score_names
 from gdfm.training._pretraining import Setup
 from gdfm.training._stream import Stream
 
 PREDICTIONS_NAME = "predictions.parquet"
-_PREDICTIONS = pa.schema({"click_id": pa.int64(), "p": pa.float32()})
 
 
 @dataclass(frozen=True)
@@ -38,22 +37,25 @@ def run_stream(setup: Setup, method: Method, scratch: Path) -> Streamed:
     learner = Learner(learning, method.loss, setup.settings, is_new=False)
     average = Average(method.model, setup.settings.average_windows)
     scorer = Scorer()
+    schema = pa.schema(
+        {"click_id": pa.int64()} | dict.fromkeys(score_names(setup.spec), pa.float32())
+    )
     with (
-        pq.ParquetWriter(
-            scratch / PREDICTIONS_NAME, _PREDICTIONS, use_dictionary=False
-        ) as predictions,
+        pq.ParquetWriter(scratch / PREDICTIONS_NAME, schema, use_dictionary=False) as predictions,
         progress(f"Streaming {method.name}", len(stream), "window") as advance,
     ):
         for window in stream:
             where = f"window {window.index} (from time {window.start_s})"
             if clicks := window.to_score:
-                p = evaluate(average.conversion_rate, clicks.features, setup.device)
+                p = evaluate(Scores(average.model), clicks.features, setup.device)
                 if not np.isfinite(p).all():
                     raise GdfmError(f"Scores stopped being finite in {where}. Lower learning_rate.")
-                predictions.write_table(pa.table([clicks.click_id, p], schema=_PREDICTIONS))
+                predictions.write_table(pa.table([clicks.click_id, *p.T], schema=schema))
                 # Of younger clicks only the quick buyers have a label, so none of them counts.
                 is_mature = clicks.time_s <= setup.dataset.last_mature_s
-                scorer.add(window.start_s, p[is_mature], clicks.label[is_mature])
+                scorer.add(
+                    window.start_s, p[is_mature, 0], clicks.label[is_mature], p[is_mature, 1:]
+                )
             if revealed := window.revealed:
                 if rows := method.select(revealed):
                     learner.learn(rows, setup.rng("window", window.index), where)
@@ -77,10 +79,6 @@ class Average:
     def update(self) -> None:
         for averaged, current in self._pairs:
             averaged.lerp_(current, self._share)
-
-    def conversion_rate(self, bins: Tensor) -> Tensor:
-        log_q: Tensor = self.model(bins)
-        return log_q[:, 1:].exp().sum(dim=1).clamp(max=1)
 
 
 def _cache(setup: Setup, method: Method, scratch: Path) -> FrozenCache | None:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Scores = NDArray[np.float32]
 
 _SMALLEST_P = np.finfo(np.float32).eps
+_MEANS = ("auc", "pr_auc", "log_loss", "class_log_loss")
 
 
 def ranking_metrics(positives: Scores, negatives: Scores) -> dict[str, float | None]:
@@ -65,10 +66,13 @@ class Scorer:
         self._positives: list[Scores] = []
         self._negatives: list[Scores] = []
 
-    def add(self, start_s: int, p: Scores, label: NDArray[np.int8]) -> None:
+    def add(
+        self, start_s: int, p: Scores, label: NDArray[np.int8], by_class: Scores | None = None
+    ) -> None:
+        """`p` is of any conversion, and `by_class` of each kind of a multi-class outcome."""
         if not len(p):
             return
-        positives, negatives = p[label == 1], p[label == 0]
+        positives, negatives = p[label > 0], p[label == 0]
         self._positives.append(positives)
         self._negatives.append(negatives)
         self.windows.append(
@@ -81,6 +85,9 @@ class Scorer:
                 "log_loss": log_loss(positives, negatives),
             }
         )
+        if by_class is not None and by_class.size:
+            of_truth = by_class[label > 0, label[label > 0] - 1]
+            self.windows[-1]["class_log_loss"] = log_loss(of_truth, negatives)
 
     def summary(self) -> dict[str, Any]:
         """Means over windows, weighted by clicks, as in the paper; and the pooled values."""
@@ -90,7 +97,7 @@ class Scorer:
         pooled = ranking_metrics(positives, negatives)
         expected_conversions = sum(window["mean_p"] * window["clicks"] for window in self.windows)
         return {
-            **{name: self._mean(name) for name in ("auc", "pr_auc", "log_loss")},
+            **{name: self._mean(name) for name in _MEANS if name in self.windows[0]},
             "pooled": pooled | {"log_loss": self._mean("log_loss")},
             "calibration": expected_conversions / conversions if conversions else None,
             "reliability": _reliability(positives, negatives),

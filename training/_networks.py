@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gdfm.data_contracts._spec import Feature
+from gdfm.data_contracts._spec import Feature, Spec
 from gdfm.training._settings import Settings
 
 _FEWEST_ROWS_FOR_STATISTICS = 32
@@ -88,6 +88,24 @@ class ConversionModel(nn.Module):
     def classify(self, hidden: Tensor) -> Tensor:
         """log q(y|x) from the output of `features`, for methods that put more heads on it."""
         return functional.log_softmax(self.head(hidden), dim=1)
+
+
+class Scores(nn.Module):
+    """Bins to [rows, `score_names`], from a model that gives log q(y|x)."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, bins: Tensor) -> Tensor:
+        by_class: Tensor = self.model(bins)[:, 1:].exp()
+        p = by_class.sum(dim=1, keepdim=True).clamp(max=1)
+        return torch.cat([p, by_class], dim=1) if by_class.shape[1] > 1 else p
+
+
+def score_names(spec: Spec) -> list[str]:
+    """The chance of any conversion, then of each class of a multi-class outcome."""
+    return ["p", *(f"p_{name}" for name in spec.classes)]
 
 
 class ActionModel(nn.Module):

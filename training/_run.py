@@ -18,7 +18,7 @@ from gdfm.data_contracts._output import claim_output, publish_file, write_json
 from gdfm.data_contracts._steps import StepWrapper, unwrapped
 from gdfm.training._dataset import Dataset
 from gdfm.training._loop import PREDICTIONS_NAME, Streamed, run_stream
-from gdfm.training._methods import find_method, source_fingerprint
+from gdfm.training._methods import METHODS, find_method, source_fingerprint
 from gdfm.training._methods.base import Method
 from gdfm.training._methods.baselines import final_label_loss
 from gdfm.training._networks import ConversionModel
@@ -74,6 +74,15 @@ def identify(setup: Setup, method: type[Method]) -> dict[str, Any]:
     }
 
 
+def check_can_train(setup: Setup, method: type[Method]) -> None:
+    check_long_enough(setup.dataset)
+    if setup.spec.classes and not method.takes_classes:
+        able = ", ".join(name for name, other in METHODS.items() if other.takes_classes)
+        raise GdfmError(
+            f"{method.name} cannot learn this dataset's multi-class outcome. Choose from: {able}."
+        )
+
+
 def run_method(
     setup: Setup,
     method: type[Method],
@@ -81,7 +90,7 @@ def run_method(
     pretrained: Callable[[], ConversionModel],
     step: StepWrapper,
 ) -> dict[str, Any]:
-    check_long_enough(setup.dataset)
+    check_can_train(setup, method)
     setup = replace(setup, settings=replace(setup.settings, **method.fixed_settings))
     out = out.expanduser()
     with claim_output(out, "run") as scratch:

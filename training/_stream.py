@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from gdfm.data_contracts._coverage import scoring_start_s, why_too_short
 from gdfm.data_contracts._errors import GdfmError
-from gdfm.data_contracts._spec import format_duration
 from gdfm.training._cache import FrozenCache
 from gdfm.training._dataset import UNKNOWN, Clicks, Dataset, RowGroup
 from gdfm.training._reveals import Reveals, Schedule, reveal
@@ -26,41 +26,9 @@ class Window:
     """What the schedule reveals during it."""
 
 
-def scoring_start_s(dataset: Dataset) -> int:
-    """Under `strict`, scoring waits until the labels that pretraining used are known."""
-    spec = dataset.spec
-    return spec.stream_start_s + (
-        spec.label_window_s if dataset.manifest.protocol == "strict" else 0
-    )
-
-
 def check_long_enough(dataset: Dataset) -> None:
-    spec, manifest = dataset.spec, dataset.manifest
-
-    def age(time_s: int) -> str:
-        return format_duration(time_s - spec.valid_from_s)
-
-    first_s, last_s = manifest.parts[0].first_time_s, manifest.parts[-1].last_time_s
-    start_s = scoring_start_s(dataset)
-    if first_s >= spec.stream_start_s:
-        cause = f"pretraining takes the first {age(spec.stream_start_s)}, which hold no click"
-    elif last_s < start_s:
-        cause = f"under {manifest.protocol}, scoring starts {age(start_s)} into the log"
-    elif not any(
-        part.last_time_s >= start_s and max(part.first_time_s, start_s) <= dataset.last_mature_s
-        for part in manifest.parts
-    ):
-        cause = (
-            f"a click is scored once it has been watched for {format_duration(spec.label_window_s)}"
-            f", scoring starts {age(start_s)} into the log, and outcomes are known only up to "
-            f"{age(manifest.complete_until)}"
-        )
-    else:
-        return
-    raise GdfmError(
-        f"{dataset.root} is too short to train on: {cause}. Its clicks run from {age(first_s)} to "
-        f"{age(last_s)}.\nPrepare more of the log, or give a later --until."
-    )
+    if cause := why_too_short(dataset.manifest):
+        raise GdfmError(f"{dataset.root} is too short to train on: {cause}")
 
 
 class Stream:
@@ -86,7 +54,7 @@ class Stream:
 
     def __iter__(self) -> Iterator[Window]:
         dataset, spec = self._dataset, self._dataset.spec
-        start_s = scoring_start_s(dataset)
+        start_s = scoring_start_s(dataset.manifest)
         arrivals = _Feed(dataset.row_groups(start_s, self._starts_s.stop), self._read, 0, None)
         feeds = self._feeds()
         for index, window_start_s in enumerate(self._starts_s):

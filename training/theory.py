@@ -85,6 +85,8 @@ def recoverability(
     if not 1 <= clicks <= _MOST_SAMPLED_CLICKS:
         raise GdfmError(f"--clicks must be from 1 to {_MOST_SAMPLED_CLICKS:,}, not {clicks}.")
     setup = _setup(data, seed, preset, device, settings)
+    if setup.spec.classes:
+        raise GdfmError(f"{data} has a multi-class outcome. For that, call `theory.recover`.")
     counts = setup.dataset.counts()
     if not counts[0, 0].sum(axis=0).all():
         raise GdfmError(

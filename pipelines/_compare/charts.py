@@ -1,14 +1,13 @@
 """The comparison's charts, as SVG images that a page can embed."""
 
-import base64
-import io
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from gdfm.data_contracts._spec import DAY_S
+from gdfm.data_contracts._times import DAY_S
+from gdfm.pipelines._charts import embed
 from gdfm.pipelines._compare.statistics import ORACLES, Run, block_sums
 from gdfm.training._cli import METRICS
 
@@ -33,7 +32,7 @@ def over_time(runs: dict[str, list[Run]], log_start_s: int) -> str:
             lead.plot(middles, curves[method] - curves[first], **style)
         level.set_ylabel(METRICS[metric])
         lead.set(xlabel="Day of the log", ylabel=f"{METRICS[metric]} minus {first}'s")
-    return _embed(figure)
+    return embed(figure)
 
 
 def calibration(runs: dict[str, list[Run]]) -> str:
@@ -45,7 +44,7 @@ def calibration(runs: dict[str, list[Run]]) -> str:
     low, high = axes.get_xlim()
     axes.plot([low, high], [low, high], color="0.85", linewidth=4, zorder=0, label="calibrated")
     axes.set(xlabel="Mean predicted rate", ylabel="Observed rate")
-    return _embed(figure)
+    return embed(figure)
 
 
 def _styles(runs: dict[str, list[Run]]) -> dict[str, dict[str, Any]]:
@@ -57,14 +56,3 @@ def _styles(runs: dict[str, list[Run]]) -> dict[str, dict[str, Any]]:
         for n, method in enumerate(contenders)
     } | {method: {"color": "0.3", "linestyle": dashes} for method, dashes in references.items()}
     return {method: styles[method] | {"label": method, "linewidth": 1.3} for method in runs}
-
-
-def _embed(figure: Figure) -> str:
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False
-    )
-    image = io.BytesIO()
-    figure.savefig(image, format="svg")
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -23,8 +23,14 @@ from gdfm.training._cli import METRICS
 from gdfm.training._methods import METHODS, find_method
 from gdfm.training._methods.base import Method
 from gdfm.training._pretraining import Setup
-from gdfm.training._run import RUN_FILES, identify, make_setup, pretrain_model, run_method
-from gdfm.training._stream import check_long_enough
+from gdfm.training._run import (
+    RUN_FILES,
+    check_can_train,
+    identify,
+    make_setup,
+    pretrain_model,
+    run_method,
+)
 
 _MOST_SEEDS = 100
 
@@ -42,11 +48,12 @@ def compare(
     _step: StepWrapper = unwrapped,
 ) -> list[dict[str, Any]]:
     """Train `methods` with seeds 0 to `seeds` − 1, and return each method's row of the table."""
-    chosen = _choose(methods, references)
     if not 1 <= seeds <= _MOST_SEEDS:
         raise GdfmError(f"--seeds must be from 1 to {_MOST_SEEDS}, not {seeds}.")
     common, folder = make_setup(Path(data), 0, preset, device, settings), Path(out).expanduser()
-    check_long_enough(common.dataset)
+    chosen = _choose(methods, references, common)
+    for method in chosen:
+        check_can_train(common, method)
 
     runs: dict[str, list[Run]] = {method.name: [] for method in chosen}
     with claim_output(folder, "comparison") as scratch:
@@ -79,10 +86,13 @@ def write_comparison(setup: Setup, runs: dict[str, list[Run]], scratch: Path, ou
         publish_file(scratch / name, out / name)
 
 
-def _choose(methods: str | Sequence[str | type[Method]], references: bool) -> list[type[Method]]:
+def _choose(
+    methods: str | Sequence[str | type[Method]], references: bool, setup: Setup
+) -> list[type[Method]]:
     if isinstance(methods, str):
         is_all = methods.strip().lower() == "all"
-        methods = list(METHODS) if is_all else [name for name in methods.split(",") if name.strip()]
+        able = [name for name, m in METHODS.items() if m.takes_classes or not setup.spec.classes]
+        methods = able if is_all else [name for name in methods.split(",") if name.strip()]
     if not methods:
         raise GdfmError(f"--methods is empty. Choose from: {', '.join(METHODS)}.")
     chosen: dict[str, type[Method]] = {}

@@ -1,6 +1,7 @@
 """Fits bins and applies them. A stored rule is plain enough to repeat in any language.
 
 modulo     bin = id mod bins, and 0 for a blank
+md5        bin = the first 8 hexadecimal digits of the text's MD5, mod bins, and 0 for a blank
 intervals  bin = first_bin + the number of edges below the value, and blank_bin for a blank
 """
 
@@ -9,7 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from gdfm.data_contracts._spec import Feature
+from gdfm.data_contracts._spec import Feature, Spec
+from gdfm.pipelines._engine import Engine
 from gdfm.pipelines._preprocess.clicks import Spilled
 from gdfm.pipelines._preprocess.job import Job
 from gdfm.pipelines._preprocess.spill import KeyRange, read_range
@@ -17,11 +19,15 @@ from gdfm.pipelines._preprocess.spill import KeyRange, read_range
 Rule = dict[str, Any]
 
 _PAPER_BLANK = -1
+_DIGITS = 6
 
 
 def fit_bins(job: Job, clicks: Spilled, parts: list[KeyRange]) -> dict[str, Rule]:
     spec = job.spec
-    rules: dict[str, Rule] = {f.name: {"rule": "modulo", "bins": f.bins} for f in spec.features}
+    rules: dict[str, Rule] = {
+        f.name: {"rule": "md5" if f.kind == "text" else "modulo", "bins": f.bins}
+        for f in spec.features
+    }
     numbers = [feature for feature in spec.features if feature.kind == "number"]
     if not numbers:
         return rules
@@ -34,14 +40,29 @@ def fit_bins(job: Job, clicks: Spilled, parts: list[KeyRange]) -> dict[str, Rule
     return rules | (_quantiles if is_strict else _equal_widths)(numbers, frames)
 
 
-def binned(feature: Feature, rule: Rule) -> pl.Expr:
-    value = pl.col(feature.source)
-    if rule["rule"] == "modulo":
+def binned_features(
+    engine: Engine, rows: pl.DataFrame, spec: Spec, rules: dict[str, Rule]
+) -> list[pl.Expr]:
+    texts = [feature.source for feature in spec.features if feature.kind == "text"]
+    hashes = (
+        engine.query("hashes", spec, {"texts": rows.select(texts)}) if texts else pl.DataFrame()
+    )
+    return [
+        _binned(
+            pl.lit(hashes[feature.source]) if feature.kind == "text" else pl.col(feature.source),
+            rules[feature.name],
+            rows.schema[feature.source],
+        ).alias(feature.name)
+        for feature in spec.features
+    ]
+
+
+def _binned(value: pl.Expr, rule: Rule, dtype: pl.DataType) -> pl.Expr:
+    if rule["rule"] != "intervals":
         bins: pl.Expr = (value % rule["bins"]).fill_null(0)
-    else:
-        below = pl.lit(pl.Series(rule["edges"], dtype=pl.Int64)).search_sorted(value, side="left")
-        bins = pl.when(value.is_null()).then(rule["blank_bin"]).otherwise(below + rule["first_bin"])
-    return bins.alias(feature.name)
+        return bins
+    below = pl.lit(pl.Series(rule["edges"], dtype=dtype)).search_sorted(value, side="left")
+    return pl.when(value.is_null()).then(rule["blank_bin"]).otherwise(below + rule["first_bin"])
 
 
 def _equal_widths(features: list[Feature], frames: Iterable[pl.DataFrame]) -> dict[str, Rule]:
@@ -61,16 +82,14 @@ def _equal_widths(features: list[Feature], frames: Iterable[pl.DataFrame]) -> di
 
 def _quantiles(features: list[Feature], frames: Iterable[pl.DataFrame]) -> dict[str, Rule]:
     """Of the pretraining period. Bin 0 is for blanks, and equal quantiles share a bin."""
-    tallies = {
-        f.source: [pl.DataFrame(schema={"value": pl.Int64, "n": pl.Int64})] for f in features
-    }
+    tallies: dict[str, pl.DataFrame] = {}
     for frame in frames:
-        for source, pieces in tallies.items():
-            values = frame[source].drop_nulls().alias("value")
-            pieces.append(values.value_counts(name="n").cast(pl.Int64))
+        for feature in features:
+            values = frame.select(value=feature.source, n=pl.lit(1, pl.Int64)).drop_nulls()
+            tallies[feature.name] = _tally([tallies.get(feature.name, values.clear()), values])
     rules = {}
     for feature in features:
-        tally = pl.concat(tallies[feature.source]).group_by("value").sum().sort("value")
+        tally = tallies.get(feature.name, pl.DataFrame(schema={"value": pl.Int64, "n": pl.Int64}))
         slots, n = feature.bins - 1, pl.col("n")
         # A value is an edge if the running share reaches a new multiple of 1 / slots with it.
         reached = (n.cum_sum() * slots // n.sum()).clip(upper_bound=slots - 1)
@@ -79,7 +98,14 @@ def _quantiles(features: list[Feature], frames: Iterable[pl.DataFrame]) -> dict[
     return rules
 
 
-def _intervals(feature: Feature, edges: list[int], first_bin: int, blank_bin: int) -> Rule:
+def _tally(pieces: list[pl.DataFrame]) -> pl.DataFrame:
+    """Fractions that agree in their first digits count as the largest, to keep the tally small."""
+    value, joined = pl.col("value"), pl.concat(pieces)
+    alike = value.round_sig_figs(_DIGITS) if joined.schema["value"].is_float() else value
+    return joined.group_by(alike=alike).agg(value.max(), pl.sum("n")).drop("alike").sort("value")
+
+
+def _intervals(feature: Feature, edges: list[Any], first_bin: int, blank_bin: int) -> Rule:
     return {
         "rule": "intervals",
         "bins": feature.bins,

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
-from gdfm.data_contracts._columns import logged_time_name
-from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._columns import logged_time_name, time_name
 from gdfm.data_contracts._progress import progress
-from gdfm.data_contracts._spec import DAY_S
+from gdfm.data_contracts._times import DAY_S
 from gdfm.pipelines._preprocess.job import FOREVER_S, Job
 from gdfm.pipelines._preprocess.spill import (
     KeyRange,
@@ -23,7 +22,7 @@ from gdfm.pipelines._preprocess.spill import (
 PART_ROWS = 500_000
 MINUTES_PER_DAY = DAY_S // 60
 _SHARD_ROWS = 500_000
-_USER_BUCKETS = 4093  # a prime, so that ids in steps of 2 or 10 spread evenly too
+BUCKETS = 4093  # a prime, so that ids in steps of 2 or 10 spread evenly too
 
 
 @dataclass
@@ -32,58 +31,74 @@ class Spilled:
 
     runs: list[Run] = field(default_factory=list)
     fates: Counter[str] = field(default_factory=Counter)
+    summary: Counter[str] = field(default_factory=Counter)
     last_click_s: int = -1
     """Of the whole log, held-back clicks included."""
 
     def add(self, other: "Spilled") -> None:
         self.runs += other.runs
         self.fates.update(other.fates)
+        self.summary.update(other.summary)
         self.last_click_s = max(self.last_click_s, other.last_click_s)
 
 
-def spill_staged(job: Job, staged: pl.DataFrame, path: Path) -> Spilled:
+def spill_published(job: Job, staged: pl.DataFrame, path: Path) -> Spilled:
     """An event log's rows wait for the rest of their user's. Other rows become clicks at once."""
     if user := job.spec.events_of:
-        return Spilled([write_run(path, staged.drop("input_row"), pl.col(user) % _USER_BUCKETS)])
-    return _spill_clicks(job, job.query(f"{job.spec.name}_clicks", {"staged": staged}), path)
+        return Spilled([write_run(path, staged.drop("input_row"), pl.col(user) % BUCKETS)])
+    return spill_clicks(job, job.query(f"{job.spec.rules}_clicks", {"staged": staged}), path)
 
 
 def make_clicks(job: Job, staged: Spilled) -> Spilled:
     """Join an event log's actions to its clicks, a shard of users at a time."""
     if not job.spec.events_of:
         return staged
-    folder = fresh_folder(job.scratch / "clicks")
-    most_rows = min(_SHARD_ROWS, job.most_rows_in_memory // 8)
-    shards = plan_ranges(staged.runs, most_rows, _USER_BUCKETS)
-    _check_fit(job, shards, f"events of one {job.spec.events_of}")
+    folder = fresh_folder(job.engine.scratch / "clicks")
+    shards = plan_shards(job, staged.runs, f"events of one {job.spec.events_of}")
 
     def shard_clicks(shard: KeyRange) -> Spilled:
-        name = job.spec.name
+        name = job.spec.rules
         merged = {"merged": job.query(f"{name}_merge", {"staged": read_range(staged.runs, shard)})}
         clicks = job.query(f"{name}_clicks", merged)
-        spilled = _spill_clicks(job, clicks, folder / f"{shard.first}.arrow")
+        spilled = spill_clicks(job, clicks, folder / f"{shard.first}.arrow")
         spilled.fates.update(job.query(f"{name}_fates", merged).cast(pl.Int64).row(0, named=True))
         return spilled
 
     clicks = Spilled(fates=staged.fates.copy())
     with progress("Joining actions", len(shards), "shard") as advance:
-        for spilled in job.map(shard_clicks, shards):
+        for spilled in job.engine.map(shard_clicks, shards):
             clicks.add(spilled)
             advance(1)
     return clicks
 
 
+def plan_shards(job: Job, runs: list[Run], what: str) -> list[KeyRange]:
+    """Ranges of buckets, of a size that several threads can each hold."""
+    shards = plan_ranges(runs, min(_SHARD_ROWS, job.engine.most_rows_in_memory // 8))
+    job.check_fit(max((shard.rows for shard in shards), default=0), what)
+    return shards
+
+
 def plan_parts(job: Job, clicks: Spilled) -> list[KeyRange]:
-    """Ranges of minutes. They do not depend on the memory limit, so neither do the files."""
-    parts = plan_ranges(clicks.runs, PART_ROWS, MINUTES_PER_DAY)
-    _check_fit(job, [part for part in parts if part.rows > PART_ROWS], "clicks in one minute")
+    """Ranges of minutes, each within one day and one split.
+
+    They do not depend on the memory limit, so neither do the files.
+    """
+
+    def page(minute: int) -> tuple[int, bool]:
+        return minute // MINUTES_PER_DAY, minute * 60 < job.spec.pretraining_s
+
+    parts = plan_ranges(clicks.runs, PART_ROWS, page)
+    if (largest := max((part.rows for part in parts), default=0)) > PART_ROWS:
+        job.check_fit(largest, "clicks in one minute")
     return parts
 
 
-def _spill_clicks(job: Job, clicks: pl.DataFrame, path: Path) -> Spilled:
+def spill_clicks(job: Job, clicks: pl.DataFrame, path: Path) -> Spilled:
     known = _hold_back(job, clicks)
-    # In an event log each action is an input line of its own.
-    action_lines = [logged_time_name(action) for action in job.spec.actions if job.spec.events_of]
+    action_lines = [
+        logged_time_name(action) for action in job.spec.actions if job.spec.has_action_rows
+    ]
     actions, known_actions = (
         sum(frame[name].count() for name in action_lines) for frame in (clicks, known)
     )
@@ -92,7 +107,7 @@ def _spill_clicks(job: Job, clicks: pl.DataFrame, path: Path) -> Spilled:
     return Spilled(
         [write_run(path, known, minute)],
         Counter(click=len(known), action=known_actions, held_back=held_back),
-        clicks.select(pl.col("click_time_s").max().fill_null(-1)).item(),
+        last_click_s=clicks.select(pl.col("click_time_s").max().fill_null(-1)).item(),
     )
 
 
@@ -101,16 +116,7 @@ def _hold_back(job: Job, clicks: pl.DataFrame) -> pl.DataFrame:
     if job.until_s == FOREVER_S:
         return clicks
     return clicks.filter(pl.col("click_time_s") <= job.until_s).with_columns(
-        pl.when(pl.col(f"{action}_time_s") <= job.until_s).then(name).alias(name)
+        pl.when(pl.col(time_name(action)) <= job.until_s).then(name).alias(name)
         for action in job.spec.actions
-        for name in (f"{action}_time_s", logged_time_name(action))
+        for name in (time_name(action), logged_time_name(action))
     )
-
-
-def _check_fit(job: Job, ranges: list[KeyRange], what: str) -> None:
-    largest = max((keys.rows for keys in ranges), default=0)
-    if largest > job.most_rows_in_memory:
-        raise GdfmError(
-            f"About {largest:,} {what} must be in memory together, and --memory-limit allows "
-            f"{job.most_rows_in_memory:,}. Raise the limit."
-        )

@@ -4,25 +4,31 @@ import shutil
 from pathlib import Path
 
 from gdfm.data_contracts._errors import GdfmError
-from gdfm.data_contracts._manifest import MANIFEST_NAME, PART_TABLES, Manifest
-from gdfm.data_contracts._output import claim_output, is_ours, publish_file, write_json
+from gdfm.data_contracts._manifest import MANIFEST_NAME, TABLES, Manifest
+from gdfm.data_contracts._output import (
+    claim_output,
+    is_ours,
+    publish_file,
+    publish_folder,
+    write_json,
+)
 from gdfm.pipelines._preprocess.job import Job
-from gdfm.pipelines._preprocess.validate import Suite
-
-_MOST_LISTED = 5
+from gdfm.pipelines._validation.report import Verdict, describe_failure
+from gdfm.pipelines._validation.steps import MOST_LISTED
+from gdfm.sql._views import SCRIPT_NAME, views_script
 
 
 def publish(job: Job, manifest: Manifest) -> None:
     """New files have new names, so the old version is whole until the manifest is swapped."""
     write_json(job.built / MANIFEST_NAME, manifest.to_dict())
-    for name in (*manifest.file_sizes, MANIFEST_NAME):
+    (job.built / SCRIPT_NAME).write_text(views_script(None, manifest), encoding="utf-8")
+    for name in (*manifest.file_sizes, MANIFEST_NAME, SCRIPT_NAME):
         publish_file(job.built / name, job.out / name)
-    if (job.out / "validation").exists():
-        (job.out / "validation").rename(job.scratch / "old-validation")
-    (job.built / "validation").rename(job.out / "validation")
+    publish_folder(job.built / "validation", job.out / "validation")
+    (job.out / "report" / "index.html").unlink(missing_ok=True)  # it shows the old version
 
     listed = {job.out / name for name in manifest.file_sizes}
-    for table in (*PART_TABLES, "counts", "quarantine"):
+    for table in TABLES:
         for path in sorted((job.out / table).rglob("*"), reverse=True):
             if path.suffix == ".parquet" and path not in listed:
                 path.unlink()
@@ -32,7 +38,7 @@ def publish(job: Job, manifest: Manifest) -> None:
         shutil.rmtree(_failed_folder(job.out))
 
 
-def reject(job: Job, manifest: Manifest, suites: list[Suite], first_rejected: str) -> GdfmError:
+def reject(job: Job, manifest: Manifest, verdict: Verdict, first_rejected: str) -> GdfmError:
     """Keep the report and the quarantine beside the output, and say what failed."""
     folder = _failed_folder(job.out)
     with claim_output(folder, "report"):
@@ -40,25 +46,18 @@ def reject(job: Job, manifest: Manifest, suites: list[Suite], first_rejected: st
         shutil.move(job.built / "validation", folder / "validation")
         shutil.move(job.built / manifest.quarantine_files[0], folder / "quarantine.parquet")
 
-    causes = []
-    for suite in suites:
-        for finding in suite.failures:
-            if finding.check.name == "bad_row_share":
-                causes.append(
-                    f"{manifest.accounting['quarantined']:,} rows ({finding.value:.2%}) are bad, "
-                    f"more than --max-bad-share {job.max_bad_share:g} allows. "
-                    f"The first is {first_rejected}."
-                )
-            else:
-                causes.append(
-                    f"{suite.name}: {finding.check.name} fails ({finding.value:,}). "
-                    f"The rule: {finding.check.description}."
-                )
+    causes = [
+        f"{manifest.accounting['quarantined']:,} rows ({finding.value:.2%}) are bad, more than "
+        f"--max-bad-share {job.max_bad_share:g} allows. The first is {first_rejected}."
+        if finding.check.name == "bad_row_share"
+        else describe_failure(suite, finding)
+        for suite, finding in verdict.failures
+    ]
     return GdfmError(
         "\n".join(
             [
                 f"Validation failed, so nothing was written to {job.out}.",
-                *(f"- {cause}" for cause in causes[:_MOST_LISTED]),
+                *(f"- {cause}" for cause in causes[:MOST_LISTED]),
                 f"Report: {folder / 'validation' / 'index.html'}",
             ]
         )

@@ -1,7 +1,7 @@
 """Regroups more rows than fit in memory: written in any order, read back by ranges of a key."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,21 +47,19 @@ def write_run(path: Path, rows: pl.DataFrame, key: pl.Expr) -> Run:
     return Run(path, values.to_numpy().astype(np.int64), starts)
 
 
-def plan_ranges(runs: Sequence[Run], most_rows: int, keys_per_page: int) -> list[KeyRange]:
+def plan_ranges(
+    runs: Sequence[Run], most_rows: int, page: Callable[[int], object] = lambda _: None
+) -> list[KeyRange]:
     """Cover the keys with ranges of at most `most_rows`, unless one key alone has more.
 
-    No range crosses a multiple of `keys_per_page`.
+    The keys of a range share their `page`.
     """
     keys, inverse = np.unique(np.concatenate([run.keys for run in runs]), return_inverse=True)
     sizes = np.bincount(inverse, np.concatenate([np.diff(run.starts) for run in runs]))
     ranges: list[KeyRange] = []
     for key, rows in zip(keys.tolist(), sizes.astype(np.int64).tolist(), strict=True):
         last = ranges[-1] if ranges else None
-        if (
-            last
-            and last.first // keys_per_page == key // keys_per_page
-            and last.rows + rows <= most_rows
-        ):
+        if last and page(last.first) == page(key) and last.rows + rows <= most_rows:
             ranges[-1] = KeyRange(last.first, key, last.rows + rows)
         else:
             ranges.append(KeyRange(key, key, rows))
@@ -77,6 +75,10 @@ def read_range(
         start, end = run.starts[np.searchsorted(run.keys, [keys.first, keys.last + 1])]
         if end > start:
             pieces.append(_read_rows(run.path, start, end, columns))
+    if not pieces:
+        with pa.memory_map(str(runs[0].path)) as file:
+            empty = pl.DataFrame(pa.ipc.open_file(file).schema.empty_table())
+        return empty.select(columns) if columns else empty
     return pl.DataFrame(pa.concat_batches(pieces))
 
 

@@ -14,119 +14,129 @@ from gdfm.data_contracts._columns import QUARANTINE_COLUMNS
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._manifest import Input
 from gdfm.data_contracts._progress import progress
-from gdfm.pipelines._preprocess.clicks import Spilled, spill_staged
+from gdfm.pipelines._preprocess.clicks import Spilled, spill_published
 from gdfm.pipelines._preprocess.job import Job
-from gdfm.pipelines._preprocess.layout import Layout, detect_layout
-from gdfm.pipelines._preprocess.measure import Measured, measure
-from gdfm.pipelines._preprocess.parse import parse_block
-from gdfm.pipelines._preprocess.sources import Block, read_blocks
+from gdfm.pipelines._preprocess.own_clicks import Unmatched, spill_unmatched
 from gdfm.pipelines._preprocess.spill import fresh_folder
 from gdfm.pipelines._preprocess.tables import arrow_schema, conform
+from gdfm.pipelines._reading import read_log
+from gdfm.pipelines._reading.chunks import Chunk, describe_fault
+from gdfm.pipelines._validation.measure import Measured, measure
 
 
 @dataclass
 class Staged:
     quarantine_file: str
     spilled: Spilled = field(default_factory=Spilled)
+    """A published log's rows, and for any log the lines that are no rows."""
+    unmatched: Unmatched = field(default_factory=Unmatched)
+    """The rows of a user's own log."""
     inputs: list[Input] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
     first_rejected: str = ""
     """Where the first quarantined row is and what is wrong with it, for messages."""
-    measured: dict[str, Measured] = field(default_factory=dict)
-    """The raw contract's measurements, by source."""
+    measured: dict[bool, dict[str, Measured]] = field(default_factory=dict)
+    """The raw contract's measurements, by whether the file holds conversions, then by source."""
+    absent: frozenset[str] | None = None
+    """The spec's columns that no row has."""
 
 
 @dataclass(frozen=True)
 class _Task:
     path: Path
-    layout: Layout
-    block: Block
+    chunk: Chunk
     earlier_files_lines: int
+    number: int
+    is_first: bool
+
+
+@dataclass(frozen=True)
+class _Result:
+    task: _Task
+    spilled: Spilled
+    unmatched: Unmatched
+    rejected: pl.DataFrame
+    measured: Measured
+    absent: frozenset[str]
 
 
 def stage(job: Job) -> Staged:
     staged = Staged(f"quarantine/{job.version_id}.parquet")
-    folder = fresh_folder(job.scratch / "staged")
+    folder = fresh_folder(job.engine.scratch / "staged")
     fresh_folder(job.built / "quarantine")
     total_bytes = sum(path.stat().st_size for path in job.sources)
+    absent: dict[bool, frozenset[str]] = {}
     with (
         pq.ParquetWriter(
             job.built / staged.quarantine_file, arrow_schema(QUARANTINE_COLUMNS)
         ) as out,
         progress("Reading", total_bytes, "B") as advance,
     ):
-        results = job.map(lambda task: _stage_block(job, task, folder), _tasks(job, staged.inputs))
-        for source, file_bytes, spilled, rejected, measured in results:
-            staged.spilled.add(spilled)
-            staged.measured.setdefault(source, Measured()).add(measured)
+        tasks = _tasks(job, staged.inputs)
+        for result in job.engine.map(lambda task: _stage_chunk(job, task, folder), tasks):
+            kind, rejected = result.task.chunk.holds_actions, result.rejected
+            staged.spilled.add(result.spilled)
+            staged.unmatched.add(result.unmatched)
+            by_source = staged.measured.setdefault(kind, {})
+            by_source.setdefault(str(result.task.path), Measured()).add(result.measured)
+            absent[kind] = absent.get(kind, result.absent) & result.absent
             if len(rejected):
                 out.write_table(conform(rejected, QUARANTINE_COLUMNS))
                 staged.reasons.update(dict(rejected["reason"].value_counts().iter_rows()))
-                staged.first_rejected = staged.first_rejected or _describe(rejected)
-            advance(file_bytes)
+                staged.first_rejected = staged.first_rejected or describe_fault(rejected)
+            advance(result.task.chunk.file_bytes)
+    staged.absent = frozenset().union(*absent.values())
     return staged
 
 
 def _tasks(job: Job, inputs: list[Input]) -> Iterator[_Task]:
-    """Every block of every file. Adds each file to `inputs` once it has been read."""
+    """Every chunk of every file. Adds each file to `inputs` once it has been read."""
+    number, earlier_lines, seen = 0, 0, dict[str, Path]()
     for path in job.sources:
-        digest, layout, lines = hashlib.sha256(), None, 0
-        for block in read_blocks(path, job.spec):
-            layout = layout or detect_layout(block.text, path, job.spec)
-            digest.update(block.text)
-            lines += block.lines
-            yield _Task(path, layout, block, sum(earlier.lines for earlier in inputs))
-        if not lines:
-            raise GdfmError(f"{path} is empty. Download or export the log again.")
-        for earlier in inputs:
-            if earlier.text_sha256 == digest.hexdigest():
-                raise GdfmError(
-                    f"{earlier.source} and {path} hold the same log, which would count twice.\n"
-                    "Pass only one of them."
-                )
-        inputs.append(Input(str(path), lines, digest.hexdigest()))
+        digest, lines = hashlib.sha256(), 0
+        for chunk in read_log(job.engine, path, job.spec):
+            digest.update(chunk.content)
+            yield _Task(path, chunk, earlier_lines, number, is_first=not lines)
+            lines, number = lines + chunk.lines, number + 1
+        fingerprint = digest.hexdigest()
+        # Quiet hours leave files that are empty but for their header, and so all alike.
+        if fingerprint in seen and (lines > 1 or job.spec.rules):
+            raise GdfmError(
+                f"{seen[fingerprint]} and {path} hold the same log, which would count twice.\n"
+                "Pass only one of them."
+            )
+        seen[fingerprint], earlier_lines = path, earlier_lines + lines
+        inputs.append(Input(str(path), lines, fingerprint))
 
 
-def _stage_block(
-    job: Job, task: _Task, folder: Path
-) -> tuple[str, int, Spilled, pl.DataFrame, Measured]:
-    spec, source = job.spec, str(task.path)
-    parsed = parse_block(task.block, task.layout, task.path)
-    impossible = job.query(f"{spec.name}_rejects", {"parsed": parsed.rows})
-    rejected = (
-        pl.concat([parsed.faults, impossible])
-        .sort("line")
-        .with_columns(
-            source=pl.lit(source),
-            text=pl.lit(parsed.lines["text"]).gather(pl.col("line") - task.block.lines_before - 1),
-        )
-    )
-    if task.block.lines_before == 0 and parsed.rows.is_empty():
+def _stage_chunk(job: Job, task: _Task, folder: Path) -> _Result:
+    spec, source, holds_actions = job.spec, str(task.path), task.chunk.holds_actions
+    parsed = task.chunk.parse()
+    impossible = job.query(f"{spec.rules or 'own'}_rejects", {"parsed": parsed.rows})
+    faults = pl.concat([parsed.faults, impossible])
+    texts = parsed.texts.filter(pl.col("line").is_in(faults["line"].implode())).collect()
+    rejected = faults.join(texts, on="line").sort("line").with_columns(source=pl.lit(source))
+    if task.is_first and parsed.rows.is_empty() and (spec.rules or len(rejected) > 1):
         cause = (
-            f"The first is {_describe(rejected)}." if len(rejected) else "It has only a heading."
+            f"The first is {describe_fault(rejected)}."
+            if len(rejected)
+            else "It has only a heading."
         )
         raise GdfmError(f"{source} does not read as a {spec.name} log: no row fits. {cause}")
 
     kept = parsed.rows
     if len(impossible):
         kept = kept.filter(~pl.col("line").is_in(impossible["line"].implode()))
-    with job.cursor(kept=kept) as cursor:
-        measured = measure(cursor, spec, "select * from kept", raw_checks(spec))
-    spilled = spill_staged(
-        job,
-        kept.select(
-            *(column.name for column in spec.raw_columns),
-            input_row=pl.col("line") + task.earlier_files_lines,
-        ),
-        folder / f"{task.earlier_files_lines + task.block.lines_before}.arrow",
-    )
-    spilled.fates.update(
-        blank=parsed.blank_lines, heading=parsed.heading_lines, quarantined=len(rejected)
-    )
-    return source, task.block.file_bytes, spilled, rejected, measured
-
-
-def _describe(rejected: pl.DataFrame) -> str:
-    row = rejected.row(0, named=True)
-    detail = "".join(char if char.isprintable() else "?" for char in row["detail"])
-    return f"line {row['line']:,} of {row['source']}: {row['reason']} ({detail})"
+    with job.engine.cursor(kept=kept) as cursor:
+        measured = measure(cursor, spec, "select * from kept", raw_checks(spec, holds_actions))
+    kept = kept.with_columns(input_row=pl.col("line") + task.earlier_files_lines).drop("line")
+    path = folder / f"{task.number}.arrow"
+    if spec.rules:
+        spilled, unmatched = spill_published(job, kept, path), Unmatched()
+    else:
+        spilled, unmatched = (
+            Spilled(),
+            spill_unmatched(job, kept, path, holds_actions=holds_actions),
+        )
+    spilled.fates.update(parsed.fates, quarantined=len(rejected))
+    return _Result(task, spilled, unmatched, rejected, measured, parsed.absent)

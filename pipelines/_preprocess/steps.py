@@ -6,95 +6,118 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import duckdb
-
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._manifest import Manifest
 from gdfm.data_contracts._output import claim_output
-from gdfm.data_contracts._spec import PROTOCOLS, load_spec
+from gdfm.data_contracts._spec import PROTOCOLS, Spec
+from gdfm.data_contracts._spec_file import load_spec
 from gdfm.data_contracts._steps import StepWrapper, unwrapped
+from gdfm.pipelines._engine import open_engine
 from gdfm.pipelines._preprocess.bins import fit_bins
-from gdfm.pipelines._preprocess.clicks import make_clicks, plan_parts
-from gdfm.pipelines._preprocess.job import Job, open_database, parse_memory_limit, parse_until
+from gdfm.pipelines._preprocess.clicks import Spilled, make_clicks, plan_parts
+from gdfm.pipelines._preprocess.job import Job, parse_until
+from gdfm.pipelines._preprocess.own_clicks import match_actions
+from gdfm.pipelines._preprocess.period import settle_period
 from gdfm.pipelines._preprocess.publish import publish, reject
-from gdfm.pipelines._preprocess.report import write_report
-from gdfm.pipelines._preprocess.sources import find_sources
 from gdfm.pipelines._preprocess.stage import Staged, stage
 from gdfm.pipelines._preprocess.store import write_tables
-from gdfm.pipelines._preprocess.validate import start_importing_judge, validate
+from gdfm.pipelines._reading.sources import AnyPath, find_sources
 from gdfm.pipelines._summaries import describe_fates
-
-AnyPath = str | os.PathLike[str]
+from gdfm.pipelines._validation.contracts import start_importing_judge
+from gdfm.pipelines._validation.steps import check_and_report
 
 
 def preprocess(
-    dataset: str,
+    dataset: str | os.PathLike[str],
     raw: AnyPath | Sequence[AnyPath],
     out: AnyPath,
     *,
-    protocol: str = "paper",
+    protocol: str | None = None,
     until: int | str | None = None,
     hash_width: int = 1,
     memory_limit: str = "2GB",
     max_bad_share: float = 0.01,
     _step: StepWrapper = unwrapped,
 ) -> dict[str, Any]:
-    """Prepare the raw files or folders `raw` as a dataset in `out`, and return its manifest."""
+    """Prepare the files, folders or globs `raw` as a dataset in `out`, and return its manifest.
+
+    `dataset` is `criteo`, `taobao` or the path of a spec.
+    """
     spec = load_spec(dataset).with_wider_hashes(hash_width)
-    if protocol not in PROTOCOLS:
-        raise GdfmError(f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
+    protocol = _protocol(protocol, spec)
     if not 0 <= max_bad_share <= 1:
         raise GdfmError(
             f"--max-bad-share is a share from 0 to 1, such as 0.05, not {max_bad_share}."
         )
-    until_s, memory_bytes = parse_until(until, spec), parse_memory_limit(memory_limit)
-    paths = [raw] if isinstance(raw, str | os.PathLike) else raw
-    sources = find_sources((Path(path).expanduser() for path in paths), spec)
+    until_s, sources = parse_until(until, spec), find_sources(raw, spec)
     folder = Path(out).expanduser()
+    with claim_output(folder, "dataset") as scratch, open_engine(scratch, memory_limit) as engine:
+        version_id = uuid.uuid4().hex[:12]
+        job = Job(engine, spec, protocol, sources, folder, until_s, max_bad_share, version_id)
+        return _run_steps(job, until, _step).to_dict()
 
-    with (
-        claim_output(folder, "dataset") as scratch,
-        open_database(scratch, memory_bytes) as database,
-    ):
-        job = Job(
-            spec=spec,
-            protocol=protocol,
-            sources=sources,
-            out=folder,
-            scratch=scratch,
-            until_s=until_s,
-            memory_bytes=memory_bytes,
-            max_bad_share=max_bad_share,
-            version_id=uuid.uuid4().hex[:12],
-            database=database,
+
+def _protocol(protocol: str | None, spec: Spec) -> str:
+    if protocol not in (None, *PROTOCOLS):
+        raise GdfmError(f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
+    if protocol == "paper" and not spec.rules:
+        raise GdfmError(
+            "The paper protocol uses labels before they are known, and is only for the two "
+            "benchmark logs. Leave out --protocol."
         )
-        try:
-            return _run_steps(job, _step).to_dict()
-        except duckdb.OutOfMemoryException as error:
-            raise GdfmError(
-                f"--memory-limit {memory_limit} is too small for this log. Raise it."
-            ) from error
+    return protocol or ("paper" if spec.rules else "strict")
 
 
-def _run_steps(job: Job, step: StepWrapper) -> Manifest:
+def _run_steps(job: Job, until: int | str | None, step: StepWrapper) -> Manifest:
     start_importing_judge()
     staged = step(stage)(job)
-    clicks = step(make_clicks)(job, staged.spilled)
+    if job.spec.rules:
+        clicks = step(make_clicks)(job, staged.spilled)
+    else:
+        _check_complete(job.spec, staged)
+        times = staged.unmatched.click_times, staged.unmatched.action_times
+        job = settle_period(job, until, *times)
+        clicks = step(match_actions)(job, staged.unmatched)
+        clicks.add(staged.spilled)
     if not clicks.fates["click"]:
-        raise GdfmError(
-            f"No click is left in the log. Its lines:\n{describe_fates(clicks.fates)}"
-            + (f"\nThe first quarantined is {staged.first_rejected}." if staged.reasons else "")
-        )
+        raise _no_click(clicks, staged)
     parts = plan_parts(job, clicks)
     bins = step(fit_bins)(job, clicks, parts)
     manifest = step(write_tables)(job, staged, clicks, parts, bins)
-    step(check_contracts)(job, manifest, staged)
+    manifest = step(check_contracts)(job, manifest, staged)
     step(publish)(job, manifest)
     return manifest
 
 
-def check_contracts(job: Job, manifest: Manifest, staged: Staged) -> None:
-    suites = validate(job, manifest, staged.measured)
-    write_report(job, manifest, suites)
-    if any(suite.failures for suite in suites):
-        raise reject(job, manifest, suites, staged.first_rejected)
+def check_contracts(job: Job, manifest: Manifest, staged: Staged) -> Manifest:
+    """Returns the manifest with the validation's warnings."""
+    verdict = check_and_report(
+        job.engine, job.built, manifest, job.built / "validation", staged.measured
+    )
+    if verdict.failures:
+        raise reject(job, manifest, verdict, staged.first_rejected)
+    return verdict.noted_in(manifest)
+
+
+def _check_complete(spec: Spec, staged: Staged) -> None:
+    """Either would give a dataset without a single conversion."""
+    if staged.unmatched.click_times.hours.is_empty():
+        staged.spilled.fates.update(staged.unmatched.fates)
+        raise _no_click(staged.spilled, staged)
+    if staged.absent:
+        raise GdfmError(
+            f"No row has the field {', '.join(map(repr, sorted(staged.absent)))}. "
+            "Correct its name in the spec."
+        )
+    if spec.shape == "joined" and True not in staged.measured:
+        raise GdfmError(
+            "None of these files holds conversions. Pass the click and conversion files together; "
+            "if their columns are alike, name the latter in the spec's `conversion_files`."
+        )
+
+
+def _no_click(clicks: Spilled, staged: Staged) -> GdfmError:
+    return GdfmError(
+        f"No click is left in the log. Its lines:\n{describe_fates(clicks.fates)}"
+        + (f"\nThe first quarantined is {staged.first_rejected}." if staged.reasons else "")
+    )

@@ -1,14 +1,13 @@
 """Numbers the clicks and writes them with their outcomes, snapshots and counts."""
 
-from collections import Counter
 from itertools import accumulate
 
 import polars as pl
 
 from gdfm.data_contracts import _columns
-from gdfm.data_contracts._manifest import FATES, PART_TABLES, Manifest, Part
+from gdfm.data_contracts._manifest import FATES, PART_TABLES, Manifest, Part, sha256_of
 from gdfm.data_contracts._progress import progress
-from gdfm.pipelines._preprocess.bins import Rule, binned
+from gdfm.pipelines._preprocess.bins import Rule, binned_features
 from gdfm.pipelines._preprocess.clicks import MINUTES_PER_DAY, Spilled
 from gdfm.pipelines._preprocess.job import Job
 from gdfm.pipelines._preprocess.spill import KeyRange, read_range
@@ -20,7 +19,9 @@ from gdfm.sql._loader import parquet, render, run
 def write_tables(
     job: Job, staged: Staged, clicks: Spilled, ranges: list[KeyRange], bins: dict[str, Rule]
 ) -> Manifest:
-    complete_until = min(job.until_s, clicks.last_click_s + job.spec.label_window_s)
+    complete_until = job.until_s
+    if job.spec.rules:  # a published log has every conversion of its clicks
+        complete_until = min(job.until_s, clicks.last_click_s + job.spec.label_window_s)
     first_ids = accumulate((minutes.rows for minutes in ranges), initial=0)
 
     def write(planned: tuple[KeyRange, int]) -> tuple[Part, dict[str, int]]:
@@ -29,9 +30,9 @@ def write_tables(
         return _write_part(job, rows, minutes, first_click_id, bins, complete_until)
 
     parts: list[Part] = []
-    summary: Counter[str] = Counter()
+    summary = clicks.summary.copy()
     with progress("Writing", clicks.fates["click"], "click") as advance:
-        for part, tally in job.map(write, zip(ranges, first_ids, strict=False)):
+        for part, tally in job.engine.map(write, zip(ranges, first_ids, strict=False)):
             parts.append(part)
             summary.update(tally)
             advance(part.rows)
@@ -53,6 +54,10 @@ def write_tables(
         counts_files=[counts_file],
         quarantine_files=[staged.quarantine_file],
         file_sizes={name: (job.built / name).stat().st_size for name in files},
+        file_sha256=dict(
+            zip(files, job.engine.map(sha256_of, (job.built / n for n in files)), strict=True)
+        ),
+        max_bad_share=job.max_bad_share,
     )
 
 
@@ -69,7 +74,7 @@ def _write_part(
     if not all(rows[name].is_sorted() for name in order):
         rows = rows.sort(order)
     numbered = rows.with_columns(
-        *(binned(feature, bins[feature.name]) for feature in spec.features),
+        *binned_features(job.engine, rows, spec, bins),
         click_id=pl.int_range(pl.len(), dtype=pl.Int64) + first_click_id,
     )
     outcomes = job.query("outcomes", {"numbered": numbered}, complete_until=complete_until)
@@ -86,7 +91,7 @@ def _write_part(
     tally = outcomes.select(
         clicks=pl.len(),
         pretrain_clicks=(pl.col("click_time_s") < spec.stream_start_s).sum(),
-        conversions=pl.col("label").sum(),
+        conversions=(pl.col("label") > 0).sum(),
         logged_conversions=pl.col("conversion_logged_time_s").count(),
         open_clicks=pl.col("label").null_count(),
     )
@@ -97,9 +102,9 @@ def _write_part(
 
 def _write_counts(job: Job, parts: list[Part]) -> str:
     spec, name = job.spec, f"counts/{job.version_id}.parquet"
-    query = render(
-        "counts", spec, snapshots=parquet(job.built, (p.files["snapshots"] for p in parts))
-    )
-    with job.cursor() as cursor:
+    early = [part for part in parts if part.first_time_s < spec.stream_start_s] or parts[:1]
+    stored = {t: parquet(job.built, (part.files[t] for part in early)) for t in PART_TABLES}
+    query = render("counts", spec, stored=stored)
+    with job.engine.cursor() as cursor:
         write_table(job.built / name, run(cursor, query, spec).pl(), _columns.count_columns(spec))
     return name

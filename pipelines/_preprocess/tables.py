@@ -14,6 +14,7 @@ ROW_GROUP_ROWS = 32_768
 _ARROW_TYPES = {
     "BIGINT": pa.int64(),
     "BOOLEAN": pa.bool_(),
+    "DOUBLE": pa.float64(),
     "TINYINT": pa.int8(),
     "UINTEGER": pa.uint32(),
     "USMALLINT": pa.uint16(),
@@ -34,7 +35,7 @@ def conform(rows: pl.DataFrame, columns: list[Column]) -> pa.Table:
 def write_table(path: Path, rows: pl.DataFrame, columns: list[Column]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # These encodings leave a compressor little to gain, and it would double the time to write.
-    repeated = [column.name for column in columns if column.sql_type in ("UINTEGER", "VARCHAR")]
+    repeated = [c.name for c in columns if c.sql_type in ("UINTEGER", "VARCHAR", "DOUBLE")]
     packed = [c.name for c in columns if c.name not in repeated and c.sql_type != "BOOLEAN"]
     pq.write_table(
         conform(rows, columns),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._progress import progress
-from gdfm.data_contracts._spec import load_spec
+from gdfm.data_contracts._spec_file import load_spec
 from gdfm.pipelines._provenance import is_simulated, mark_simulated
 from gdfm.pipelines._simulate.criteo import criteo_chunks
 from gdfm.pipelines._simulate.draws import DELAY_SHAPES, World
@@ -25,6 +25,8 @@ def simulate(
     drift: float = 1.0,
 ) -> Path:
     """Write a log of exactly `rows` rows to `out`, gzipped if its name ends in `.gz`."""
+    if dataset.lower() not in _SIMULATORS:
+        raise GdfmError(f"Unknown dataset {dataset!r}. Choose from: {', '.join(_SIMULATORS)}.")
     spec = load_spec(dataset)
     path = Path(out).expanduser()
     if rows < 1:

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from gdfm.data_contracts._spec import Spec
+from gdfm.data_contracts._times import DAY_S
 from gdfm.pipelines._simulate.draws import (
-    DAY_S,
     DriftingEffects,
     Floats,
     Ints,

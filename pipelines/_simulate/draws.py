@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gdfm.data_contracts._times import DAY_S
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
-DAY_S = 86_400
 DELAY_SHAPES = ("typical", "quick", "slow")
 
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gdfm.data_contracts._spec import format_duration
+from gdfm.data_contracts._times import format_duration
 from gdfm.pipelines._formats import add_format_argument, write_rows
 from gdfm.training._cli import add_model_arguments, add_settings_argument, parse_changes
 

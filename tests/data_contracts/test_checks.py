@@ -6,11 +6,11 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from gdfm.data_contracts._checks import raw_checks
+from gdfm.data_contracts import _checks
 from gdfm.data_contracts._manifest import read_manifest
-from gdfm.pipelines._preprocess.job import FOREVER_S, Job, open_database
-from gdfm.pipelines._preprocess.measure import measure
-from gdfm.pipelines._preprocess.validate import validate
+from gdfm.pipelines._engine import open_engine
+from gdfm.pipelines._validation.measure import measure
+from gdfm.pipelines._validation.steps import check_and_report
 
 from reference import DAY, TAOBAO_END, TAOBAO_START
 
@@ -27,23 +27,24 @@ GOOD_RAW = {
 def failing(taobao_data, tmp_path):
     """Validate a copy of a dataset after changes to the first file of each table named."""
     manifest = read_manifest(taobao_data)
-    spec, database = manifest.spec, open_database(tmp_path, 10**9)
-    job = Job(spec, "paper", [], tmp_path, tmp_path, FOREVER_S, 10**9, 0.01, "test", database)
-    shutil.copytree(taobao_data, job.built)
+    spec, root = manifest.spec, shutil.copytree(taobao_data, tmp_path / "data")
 
-    def run(raw=GOOD_RAW, accounting=None, **changes):
+    def run(raw=GOOD_RAW, claims=None, **changes):
         for table, change in changes.items():
-            path = job.built / manifest.files(table)[0]
+            path = root / manifest.files(table)[0]
             change(pl.read_parquet(path.read_bytes())).write_parquet(path)
-        with job.cursor(kept=pl.DataFrame(raw)) as cursor:
-            measured = {"log": measure(cursor, spec, "from kept", raw_checks(spec))}
-        claimed = replace(manifest, accounting=manifest.accounting | (accounting or {}))
+        with open_engine(tmp_path) as engine, engine.cursor(kept=pl.DataFrame(raw)) as cursor:
+            measured = {
+                False: {"log": measure(cursor, spec, "from kept", _checks.raw_checks(spec))}
+            }
+            claimed = replace(manifest, **claims or {})
+            verdict = check_and_report(engine, root, claimed, tmp_path / "report", measured)
+        assert all(finding.examples and finding.files for _, finding in verdict.failures)
         return {
-            f"{suite.name}.{finding.check.name}": finding
-            for suite in validate(job, claimed, measured)
-            for finding in suite.failures
+            f"{suite.name}.{finding.check.name}": finding for suite, finding in verdict.failures
         }
 
+    run.manifest = manifest
     return run
 
 
@@ -64,7 +65,13 @@ def test_sound_data_passes(failing):
 
 def test_raw_rules(failing):
     raw = {"user_id": [-1], "behaviour": ["like"], "event_time_s": [TAOBAO_END], "item_id": [2.5]}
-    assert set(failing(GOOD_RAW | raw, accounting={"repeat": 0})) == {
+    assert set(
+        failing(
+            GOOD_RAW | raw,
+            claims={"accounting": failing.manifest.accounting | {"repeat": 0}, "max_bad_share": 0},
+        )
+    ) == {
+        "accounting.bad_row_share",
         "raw.user_id",
         "raw.item_id",
         "raw.known_behaviour",
@@ -131,3 +138,22 @@ def test_count_rules_and_a_lost_row(failing):
         "counts.seen_conversions_are_labelled",
         "accounting.every_row_accounted_for",
     }
+
+
+def test_every_declared_column_is_checked_for_its_type(failing):
+    def wider(table):
+        return table.with_columns(pl.selectors.integer().cast(pl.Float64))
+
+    spec = failing.manifest.spec
+    failures = failing(
+        {name: [0.5] for name in GOOD_RAW} | {"behaviour": pl.Series([None], dtype=pl.String)},
+        clicks=wider,
+        outcomes=wider,
+        counts=lambda table: wider(table).with_columns(action=pl.lit(None, pl.String)),
+    )
+    for suite, checks in {
+        "raw": _checks.raw_checks(spec)[:-1],
+        "clicks": _checks.click_checks(spec),
+        "counts": _checks.count_checks(spec),
+    }.items():
+        assert {f"{suite}.{check.name}" for check in checks if check.is_of_column} <= set(failures)

@@ -7,7 +7,8 @@ import random
 import pytest
 
 from gdfm.pipelines import preprocess
-from gdfm.pipelines._preprocess import clicks, sources
+from gdfm.pipelines._preprocess import clicks
+from gdfm.pipelines._reading import sources
 
 import reference
 from helpers import criteo_line, real_slice, rows, stored_tables, text_of, write_lines

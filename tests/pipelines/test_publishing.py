@@ -9,7 +9,7 @@ import pytest
 
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts._output import claim_output
-from gdfm.data_contracts._spec import load_spec
+from gdfm.data_contracts._spec_file import load_spec
 from gdfm.pipelines import preprocess
 from gdfm.pipelines._preprocess import store
 from gdfm.pipelines._preprocess.job import parse_until
@@ -59,7 +59,7 @@ def test_a_broken_contract_publishes_nothing_and_leaves_the_report(earlier, tmp_
 
 def test_the_report_needs_no_network(criteo_data):
     page = (criteo_data / "validation" / "index.html").read_text()
-    assert "Passed." in page
+    assert "<b>Passed" in page
     assert re.findall(r'(?:href|src)="([^"]*)"|url\(|@import', page) == ["data_docs/index.html"]
     suites = (criteo_data / "validation" / "data_docs" / "expectations").iterdir()
     assert {path.stem for path in suites} == {"raw", "accounting", "clicks", "snapshots", "counts"}
@@ -105,7 +105,15 @@ def test_bad_options(options, message, criteo_log, tmp_path):
 
 def test_spellings_of_until():
     spec, day_five = load_spec("taobao"), TAOBAO_START + 5 * DAY
-    for text in (day_five, "5d", "120 H", "2017-11-30T00:00+08:00", "2017-11-29 16:00:00Z"):
+    for text in (
+        day_five,
+        "5d",
+        "120 H",
+        "2017-11-30",
+        "2017-11-30T00:00+08:00",
+        "2017-11-29 16:00:00Z",
+    ):
         assert parse_until(text, spec) == day_five
-    with pytest.raises(GdfmError, match="with a zone"):
-        parse_until("2017-11-30", spec)
+    for text, message in (("30/11/2017", "not a time"), (day_five * 1000, "must count seconds")):
+        with pytest.raises(GdfmError, match=message):
+            parse_until(text, spec)

@@ -4,17 +4,16 @@ import bz2
 import gzip
 import io
 import lzma
+import random
 import tarfile
 import zipfile
 
 import pytest
 
 from gdfm.data_contracts import GdfmError
-from gdfm.data_contracts._spec import load_spec
+from gdfm.data_contracts._spec_file import load_spec
 from gdfm.pipelines import preprocess, simulate
-from gdfm.pipelines._preprocess.layout import detect_layout
-from gdfm.pipelines._preprocess.parse import parse_block
-from gdfm.pipelines._preprocess.sources import read_blocks
+from gdfm.pipelines._reading.published import read_published_log
 
 from helpers import criteo_line, rows, stored_tables, write_lines
 
@@ -28,11 +27,9 @@ CRITEO_ROWS = [(5, None, *[None] * 8, *HASHES), (6, 9, *[-1] * 8, *HASHES)]
 def read(tmp_path, dataset, content):
     path, spec = tmp_path / "log", load_spec(dataset)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    (block,) = read_blocks(path, spec)
-    parsed = parse_block(block, detect_layout(block.text, path, spec), path)
-    assert block.lines == (
-        len(parsed.rows) + len(parsed.faults) + parsed.blank_lines + parsed.heading_lines
-    )
+    (chunk,) = read_published_log(path, spec)
+    parsed = chunk.parse()
+    assert chunk.lines == len(parsed.rows) + len(parsed.faults) + parsed.fates.total()
     return parsed.rows[[c.name for c in spec.raw_columns]].rows(), parsed.faults.rows()
 
 
@@ -175,6 +172,24 @@ def test_the_published_archive_in_a_folder(criteo_log, criteo_data, tmp_path):
     (raw / "data.txt").write_bytes(criteo_log.read_bytes())
     with pytest.raises(GdfmError, match="the same log"):
         preprocess("criteo", raw, tmp_path / "data")
+
+
+def test_resaved_in_every_way_at_once_gives_the_same_dataset(
+    criteo_log, criteo_data, taobao_log, taobao_data, tmp_path
+):
+    shuffled = taobao_log.read_text().upper().splitlines()
+    random.Random(0).shuffle(shuffled)
+    for dataset, lines, original in (
+        ("criteo", criteo_log.read_text().splitlines(), criteo_data),
+        ("taobao", shuffled, taobao_data),
+    ):
+        header = ";".join(column.name for column in load_spec(dataset).raw_columns)
+        text = "\r\n".join([header, *lines, ""]).replace("\t", ";").replace(",", ";")
+        (tmp_path / "log").write_text(text, encoding="utf-8-sig")
+        preprocess(dataset, tmp_path / "log", tmp_path / dataset)
+        again, first = stored_tables(tmp_path / dataset), stored_tables(original)
+        assert len(again.pop("bad_lines")) == len(first.pop("bad_lines"))
+        assert again == first
 
 
 def test_quarantine_keeps_each_row_as_it_was(tmp_path, gdfm):

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from gdfm.data_contracts._spec import Feature, load_spec
+from gdfm.data_contracts._spec import Feature
+from gdfm.data_contracts._spec_file import load_spec
 from gdfm.training import Schedule
 from gdfm.training._dataset import Clicks
 from gdfm.training._loop import run_stream
@@ -69,12 +70,15 @@ class KnownWorld:
             snapshots=shown.astype(bool if classes == 2 else np.int8),
             frozen=np.empty((clicks, 0), np.float32),
         )
-        self.spec, self.last_mature_s, self._classes = SPEC, END, classes
+        self.spec = replace(SPEC, classes=["small", "large"] * (classes > 2))
+        self.last_mature_s, self._classes = END, classes
         self._parts = [
             SimpleNamespace(first_time_s=0, last_time_s=STREAM_START - 1),
             SimpleNamespace(first_time_s=STREAM_START, last_time_s=END - 1),
         ]
-        self.manifest = SimpleNamespace(parts=self._parts, protocol="paper", complete_until=END + W)
+        self.manifest = SimpleNamespace(
+            spec=SPEC, parts=self._parts, protocol="paper", complete_until=END + W
+        )
 
     def row_groups(self, from_s, before_s):
         parts = [p for p in self._parts if p.last_time_s >= from_s and p.first_time_s < before_s]
@@ -152,8 +156,10 @@ def test_after_a_shift_frozen_importance_weights_leave_a_bias(tmp_path):
         assert settle(METHODS[method], shifted, tmp_path)[1] == pytest.approx(0.3, abs=0.01)
 
 
-@pytest.mark.parametrize("shared_trunk", [False, True])
-def test_gdfm_recovers_three_classes(shared_trunk, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "shared_trunk"), [("gdfm", False), ("gdfm", True), ("sequential", False)]
+)
+def test_three_classes_are_recovered(name, shared_trunk, tmp_path):
     world = KnownWorld([0.5, 0.25, 0.25], [0.6, 0.1, 0.3])
-    found = settle(METHODS["gdfm"], world, tmp_path, shared_trunk=shared_trunk)
+    found = settle(METHODS[name], world, tmp_path, shared_trunk=shared_trunk)
     assert found == pytest.approx([0.6, 0.1, 0.3], abs=0.01)

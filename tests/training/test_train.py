@@ -9,7 +9,8 @@ import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
 from gdfm.data_contracts import GdfmError
-from gdfm.data_contracts._spec import Spec, load_spec
+from gdfm.data_contracts._spec import Spec
+from gdfm.data_contracts._spec_file import load_spec
 from gdfm.pipelines import preprocess, simulate
 from gdfm.training import train
 from gdfm.training._dataset import Dataset

@@ -51,6 +51,7 @@ class GdfmAlt(AtEveryReveal):
     """The stream trains q(a|x,δ), with weights 1/(m−j+1). q(y|x,a,δ) stays as pretrained."""
 
     name = "gdfm-alt"
+    takes_classes = False
     model: ThroughActions
 
     def __init__(self, model: ConversionModel, setup: Setup) -> None:

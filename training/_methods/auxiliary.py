@@ -42,10 +42,12 @@ class Auxiliary(Generic[Network]):
             )
 
 
+def action_logits_loss(logits: Tensor, rows: Reveals) -> Tensor:
+    return -given_label(action_log_likelihood(logits, rows.seen), rows.final_label).mean()
+
+
 def action_loss(model: ActionModel, rows: Reveals) -> Tensor:
-    return -given_label(
-        action_log_likelihood(model(rows.features), rows.seen), rows.final_label
-    ).mean()
+    return action_logits_loss(model(rows.features), rows)
 
 
 def pretrain_action_model(setup: Setup) -> ActionModel:

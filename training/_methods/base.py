@@ -18,6 +18,8 @@ class Method(ABC):
     name: ClassVar[str]
     fixed_settings: ClassVar[dict[str, Any]] = {}
     """Settings that this method holds at a value of its own, as an ablation does."""
+    takes_classes: ClassVar[bool] = True
+    """Whether it can learn a multi-class outcome."""
 
     model: nn.Module
     """Bins to log q(y|x). It is trained with `loss`, scores the clicks, and is saved."""

@@ -21,6 +21,7 @@ _SHORTEST_KERNEL_S = 10
 class WithDelayHead(AtEveryReveal):
     """The head is first fitted to the pretraining clicks, and then learns with the model."""
 
+    takes_classes = False
     model: ConversionModel
 
     def __init__(self, model: ConversionModel, setup: Setup) -> None:

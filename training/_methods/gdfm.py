@@ -12,7 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gdfm.training._methods.auxiliary import Auxiliary, action_loss, pretrain_action_model
+from gdfm.training._methods.auxiliary import (
+    Auxiliary,
+    action_logits_loss,
+    action_loss,
+    pretrain_action_model,
+)
 from gdfm.training._methods.base import AtEveryReveal
 from gdfm.training._methods.baselines import final_label_loss
 from gdfm.training._methods.weights import describe_terms, information_weights
@@ -69,7 +74,7 @@ class Gdfm(AtEveryReveal):
         ]
         if settings.shared_trunk:
             self._action_head = pretrain_head(
-                setup, "action heads", model, base_logits, _action_head_loss
+                setup, "action heads", model, base_logits, action_logits_loss
             )
             self.also_learns = [self._action_head]
         else:
@@ -131,7 +136,3 @@ class GdfmNoLambda(Gdfm):
 
     name = "gdfm-no-lambda"
     fixed_settings: ClassVar[dict[str, Any]] = {"anchor_weight": 0.0}
-
-
-def _action_head_loss(logits: Tensor, rows: Reveals) -> Tensor:
-    return -given_label(action_log_likelihood(logits, rows.seen), rows.final_label).mean()

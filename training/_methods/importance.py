@@ -19,6 +19,8 @@ _NEVER, _EARLY, _LATE = range(3)
 class ImportanceWeighted(Method):
     """Cross entropy on the label as it looks now, times a weight that carries no gradient."""
 
+    takes_classes = False
+
     def looks_positive(self, rows: Reveals) -> Tensor:
         return rows.converted
 

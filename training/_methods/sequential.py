@@ -29,14 +29,15 @@ class HazardModel(nn.Module):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        counts = setup.counts()
+        by_class = setup.counts()
+        counts = torch.stack([by_class[:, :, 0], by_class[:, :, 1:].sum(dim=2)], dim=2)
         counts[:, :, 1] = counts[:, :, 1].diff(dim=0, prepend=torch.zeros_like(counts[:1, :, 1]))
         times, actions, _, classes = counts.shape
         self.logits = ActionModel(setup.spec.features, setup.settings, counts)
         self.shifts = nn.Parameter(torch.zeros(classes, times, actions, actions))
-        # By the label's definition, y = 0 never converts and y = 1 has done so by W.
+        # By the label's definition, y = 0 never converts and any other y has done so by W.
         forced = torch.zeros(classes, times, actions)
-        forced[0, :, 0], forced[1, -1, 0] = -_CERTAIN, _CERTAIN
+        forced[0, :, 0], forced[1:, -1, 0] = -_CERTAIN, _CERTAIN
         self.register_buffer("forced", forced)
 
     def forward(self, bins: Tensor) -> Tensor:
@@ -45,13 +46,18 @@ class HazardModel(nn.Module):
 
     def log_news(self, logits: Tensor, seen: Tensor) -> Tensor:
         """log L_j(y) − log L_(j−1)(y), as [rows, y, times]. An action seen earlier is no news."""
-        now = seen.float()
+        now = (seen > 0).float()
         before = functional.pad(now, (0, 0, 1, -1))
         if now.shape[2] > 1:
             logits = logits + torch.einsum("ytab,rtb->ryta", self.shifts, before)
         logits = torch.where(self.forced == 0, logits, self.forced)
         log_chance = functional.logsigmoid(logits * (2 * now[:, None] - 1))
-        return (log_chance * (1 - before[:, None])).sum(dim=3)
+        log_news = (log_chance * (1 - before[:, None])).sum(dim=3)
+        if logits.shape[1] > 2:  # a conversion shows its class, which rules out the others
+            shown = (seen[:, :, 0] * (1 - before[:, :, 0]))[:, None]
+            classes = torch.arange(logits.shape[1], device=seen.device)[:, None]
+            log_news = log_news - _CERTAIN * ((shown > 0) & (shown != classes))
+        return log_news
 
 
 def hazard_loss(model: HazardModel, rows: Reveals) -> Tensor:
@@ -88,7 +94,7 @@ class Sequential(AtEveryReveal):
 
     def select(self, rows: Reveals) -> Reveals:
         """Once a click has shown its conversion, y is known and nothing more is news of it."""
-        return rows[rows.seen[:, :, 0].sum(dim=1) <= 1]
+        return rows[(rows.seen[:, :, 0] > 0).sum(dim=1) <= 1]
 
     def loss(self, rows: Reveals) -> Tensor:
         hazards = self._hazards.network

@@ -1,4 +1,4 @@
-"""Works out from a file's first lines how it was saved, or says why it is not this log."""
+"""Works out from a file's first lines how a benchmark log was saved, or why it is another."""
 
 import re
 from collections import Counter
@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gdfm.data_contracts._errors import GdfmError
-from gdfm.data_contracts._spec import DATASETS, RawColumn, Spec, load_spec
-from gdfm.pipelines._preprocess.fields import PADDING
+from gdfm.data_contracts._spec import DATASETS, RawColumn, Spec
+from gdfm.data_contracts._spec_file import load_spec
+from gdfm.pipelines._reading.published_fields import PADDING
+from gdfm.pipelines._reading.sources import MAX_HEADING_LINES, check_is_text
 
 _SEPARATORS = "\t,;| "
 _SAMPLE_BYTES = 2**17
-_MAX_HEADING_LINES = 20
 _VALUE = re.compile(r"-?[0-9]+(\.0+)?|[0-9a-f]{8}")
 
 
@@ -25,16 +26,7 @@ class Layout:
 
 
 def detect_layout(text: bytes, path: Path, spec: Spec) -> Layout:
-    start = text[:100].decode(errors="replace")
-    if (
-        start.startswith("PAR1")
-        or start.count("\0") + start.count("\ufffd") > 20
-        or "\0" in start[:12]
-    ):
-        raise GdfmError(
-            f"{path} is not UTF-8 text; it may be UTF-16, Parquet, xz or another binary format.\n"
-            "Save it as UTF-8 text, plain or gzipped."
-        )
+    check_is_text(text, path)
     lines = text.lstrip(b"\n")[:_SAMPLE_BYTES].decode(errors="replace").split("\n")
     rows = [line for line in lines if line.strip(_SEPARATORS + PADDING)]
     if not rows:
@@ -44,7 +36,7 @@ def detect_layout(text: bytes, path: Path, spec: Spec) -> Layout:
         raise GdfmError(_wrong_shape(rows, path, spec))
 
     columns, heading_lines = spec.raw_columns, len(text) - len(text.lstrip(b"\n"))
-    for line in lines[:_MAX_HEADING_LINES]:
+    for line in lines[:MAX_HEADING_LINES]:
         fields = [field.strip(PADDING) for field in line.rstrip(separator).split(separator)]
         if _is_data(fields, spec):
             break
@@ -106,8 +98,8 @@ def _wrong_shape(rows: list[str], path: Path, spec: Spec) -> str:
     message = f"{path} is not a {spec.name} log: its rows have {width} field(s). {_shape(spec)}"
     for other in DATASETS:
         if len(load_spec(other).raw_columns) == width:
-            message += f"\nIt has the shape of a {other} log: try `gdfm preprocess {other}`."
-    return message
+            return f"{message}\nIt has the shape of a {other} log: try `gdfm preprocess {other}`."
+    return f"{message}\nFor a log of your own, start with `gdfm init`."
 
 
 def _shape(spec: Spec) -> str:

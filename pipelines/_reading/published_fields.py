@@ -1,4 +1,4 @@
-"""How each kind of raw field is spelled: as published, and as other tools save it."""
+"""How the fields of the benchmark logs are spelled: as published, and as other tools save them."""
 
 import re
 
@@ -9,7 +9,10 @@ from gdfm.data_contracts._spec import RawColumn
 PADDING = " \t\u00a0\"'"
 """No field holds a space or a quote of its own, so these are only ever wrapped around one."""
 
-_BLANKS = ["na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"]
+BLANKS = ["na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"]
+WHOLE_NUMBER = r"^\+?(-?[0-9]+)(?:[.,](?:0{1,2}|0{4,}))?$"
+"""A column with blanks comes back from pandas as 12.0. But 12.000 may mean twelve thousand."""
+
 _SPELLINGS = {
     "time": ("-?[0-9]{1,18}", "a time in whole seconds"),
     "integer": ("-?[0-9]{1,18}", "a whole number"),
@@ -32,10 +35,7 @@ def tidy(field: pl.Expr, column: RawColumn) -> pl.Expr:
     """Undo what saving a file does to a field without changing its meaning."""
     field = field.str.strip_chars(PADDING).str.to_lowercase()
     if column.kind in ("time", "integer", "id"):
-        # A column with blanks comes back from pandas as 12.0. But 12.000 may mean twelve thousand.
-        field = field.str.replace(r"^\+?(-?[0-9]+)(?:[.,](?:0{1,2}|0{4,}))?$", "$1")
+        field = field.str.replace(WHOLE_NUMBER, "$1")
     return (
-        pl.when(field.is_in(_BLANKS)).then(pl.lit("")).otherwise(field)
-        if column.optional
-        else field
+        pl.when(field.is_in(BLANKS)).then(pl.lit("")).otherwise(field) if column.optional else field
     )

@@ -1,60 +1,50 @@
-"""Turns a block of lines into typed rows, and says what is wrong with each line that is no row."""
+"""Reads the two benchmark logs, whose fields are few, unquoted and strictly spelled."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from gdfm.data_contracts._errors import GdfmError
-from gdfm.pipelines._preprocess import fields
-from gdfm.pipelines._preprocess.layout import Layout
-from gdfm.pipelines._preprocess.sources import MAX_LINE_CHARS, Block
-
-_FAULTS = pl.Schema({"line": pl.Int64(), "reason": pl.String(), "detail": pl.String()})
-
-
-@dataclass(frozen=True)
-class Parsed:
-    lines: pl.DataFrame
-    """`line` and `text` of every line."""
-    rows: pl.DataFrame
-    """`line` and the raw columns of the well-formed ones."""
-    faults: pl.DataFrame
-    """`line`, `reason` and `detail` of the malformed ones."""
-    blank_lines: int
-    heading_lines: int
+from gdfm.data_contracts._spec import Spec
+from gdfm.pipelines._reading import published_fields as fields
+from gdfm.pipelines._reading.chunks import Chunk, Parsed, fault
+from gdfm.pipelines._reading.published_layout import Layout, detect_layout
+from gdfm.pipelines._reading.sources import Block, numbered_lines, read_blocks
 
 
-def parse_block(block: Block, layout: Layout, path: Path) -> Parsed:
-    lines = pl.read_lines(block.text, name="text").with_columns(
-        line=pl.int_range(pl.len(), dtype=pl.Int64) + block.lines_before + 1
-    )
-    too_long = lines.filter(pl.col("text").str.len_bytes() > MAX_LINE_CHARS)
-    if len(too_long):
-        raise GdfmError(
-            f"{path}, line {too_long['line'][0]:,}, is longer than the limit of "
-            f"{MAX_LINE_CHARS:,} bytes. Is this a log with one row on each line?"
-        )
+def read_published_log(path: Path, spec: Spec) -> Iterator[Chunk]:
+    layout = None
+    for block in read_blocks(path, spec):
+        layout = layout or detect_layout(block.text, path, spec)
+        yield Chunk(partial(_parse, block, layout, path), block.text, block.lines, block.file_bytes)
+    if layout is None:
+        raise GdfmError(f"{path} is empty. Download or export the log again.")
+
+
+def _parse(block: Block, layout: Layout, path: Path) -> Parsed:
+    lines = numbered_lines(block, path)
     published = re.escape(layout.separator).join(map(fields.pattern, layout.columns))
     is_body = lines["line"] > layout.heading_lines
     is_cut = lines["line"] == _cut_off_line(block, lines, layout)
     is_clean = lines["text"].str.contains(f"^{published}$") & is_body & ~is_cut
     if is_clean.all():
-        return Parsed(lines, _typed(block.text, lines["line"], layout), _FAULTS.to_frame(), 0, 0)
+        return Parsed(_typed(block.text, lines["line"], layout), lines.lazy())
 
     is_blank = lines["text"].str.strip_chars(fields.PADDING + layout.separator) == ""
     tidied, faults = _tidy(lines.filter(is_body & ~(is_clean | is_blank | is_cut)), layout)
-    cut_off = lines.filter(is_body & is_cut & ~is_blank).select(
-        "line", reason=pl.lit("cut_off"), detail=pl.lit("the file ends within this row")
+    cut_off = fault(
+        lines.filter(is_body & is_cut & ~is_blank), "cut_off", "the file ends within this row"
     )
     good = pl.concat([lines.filter(is_clean), tidied]).sort("line")
     return Parsed(
-        lines,
         _typed(good["text"].str.join("\n").item().encode(), good["line"], layout),
+        lines.lazy(),
         pl.concat([faults, cut_off]),
-        blank_lines=int(is_blank.sum()),
-        heading_lines=int((~is_body & ~is_blank).sum()),
+        Counter(blank=int(is_blank.sum()), heading=int((~is_body & ~is_blank).sum())),
     )
 
 
@@ -83,8 +73,8 @@ def _tidy(lines: pl.DataFrame, layout: Layout) -> tuple[pl.DataFrame, pl.DataFra
         separator, literal=True
     )
     fits = (found >= width) & (filled < width)  # spreadsheets add empty columns at the end
-    miscounted = lines.filter(~fits).select(
-        "line", reason=pl.lit("field_count"), detail=pl.format(f"{{}} fields, not {width}", found)
+    miscounted = fault(
+        lines.filter(~fits), "field_count", pl.format(f"{{}} fields, not {width}", found)
     )
 
     split = lines.filter(fits).select("line", text.str.split_exact(separator, width - 1))
@@ -109,7 +99,7 @@ def _tidy(lines: pl.DataFrame, layout: Layout) -> tuple[pl.DataFrame, pl.DataFra
         text=pl.concat_str([column.name for column in layout.columns], separator=separator),
         line="line",
     )
-    bad = tidied.drop_nulls("detail").select("line", reason=pl.lit("bad_value"), detail="detail")
+    bad = fault(tidied.drop_nulls("detail"), "bad_value", pl.col("detail"))
     return good, pl.concat([miscounted, bad])
 
 

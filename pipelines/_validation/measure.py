@@ -34,8 +34,8 @@ def measure(
     ((count, *results),) = run(cursor, query, spec, **values).fetchall()
     measured = Measured(count)
     for check, result in zip(checks, results, strict=True):
-        measured.values[check.name] = result
+        measured.values[check.key] = result
         if result > check.at_most:
             query = render("offenders", spec, rows=rows, check=check, limit=_MOST_EXAMPLES)
-            measured.examples[check.name] = run(cursor, query, spec, **values).pl().to_dicts()
+            measured.examples[check.key] = run(cursor, query, spec, **values).pl().to_dicts()
     return measured

@@ -1,0 +1,111 @@
+"""Guesses which columns are times, and how they are written."""
+
+import re
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._times import ISO, UNIX_UNITS
+from gdfm.pipelines._init.draft import Draft
+from gdfm.pipelines._init.sample import Sample
+from gdfm.pipelines._reading.times import fitting_formats, to_seconds
+
+if TYPE_CHECKING:
+    from gdfm.pipelines._init.roles import Roles
+
+_TIME_NAME = re.compile(r"(?i)time|date|stamp|(^|[\W_])(ts|at|t|ms|when)$|[a-z]At$")
+_PLACEHOLDER = (
+    r"^(-1|0)(\.0+)?$|^(0000-00-00|0001-01-01|1900-01-01|1970-01-01[ T]00:00|9999-12-31)|^-$"
+)
+_PROBE = 2_000
+_YEARS_2000_TO_2040_S = (946_684_800, 2_208_988_800)
+
+
+def is_time(log: Sample, name: str, time_format: str | None) -> bool:
+    if log.table.is_timestamp(name):
+        return True
+    values = _real_times(log, name)
+    values = values.gather_every(1 + len(values) // _PROBE)
+    if values.is_empty():
+        return False
+    if (
+        time_format
+        and "%" in time_format
+        and 2 * to_seconds(values, time_format, "UTC").count() > len(values)
+    ):
+        return True
+    formats = fitting_formats(values)
+    if not formats or formats[0] not in UNIX_UNITS:
+        return bool(formats)
+    # A number is a time only with a name that says so, or, without names, a likely date.
+    seconds = to_seconds(values, formats[0], "UTC")
+    is_recent = seconds.is_between(*_YEARS_2000_TO_2040_S).sum() > 0.9 * len(values)
+    if _TIME_NAME.search(name):
+        return bool(
+            is_recent or time_format == "seconds" or re.search("(?i)stamp|(click|conv).*time", name)
+        )
+    spread_s = float(seconds.drop_nulls().to_numpy().std())
+    return bool(is_recent and not re.search("(?i)id$", name) and 0 < spread_s < 10**7)
+
+
+def guess_time_formats(
+    roles: "Roles", samples: list[Sample], draft: Draft, stated: str | None, zone: str | None
+) -> None:
+    fitting = {}
+    for place, name in roles.times:
+        values = _real_times(samples[place], name)
+        if samples[place].table.is_timestamp(name) or values.is_empty():
+            continue
+        fits_stated = stated and 2 * to_seconds(values, stated, "UTC").count() > len(values)
+        fitting[name] = [stated] if stated and fits_stated else fitting_formats(values)
+        if not fitting[name]:
+            raise GdfmError(
+                f"{name} mixes ways of writing a time, such as {values[0]!r} and {values[-1]!r}. "
+                "Save it in one."
+            )
+    if stated and fitting and [stated] not in fitting.values():
+        name = next(iter(fitting))
+        raise GdfmError(
+            f"--time-format {stated!r} fits no column. {name} reads as {fitting[name][0]!r}."
+        )
+    certain = [formats[0] for formats in fitting.values() if len(formats) == 1]
+    chosen = {}
+    for name, formats in fitting.items():
+        # Columns of one log share their order of day and month.
+        formats = [f for f in formats if f in certain] or formats
+        if len(formats) > 1:
+            example = next(_real_times(samples[p], n)[0] for p, n in roles.times if n == name)
+            options = " or ".join(f"--time-format '{option}'" for option in formats)
+            raise GdfmError(
+                f"{name} holds dates such as {example!r}, and none of them shows which part is "
+                f"the day and which the month.\nSay which it is: {options}."
+            )
+        chosen[name] = formats[0]
+
+    draft.gap()
+    usual = next(iter(chosen.values()), ISO)
+    every = {name: chosen.get(name, usual) for _, name in roles.times}
+    draft.set("time_format", usual if set(every.values()) == {usual} else every)
+    placeholders = {
+        value
+        for place, name in roles.times[1:]
+        for value in samples[place]
+        .filled(name)
+        .filter(_is_placeholder(samples[place], name))
+        .unique()
+    }
+    if placeholders and draft.values["shape"] == "clicks":
+        draft.set("blank_times", sorted(placeholders)[:10], "Guessed: these stand for no time.")
+    note = (
+        "" if zone else "Assumed. It is the zone of times that name none, and of the report's days."
+    )
+    draft.set("time_zone", zone or "UTC", note)
+
+
+def _is_placeholder(log: Sample, name: str) -> pl.Series:
+    return log.filled(name).str.contains(_PLACEHOLDER)
+
+
+def _real_times(log: Sample, name: str) -> pl.Series:
+    return log.filled(name).filter(~_is_placeholder(log, name))

@@ -1,0 +1,1 @@
+"""Checks a dataset's files against the contracts, looks for likely mistakes, and reports both."""

@@ -1,0 +1,186 @@
+"""Checks the files as they were written against the contracts."""
+
+import importlib
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from gdfm.data_contracts import _checks
+from gdfm.data_contracts._checks import Check
+from gdfm.data_contracts._manifest import Manifest, Part, is_as_written
+from gdfm.data_contracts._progress import progress
+from gdfm.pipelines._engine import Engine
+from gdfm.pipelines._validation.measure import Measured, measure
+from gdfm.sql._loader import parquet, render, stored_tables
+
+_SUITES_MODULE = "gdfm.data_contracts._suites"
+_STORED_FATES = ("click", "action", "quarantined")
+
+Tables = dict[str, tuple[list[Check], dict[str, Measured]]]
+"""Each suite's checks, and their measurements by file."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: Check
+    value: float
+    passed: bool
+    files: list[str]
+    """Where it fails."""
+    examples: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    rows: int
+    findings: list[Finding]
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.passed]
+
+
+def start_importing_judge() -> None:
+    """Load Great Expectations, which takes seconds, while DuckDB and Polars work."""
+    # Arrow imports pandas on first use; two threads importing it at once can see it half made.
+    importlib.import_module("pandas")
+    threading.Thread(target=importlib.import_module, args=[_SUITES_MODULE], daemon=True).start()
+
+
+class Inspection:
+    """Measures one dataset. A file that cannot be read is a finding, not the end of the checks."""
+
+    def __init__(self, engine: Engine, root: Path, manifest: Manifest) -> None:
+        self._engine, self._root, self._manifest = engine, root, manifest
+        self._unreadable: dict[str, str] = {}
+
+    def tables(self) -> Tables:
+        manifest, spec = self._manifest, self._manifest.spec
+        stored = stored_tables(self._root, manifest)
+        accounting_checks = _checks.accounting_checks(manifest.max_bad_share)
+        accounting = self._measure(
+            "all inputs",
+            render("checked_accounting", spec, stored=stored),
+            accounting_checks,
+            input_lines=manifest.input_lines,
+            data_lines=manifest.input_lines - manifest.lines("blank", "heading", "continued"),
+            merged=sum(manifest.accounting.values()) - manifest.lines(*_STORED_FATES),
+        )
+        for measured in accounting.values():
+            measured.rows = manifest.input_lines
+        count_checks = _checks.count_checks(spec)
+        counts = self._measure(
+            manifest.counts_files[0], render("checked_counts", spec, stored=stored), count_checks
+        )
+        return {
+            "accounting": (accounting_checks, accounting),
+            **self._parts(),
+            "counts": (count_checks, counts),
+        }
+
+    def files(self, *, rehash: bool) -> Tables:
+        """After `tables`, which finds the files that cannot be read."""
+        names = list(self._manifest.file_sizes) if rehash else []
+        whole = self._engine.map(lambda n: is_as_written(self._root, self._manifest, n), names)
+        changed = {name for name, is_whole in zip(names, whole, strict=True) if not is_whole}
+        as_written, readable = _checks.FILE_CHECKS
+        by_file = {}
+        for name in dict.fromkeys([*names, *self._unreadable]):
+            by_file[name] = Measured(1, {as_written.key: 0, readable.key: 0})
+            if name in changed:
+                state = "changed" if (self._root / name).exists() else "missing"
+                by_file[name].add(_offence(as_written, file=name, state=state))
+            if name in self._unreadable:
+                by_file[name].add(_offence(readable, file=name, error=self._unreadable[name]))
+        return {"files": (_checks.FILE_CHECKS, by_file)}
+
+    def _parts(self) -> Tables:
+        spec, parts = self._manifest.spec, self._manifest.parts
+        checks: dict[str, Callable[..., list[Check]]] = {
+            "clicks": _checks.click_checks,
+            "snapshots": _checks.snapshot_checks,
+        }
+        tables: Tables = {table: (of(spec), {}) for table, of in checks.items()}
+
+        def measure_part(neighbours: tuple[Part | None, Part]) -> list[dict[str, Measured]]:
+            previous, part = neighbours
+            stored = {table: parquet(self._root, [name]) for table, name in part.files.items()}
+            return [
+                self._measure(
+                    part.files[table],
+                    render(f"checked_{table}", spec, stored=stored),
+                    table_checks,
+                    first_click_id=previous.first_click_id + previous.rows if previous else 0,
+                    previous_time_s=previous.last_time_s if previous else spec.valid_from_s,
+                    first_time_s=part.first_time_s,
+                    last_time_s=part.last_time_s,
+                    day=part.day,
+                )
+                for table, (table_checks, _) in tables.items()
+            ]
+
+        with progress("Validating", sum(part.rows for part in parts), "click") as advance:
+            results = self._engine.map(measure_part, zip([None, *parts], parts, strict=False))
+            for part, measured in zip(parts, results, strict=True):
+                for (_, by_file), of_table in zip(tables.values(), measured, strict=True):
+                    by_file.update(of_table)
+                advance(part.rows)
+        return tables
+
+    def _measure(
+        self, name: str, rows: str, checks: list[Check], **values: object
+    ) -> dict[str, Measured]:
+        values["complete_until"] = self._manifest.complete_until
+        try:
+            with self._engine.cursor() as cursor:
+                return {name: measure(cursor, self._manifest.spec, rows, checks, **values)}
+        except (duckdb.OutOfMemoryException, duckdb.InterruptException):
+            raise
+        except duckdb.Error as error:
+            self._unreadable[name] = str(error).splitlines()[0]
+            return {}
+
+
+def judge(data_docs: Path, tables: Tables) -> list[Suite]:
+    from gdfm.data_contracts._suites import judging
+
+    with judging(data_docs) as great_expectations:
+        return [
+            _suite(
+                name, checks, by_file, great_expectations.failures(name, checks, _values(by_file))
+            )
+            for name, (checks, by_file) in tables.items()
+            if by_file
+        ]
+
+
+def _offence(check: Check, **example: str) -> Measured:
+    return Measured(0, {check.key: 1}, {check.key: [example]})
+
+
+def _values(by_file: dict[str, Measured]) -> dict[str, dict[str, float]]:
+    return {file: measured.values for file, measured in by_file.items()}
+
+
+def _suite(
+    name: str, checks: list[Check], by_file: dict[str, Measured], failures: dict[str, list[str]]
+) -> Suite:
+    total = Measured()
+    for measured in by_file.values():
+        total.add(measured)
+    findings = [
+        Finding(
+            check,
+            total.values[check.key],
+            passed=check.key not in failures,
+            files=failures.get(check.key, []),
+            examples=total.examples.get(check.key, []),
+        )
+        for check in checks
+    ]
+    return Suite(name, total.rows, findings)

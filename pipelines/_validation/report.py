@@ -1,0 +1,63 @@
+"""The validation report: one page that opens offline."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import duckdb
+
+from gdfm.data_contracts._columns import view_columns
+from gdfm.data_contracts._manifest import FATES, Manifest
+from gdfm.pipelines._engine import Engine
+from gdfm.pipelines._pages import render_template
+from gdfm.pipelines._validation.contracts import Finding, Suite
+from gdfm.pipelines._validation.warnings import Caution
+from gdfm.sql._loader import parquet, render
+
+
+@dataclass(frozen=True)
+class Verdict:
+    suites: list[Suite]
+    warnings: list[Caution]
+
+    @property
+    def checks(self) -> int:
+        return sum(len(suite.findings) for suite in self.suites)
+
+    @property
+    def failures(self) -> list[tuple[Suite, Finding]]:
+        return [(suite, finding) for suite in self.suites for finding in suite.failures]
+
+    def noted_in(self, manifest: Manifest) -> Manifest:
+        return replace(manifest, warnings=[warning.summary for warning in self.warnings])
+
+
+def describe_failure(suite: Suite, finding: Finding) -> str:
+    where = f" in {finding.files[0]}" if finding.files else ""
+    return (
+        f"{suite.name}: {finding.check.name} fails ({finding.value:,}){where}. "
+        f"The rule: {finding.check.description}."
+    )
+
+
+def write_report(
+    engine: Engine, root: Path, manifest: Manifest, verdict: Verdict, page: Path, *, is_new: bool
+) -> None:
+    quarantine = parquet(root, manifest.quarantine_files)
+    query = render("quarantine_examples", manifest.spec, quarantine=quarantine)
+    try:
+        with engine.cursor() as cursor:
+            examples = cursor.sql(query).pl().to_dicts()
+    except duckdb.Error:
+        if not verdict.failures:  # or else the damaged file is among them
+            raise
+        examples = []
+    text = render_template(
+        "validation.html",
+        manifest=manifest,
+        verdict=verdict,
+        is_new=is_new,
+        fates=FATES,
+        quarantined=examples,
+        dictionary=view_columns(manifest.spec),
+    )
+    page.write_text(text, encoding="utf-8")

@@ -1,0 +1,21 @@
+-- Logged delays beside the stored ones: the effect of Taobao's repair, of late reports and of W.
+select
+    case
+        {% if spec.rules == "taobao" %}
+        when raw_delay_s < 0 then 'bought before the view'
+        when raw_delay_s <= {{ spec.parameters.prompt_purchase_s }} then 'bought promptly'
+        when delay_s = {{ W }} then 'stretched and capped'
+        when delay_s is not null then 'stretched'
+        {% endif %}
+        when delay_s is null then 'past the label window'
+        when delay_s > raw_delay_s then 'reported late'
+        else 'unchanged'
+    end as effect,
+    count(*) as conversions,
+    count(*) / sum(count(*)) over () as share,
+    quantile_disc(raw_delay_s, 0.5) as median_raw_delay_s,
+    quantile_disc(delay_s, 0.5) as median_delay_s
+from delays
+where raw_delay_s is not null
+group by 1
+order by median_raw_delay_s
