@@ -37,3 +37,13 @@ deployments:
     entrypoint: gdfm.pipelines.flows.compare
     parameters: {data: data/prepared/taobao, out: runs/taobao-comparison}
     work_pool: {name: gdfm}
+
+  # `gdfm up` pauses a schedule whose dataset does not exist yet.
+  - name: refresh-hourly
+    entrypoint: gdfm.pipelines.flows.refresh
+    parameters: {data: data/live, raw: data/incoming, run: runs/live, models: models/live}
+    schedules:
+      - cron: "10 * * * *"
+    # Each run takes all that is new, so one that finds another still running is not needed.
+    concurrency_limit: {limit: 1, collision_strategy: CANCEL_NEW}
+    work_pool: {name: gdfm}

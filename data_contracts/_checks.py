@@ -70,12 +70,13 @@ def accounting_checks(max_bad_share: float) -> list[Check]:
         Check(
             "every_row_accounted_for",
             "Each input line is stored, merged by a named rule or quarantined",
-            "max(abs(input_lines - stored_clicks - stored_actions - stored_quarantine - merged))",
+            "max(abs(input_lines - stored_clicks - stored_actions - stored_quarantine - merged"
+            " - elsewhere))",
         ),
         Check(
             "bad_row_share",
-            f"At most {max_bad_share * 100:g}% of the rows are quarantined",
-            "max(stored_quarantine / greatest(data_lines, 1))",
+            f"At most {max_bad_share * 100:g}% of the rows are quarantined, late clicks aside",
+            "max((stored_quarantine - late_clicks) / greatest(data_lines, 1))",
             at_most=max_bad_share,
         ),
     ]

@@ -10,8 +10,8 @@ def scoring_start_s(manifest: Manifest) -> int:
     return spec.stream_start_s + (spec.label_window_s if manifest.protocol == "strict" else 0)
 
 
-def why_too_short(manifest: Manifest) -> str | None:
-    """What is missing, and the remedy."""
+def why_too_short(manifest: Manifest, *, needs_scores: bool = True) -> str | None:
+    """What is missing, and the remedy. A run that will be resumed can get its scores later."""
     spec = manifest.spec
 
     def age(time_s: int) -> str:
@@ -22,6 +22,11 @@ def why_too_short(manifest: Manifest) -> str | None:
     last_mature_s = manifest.complete_until - spec.label_window_s
     if first_s >= spec.stream_start_s:
         cause = f"pretraining takes the first {age(spec.stream_start_s)}, which hold no click"
+    elif not needs_scores:
+        if last_mature_s >= spec.stream_start_s - 1:
+            return None
+        closing_s = spec.stream_start_s + spec.label_window_s
+        cause = f"the pretraining labels close {age(closing_s)} into the log"
     elif last_s < start_s:
         cause = f"under {manifest.protocol}, scoring starts {age(start_s)} into the log"
     elif not any(
@@ -36,7 +41,7 @@ def why_too_short(manifest: Manifest) -> str | None:
     else:
         return None
     remedy = "Prepare more of the log, or give a later --until."
-    if not spec.rules:
+    if needs_scores and not spec.rules:
         remedy = (
             f"Training needs more than {age(start_s + spec.label_window_s)} of log: the "
             "pretraining and two label windows. Add more, or shorten those in the spec."

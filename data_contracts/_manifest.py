@@ -5,7 +5,7 @@ import json
 import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._spec import Spec
@@ -22,9 +22,11 @@ FATES = {
     "inactive_user": "Dropped with a user who has too few events",
     "action_without_click": "Actions with no click to join",
     "action_before_click": "Actions earlier than their click",
+    "late_action": "Appended actions whose click is closed or unknown",
     "ignored": "Behaviours that the spec ignores",
     "before_start": "Clicks before the spec's start",
     "held_back": "Held back, being later than the log is complete",
+    "read_before": "Read before, from a file that has grown since",
     "continued": "Further lines of a quoted field",
     "heading": "Title or header lines",
     "blank": "Blank lines",
@@ -44,6 +46,25 @@ class Part:
     last_time_s: int
     files: dict[str, str]
     """For each of `PART_TABLES`, a path relative to the dataset."""
+    tally: dict[str, int] = field(default_factory=dict)
+    """Its share of the manifest's summary."""
+
+
+HeldKind = Literal["clicks", "actions", "outcomes", "ids"]
+
+
+@dataclass(frozen=True)
+class Held:
+    """A file of rows that only an append reads."""
+
+    kind: HeldKind
+    """Later clicks, later actions, later actions in stored clicks' own rows, or conversion ids."""
+    file: str
+    rows: int
+    due_s: int
+    """When its first row comes due, or its last id can be forgotten."""
+    first_click_id: int | None = None
+    """Of the part that its outcomes belong to."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +73,9 @@ class Input:
     lines: int
     text_sha256: str
     """Of the text after unpacking, with LF line ends."""
+    text_bytes: int = 0
+    stamp: str = ""
+    """The file's size and times. While they stay, it need not be read again."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +98,11 @@ class Manifest:
     max_bad_share: float = 1.0
     warnings: list[str] = field(default_factory=list)
     """Of its validation."""
+    held: list[Held] = field(default_factory=list)
+    earlier_versions: list[str] = field(default_factory=list)
+    """Those that it grew from by appends."""
+    recipe: str = ""
+    """A fingerprint of the options and inputs from which `gdfm preprocess` would make it again."""
     format_version: int = FORMAT_VERSION
 
     @property
@@ -87,6 +116,12 @@ class Manifest:
         if table in PART_TABLES:
             return [part.files[table] for part in self.parts]
         return {"counts": self.counts_files, "quarantine": self.quarantine_files}[table]
+
+    def all_files(self) -> list[str]:
+        return [
+            *(name for table in TABLES for name in self.files(table)),
+            *(h.file for h in self.held),
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": self.format_version} | asdict(self)
@@ -142,6 +177,7 @@ def parse_manifest(data: Path) -> Manifest:
         nested = {
             "spec": Spec.from_dict(fields["spec"]),
             "inputs": [Input(**source) for source in fields["inputs"]],
+            "held": [Held(**held) for held in fields.get("held", [])],
             "parts": [Part(**part) for part in fields["parts"]],
         }
         return Manifest(**(fields | nested))

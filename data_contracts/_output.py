@@ -1,20 +1,28 @@
 """Exclusive, all-or-nothing writing of an output folder."""
 
+import errno
 import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from filelock import FileLock, Timeout
 
 from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._publishing import finish_publishing
 
-Kind = Literal["dataset", "run", "comparison", "report"]
+Kind = Literal["dataset", "run", "comparison", "report", "export", "models"]
 
-_INDEXES = {"dataset": ("manifest.json", "version_id"), "run": ("metrics.json", "pr_auc")}
+_INDEXES = {
+    "dataset": ("manifest.json", "version_id"),
+    "run": ("metrics.json", "pr_auc"),
+    "models": ("published.json", "versions"),
+}
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FULL_DISK_BYTES = 2**20
 
 
 def is_ours(folder: Path, kind: Kind) -> bool:
@@ -22,6 +30,8 @@ def is_ours(folder: Path, kind: Kind) -> bool:
     if (folder / _marker(kind)).exists():
         return True
     try:  # copying with a shell glob leaves the hidden marker behind
+        if any((folder / _marker(other)).exists() for other in get_args(Kind)):
+            return False
         name, key = _INDEXES[kind]
         return {"format_version", key} <= set(json.loads((folder / name).read_bytes()))
     except (KeyError, OSError, ValueError, TypeError):
@@ -49,12 +59,19 @@ def claim_output(folder: Path, kind: Kind) -> Iterator[Path]:
         lock.acquire()
     except Timeout:
         raise GdfmError(
-            f"Another gdfm process is writing {folder}. Wait for it, or choose another --out."
+            f"Another gdfm process is writing {folder}. Wait for it to finish."
         ) from None
     try:
         shutil.rmtree(scratch, ignore_errors=True)  # left by a writer that was killed
+        finish_publishing(folder)
         scratch.mkdir()
         yield scratch
+    except Exception as error:
+        if _is_out_of_space(error, folder):
+            raise GdfmError(
+                f"The disk of {folder} is full. Nothing is lost: free space, and run it again."
+            ) from error
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         if list(folder.iterdir()) == [marker]:
@@ -68,19 +85,13 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def publish_file(source: Path, target: Path) -> None:
-    """Put a file in place in one step, once its bytes are on the disk."""
-    with source.open("rb+") as file:
-        os.fsync(file.fileno())
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.replace(target)
-
-
-def publish_folder(source: Path, target: Path) -> None:
-    """Swap a folder in. What it replaces is left beside `source`, in the scratch folder."""
-    if target.exists():
-        target.rename(source.with_name(f"old-{source.name}"))
-    source.rename(target)
+def _is_out_of_space(error: BaseException | None, folder: Path) -> bool:
+    """Each library has its own way to say so, and some clear up before we can look."""
+    while error and not isinstance(error, GdfmError):
+        if any(os.strerror(code) in str(error) for code in _NO_ROOM):
+            return True
+        error = error.__cause__ or error.__context__
+    return error is None and shutil.disk_usage(folder).free < _FULL_DISK_BYTES
 
 
 def _marker(kind: str) -> str:

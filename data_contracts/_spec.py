@@ -145,6 +145,10 @@ class Spec:
     def all_bins(self) -> int:
         return sum({f.table or f.name: f.bins for f in self.features}.values())
 
+    def can_grow(self, protocol: str) -> bool:
+        """Whether its dataset can be appended to."""
+        return protocol == "strict" and not self.events_of
+
     def with_wider_hashes(self, times: int) -> "Spec":
         if not 1 <= times <= _MAX_HASH_WIDTH:
             raise GdfmError(f"--hash-width must be from 1 to {_MAX_HASH_WIDTH}, not {times}.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gdfm.data_contracts._spec import PROTOCOLS
 from gdfm.pipelines._formats import add_format_argument
-from gdfm.pipelines._summaries import describe_dataset, describe_warnings
+from gdfm.pipelines._summaries import describe_append, describe_dataset, describe_warnings
 
 _RAW_HELP = "CSV, TSV, JSON Lines or Parquet, plain or packed: files, folders or globs"
 
@@ -23,7 +23,7 @@ def init_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--time-zone", metavar="ZONE", help="of times that name none (default: UTC)"
     )
-    _add_quiet(parser)
+    add_quiet(parser)
     parser.set_defaults(command=_init)
 
 
@@ -64,15 +64,10 @@ def preprocess_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         help="give each id N times the spec's bins, for fewer collisions (default: 1)",
     )
-    parser.add_argument(
-        "--max-bad-share",
-        default=0.01,
-        metavar="SHARE",
-        type=float,
-        help="fail if more than this share of the rows is quarantined (default: 0.01)",
-    )
+    parser.add_argument("--force", action="store_true", help="even if the inputs are unchanged")
+    add_max_bad_share(parser)
     _add_memory_limit(parser)
-    _add_quiet(parser)
+    add_quiet(parser)
     parser.set_defaults(command=_preprocess)
 
 
@@ -88,15 +83,54 @@ def _preprocess(arguments: argparse.Namespace) -> None:
         hash_width=arguments.hash_width,
         memory_limit=arguments.memory_limit,
         max_bad_share=arguments.max_bad_share,
+        force=arguments.force,
     )
     print(describe_dataset(manifest, arguments.out))
+
+
+def add_append_arguments(parser: argparse.ArgumentParser, default_until: str | None) -> None:
+    _add_data(parser)
+    parser.add_argument(
+        "raw", metavar="RAW", nargs="*", help="new logs; those seen before are skipped"
+    )
+    parser.add_argument(
+        "--until",
+        default=default_until,
+        required=not default_until,
+        metavar="TIME",
+        help="up to when all clicks have arrived: a time as for preprocess, `latest` for the "
+        "newest click, or such as `latest-2h`"
+        + f" (default: {default_until})"
+        * bool(default_until),
+    )
+    add_max_bad_share(parser)
+    _add_memory_limit(parser)
+    add_quiet(parser)
+
+
+def append_arguments(parser: argparse.ArgumentParser) -> None:
+    add_append_arguments(parser, default_until=None)
+    parser.set_defaults(command=_append)
+
+
+def _append(arguments: argparse.Namespace) -> None:
+    from gdfm.pipelines._preprocess.append import append
+
+    manifest = append(
+        arguments.data,
+        arguments.raw,
+        until=arguments.until,
+        memory_limit=arguments.memory_limit,
+        max_bad_share=arguments.max_bad_share,
+    )
+    print(describe_append(manifest, arguments.data))
 
 
 def validate_arguments(parser: argparse.ArgumentParser) -> None:
     _add_data(parser)
     parser.add_argument("--out", metavar="DIR", type=Path, help="for the report (default: DATA)")
     _add_memory_limit(parser)
-    _add_quiet(parser)
+    add_quiet(parser)
     parser.set_defaults(command=_validate)
 
 
@@ -111,7 +145,7 @@ def _validate(arguments: argparse.Namespace) -> None:
 def report_arguments(parser: argparse.ArgumentParser) -> None:
     _add_data(parser)
     parser.add_argument("--out", metavar="DIR", type=Path, help="default: DATA/report")
-    _add_quiet(parser)
+    add_quiet(parser)
     parser.set_defaults(command=_report)
 
 
@@ -152,5 +186,15 @@ def _add_memory_limit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--memory-limit", default="2GB", metavar="SIZE", help="default: 2GB")
 
 
-def _add_quiet(parser: argparse.ArgumentParser) -> None:
+def add_quiet(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+
+
+def add_max_bad_share(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--max-bad-share",
+        default=0.01,
+        metavar="SHARE",
+        type=float,
+        help="fail if more than this share of the rows is bad (default: 0.01)",
+    )

@@ -21,7 +21,7 @@ def demo(out: Path, rows: int) -> None:
 
         for name, raw in logs.items():
             data = out / "prepared" / name
-            manifest = flows.preprocess(cast(Any, name), str(raw), str(data))
+            manifest = flows.preprocess(name, str(raw), str(data))
             summaries.append(describe_dataset(cast(dict[str, Any], manifest), data))
             for method in ("pretrain", "gdfm", "sequential"):
                 run = out / "runs" / f"{name}-{method}"

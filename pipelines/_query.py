@@ -13,7 +13,7 @@ from gdfm.data_contracts._quoting import literal
 from gdfm.data_contracts._spec import Spec, plain_name
 from gdfm.data_contracts._spec_file.fields import suggestion
 from gdfm.pipelines._formats import Row, write_rows
-from gdfm.sql._views import QUERIES, VIEWS, connect_to, describe_query
+from gdfm.sql._views import QUERIES, VIEWS, describe_query, open_dataset
 
 
 def list_queries(data: Path | None, output_format: str, out: TextIO) -> None:
@@ -26,10 +26,9 @@ def list_queries(data: Path | None, output_format: str, out: TextIO) -> None:
 def write_query(data: Path, sql: str, by: str | None, output_format: str, out: TextIO) -> None:
     if not sql.strip(" ;\n"):
         raise GdfmError('The query is empty. Try "select * from clicks limit 5".')
-    root = data.expanduser()
-    manifest = read_manifest(root)
-    sql = _as_sql(sql, by, manifest.spec)
-    with connect_to(root, manifest) as connection:
+    connection, manifest = open_dataset(data)
+    with connection:
+        sql = _as_sql(sql, by, manifest.spec)
         try:
             connection.execute(sql)
             names = [column[0] for column in connection.description or []]

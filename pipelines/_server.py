@@ -127,7 +127,7 @@ def call_api(port: int, path: str, body: dict[str, Any] | None = None) -> Any:
         response = connection.getresponse()
         if response.status >= 400:
             raise ConnectionError(f"Prefect answered {response.status} to {path}")
-        return json.load(response)
+        return json.loads(response.read() or "null")
 
 
 def _is_healthy(port: int) -> bool:

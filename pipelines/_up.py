@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._manifest import MANIFEST_NAME
 from gdfm.data_contracts._progress import log
 from gdfm.pipelines._server import (
     HOST,
@@ -45,6 +46,7 @@ def up(port: int, prefect_file: Path | None) -> None:
         log.info("Deploying %s", deployments.name)
         _run(["work-pool", "create", _POOL, "--type", "process", "--overwrite"], environment)
         _run(["--no-prompt", "deploy", "--all", "--prefect-file", str(deployments)], environment)
+        _pause_idle_schedules(port)
         stack.callback(_close_interrupted_runs, port)
         # One run at a time, so that training which is queued after preprocessing waits for it.
         arguments = [
@@ -78,6 +80,21 @@ def _run(arguments: list[str], environment: dict[str, str]) -> None:
     with prefect_process(arguments, environment, log_file) as process:
         if process.wait():
             raise GdfmError(f"`prefect {' '.join(arguments)}` failed. See {log_file}.")
+
+
+def _pause_idle_schedules(port: int) -> None:
+    """Without its dataset, a scheduled run could only fail, every time."""
+    for deployment in call_api(port, "deployments/filter", {}):
+        data = deployment["parameters"].get("data")
+        if deployment["schedules"] and data:
+            is_ready = (Path(data).expanduser() / MANIFEST_NAME).exists()
+            call_api(
+                port,
+                f"deployments/{deployment['id']}/{'resume' if is_ready else 'pause'}_deployment",
+                {},
+            )
+            state = "runs on its schedule" if is_ready else f"is paused: {data} is no dataset yet"
+            log.info("%s %s", deployment["name"], state)
 
 
 def _close_interrupted_runs(port: int) -> None:

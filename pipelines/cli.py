@@ -8,6 +8,7 @@ from gdfm.data_contracts._command import run_command
 from gdfm.data_contracts._spec import DATASETS
 from gdfm.pipelines import _data_cli as data
 from gdfm.pipelines._compare import cli as comparing
+from gdfm.pipelines._serving import cli as serving
 from gdfm.pipelines._theory import cli as theory
 from gdfm.training import _cli as training
 
@@ -28,10 +29,19 @@ def main(argv: Sequence[str] | None = None) -> int:
             "Turn raw logs into a validated, binned dataset.",
             data.preprocess_arguments,
         ),
+        ("append", "Add new clicks and late conversions to a dataset.", data.append_arguments),
         ("validate", "Recheck every stored row of a dataset.", data.validate_arguments),
         ("report", "Draw a dataset's conversion delays on one page.", data.report_arguments),
         ("query", "Run SQL or a named query on a dataset, or list those.", data.query_arguments),
         ("train", training.DESCRIPTION, training.add_arguments),
+        ("predict", "Score raw clicks with a trained model.", serving.predict_arguments),
+        ("export", "Write a model as ONNX, with its bins.", serving.export_arguments),
+        (
+            "refresh",
+            "Append, train on, and publish the model if it holds up.",
+            serving.refresh_arguments,
+        ),
+        ("rollback", "Put the previous published model back in use.", serving.rollback_arguments),
         ("compare", comparing.DESCRIPTION, comparing.add_arguments),
         ("theory", theory.DESCRIPTION, theory.add_arguments),
         ("simulate", "Write a seeded log in a raw layout.", _simulate_arguments),

@@ -1,5 +1,6 @@
 """The Prefect flows: the command line's steps, each as a task."""
 
+import functools
 import logging
 import os
 import re
@@ -19,10 +20,11 @@ from prefect.states import Failed
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._progress import log
 from gdfm.pipelines._compare.cli import DEFAULT_METHODS, describe_comparison
+from gdfm.pipelines._serving.cli import describe_outcome, describe_step
 from gdfm.pipelines._summaries import describe_dataset
 from gdfm.training._cli import describe_run
 
-__all__ = ["compare", "preprocess", "train"]
+__all__ = ["compare", "preprocess", "refresh", "train"]
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -30,6 +32,7 @@ _Result = TypeVar("_Result")
 # These start afresh from their inputs, so a second try can outlast a flaky disk or mount.
 # The others change what they were given, and a bad log is as bad the next time.
 _REPEATABLE_STEPS = {
+    "find_unread",
     "stage",
     "make_clicks",
     "match_actions",
@@ -43,7 +46,24 @@ _REPEATABLE_STEPS = {
 _RETRY_DELAYS_S = [2.0, 10.0]
 
 
+def _failing_plainly(
+    body: Callable[_Arguments, _Result],
+) -> Callable[_Arguments, _Result | State[Any]]:
+    """An expected failure fails the run with its message, and no traceback."""
+
+    @functools.wraps(body)
+    def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result | State[Any]:
+        try:
+            return body(*args, **kwargs)
+        except GdfmError as error:
+            get_run_logger().error("%s", error)
+            return Failed(message=str(error), data=error)
+
+    return run
+
+
 @flow(name="preprocess")
+@_failing_plainly
 def preprocess(
     dataset: str,
     raw: str | list[str],
@@ -53,60 +73,58 @@ def preprocess(
     hash_width: int = 1,
     memory_limit: str = "2GB",
     max_bad_share: float = 0.01,
-) -> dict[str, Any] | State[Any]:
+) -> dict[str, Any]:
     """Turn raw logs into a validated, binned dataset. `dataset` is criteo, taobao or a spec."""
     from gdfm.pipelines._preprocess.steps import preprocess as run_steps
 
-    try:
-        manifest = run_steps(
-            dataset,
-            raw,
-            out,
-            protocol=protocol,
-            until=until,
-            hash_width=hash_width,
-            memory_limit=memory_limit,
-            max_bad_share=max_bad_share,
-            _step=_as_task,
-        )
-    except GdfmError as error:
-        return _failed(error)
+    manifest = run_steps(
+        dataset,
+        raw,
+        out,
+        protocol=protocol,
+        until=until,
+        hash_width=hash_width,
+        memory_limit=memory_limit,
+        max_bad_share=max_bad_share,
+        _step=_as_task,
+    )
     _report(f"{manifest['spec']['name']}-dataset", describe_dataset(manifest, Path(out)))
     return manifest
 
 
 @flow(name="train")
+@_failing_plainly
 def train(
     data: str,
     out: str | None = None,
-    method: str = "gdfm",
-    seed: int = 0,
+    method: str | None = None,
+    seed: int | None = None,
     preset: Literal["paper", "tuned"] | None = None,
     device: str = "auto",
     settings: dict[str, Any] | None = None,
-) -> dict[str, Any] | State[Any]:
+    resume: bool = False,
+) -> dict[str, Any]:
     """Train and score one method. By default the run goes to runs/<data's name>-<method>."""
     from gdfm.training._run import train as run_steps
 
-    folder = Path(out or f"runs/{Path(data).name}-{method.rpartition(':')[2]}")
-    try:
-        metrics = run_steps(
-            data,
-            folder,
-            method=method,
-            seed=seed,
-            preset=preset,
-            device=device,
-            settings=settings,
-            _step=_as_task,
-        )
-    except GdfmError as error:
-        return _failed(error)
+    folder = Path(out or f"runs/{Path(data).name}-{(method or 'gdfm').rpartition(':')[2]}")
+    metrics = run_steps(
+        data,
+        folder,
+        method=method,
+        seed=seed,
+        preset=preset,
+        device=device,
+        settings=settings,
+        resume=resume,
+        _step=_as_task,
+    )
     _report(f"{metrics['dataset']}-{metrics['method']}-metrics", describe_run(metrics, folder))
     return metrics
 
 
 @flow(name="compare")
+@_failing_plainly
 def compare(
     data: str,
     out: str,
@@ -116,26 +134,73 @@ def compare(
     preset: Literal["paper", "tuned"] | None = None,
     device: str = "auto",
     settings: dict[str, Any] | None = None,
-) -> dict[str, Any] | State[Any]:
+) -> dict[str, Any]:
     """Train methods over seeds, and write results.csv and index.html."""
     from gdfm.pipelines._compare.steps import compare as run_steps
 
-    try:
-        rows = run_steps(
-            data,
-            out,
-            methods=methods,
-            seeds=seeds,
-            references=references,
-            preset=preset,
-            device=device,
-            settings=settings,
-            _step=_as_task,
-        )
-    except GdfmError as error:
-        return _failed(error)
+    rows = run_steps(
+        data,
+        out,
+        methods=methods,
+        seeds=seeds,
+        references=references,
+        preset=preset,
+        device=device,
+        settings=settings,
+        _step=_as_task,
+    )
     _report("comparison", describe_comparison(rows, Path(out)))
     return {row["method"]: row for row in rows}
+
+
+@flow(name="refresh")
+@_failing_plainly
+def refresh(
+    data: str,
+    raw: str | list[str],
+    run: str,
+    models: str,
+    until: int | str = "latest",
+    holdout: str | None = None,
+    max_loss_increase: float = 0.01,
+    max_miscalibration: float = 1.5,
+    segments: list[str] | None = None,
+    method: str | None = None,
+    device: str = "auto",
+    settings: dict[str, Any] | None = None,
+    memory_limit: str = "2GB",
+    max_bad_share: float = 0.01,
+) -> dict[str, Any]:
+    """Append, validate, train on, and publish the model unless it is worse than the last."""
+    from gdfm.pipelines._serving.refresh import refresh as run_steps
+
+    def notify(kind: str, content: dict[str, Any]) -> None:
+        topic = {"manifest": "dataset", "comparison": "calibration"}.get(kind, kind)
+        _report(
+            f"{Path(data).name}-refresh-{topic}",
+            describe_step(kind, content, Path(data), Path(run)),
+        )
+
+    result = run_steps(
+        data,
+        raw,
+        run=run,
+        models=models,
+        until=until,
+        holdout=holdout,
+        max_loss_increase=max_loss_increase,
+        max_miscalibration=max_miscalibration,
+        segments=segments or (),
+        method=method,
+        device=device,
+        settings=settings,
+        memory_limit=memory_limit,
+        max_bad_share=max_bad_share,
+        _step=_as_task,
+        _notify=notify,
+    )
+    get_run_logger().info("%s", describe_outcome(result, Path(models)))
+    return result
 
 
 def _as_task(step: Callable[_Arguments, _Result], /) -> Callable[_Arguments, _Result]:
@@ -161,11 +226,6 @@ def _is_input_output_error(task: object, task_run: object, state: State[Any]) ->
     import duckdb
 
     return isinstance(state.result(raise_on_failure=False), OSError | duckdb.IOException)
-
-
-def _failed(error: GdfmError) -> State[Any]:
-    get_run_logger().error("%s", error)
-    return Failed(message=str(error), data=error)
 
 
 def _report(key: str, summary: str) -> None:

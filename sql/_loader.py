@@ -5,14 +5,14 @@ Jinja spells out column lists. Values reach a query as `$name` parameters.
 
 import glob
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import duckdb
 import jinja2
 
 from gdfm.data_contracts import _columns
-from gdfm.data_contracts._manifest import TABLES, Manifest
+from gdfm.data_contracts._manifest import PART_TABLES, Part
 from gdfm.data_contracts._quoting import identifier, literal
 from gdfm.data_contracts._spec import Spec
 from gdfm.data_contracts._times import DAY_S
@@ -70,12 +70,12 @@ def exact_path(path: Path) -> str:
     return glob.escape(str(path))
 
 
-def parquet(root: Path | None, files: Iterable[str]) -> str:
-    """SQL that scans exactly these files, in order. With no `root`, from the working folder."""
-    folder = root.resolve() if root else Path()
-    paths = ", ".join(literal(exact_path(folder / name)) for name in files)
-    return f"read_parquet([{paths}], hive_partitioning = false)"
+def parquet(paths: Iterable[Path]) -> str:
+    """SQL that scans exactly these files, in order."""
+    listed = ", ".join(literal(exact_path(path)) for path in paths)
+    return f"read_parquet([{listed}], hive_partitioning = false)"
 
 
-def stored_tables(root: Path | None, manifest: Manifest) -> dict[str, str]:
-    return {table: parquet(root, manifest.files(table)) for table in TABLES}
+def part_tables(locate: Callable[[str], Path], parts: Sequence[Part]) -> dict[str, str]:
+    """A scan of each of these parts' tables. `locate` finds a file of the manifest."""
+    return {table: parquet(locate(part.files[table]) for part in parts) for table in PART_TABLES}

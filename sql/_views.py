@@ -4,13 +4,15 @@ import os
 import tempfile
 import uuid
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import duckdb
 
 from gdfm.data_contracts._columns import view_columns
-from gdfm.data_contracts._manifest import Manifest, read_manifest
+from gdfm.data_contracts._manifest import TABLES, Manifest, read_manifest
+from gdfm.data_contracts._publishing import Reading
 from gdfm.data_contracts._times import ROUND_DURATIONS_S
-from gdfm.sql._loader import open_duckdb, render, stored_tables
+from gdfm.sql._loader import open_duckdb, parquet, render
 
 VIEWS = ("clicks", "snapshots", "counts", "delays", "quarantine")
 QUERIES = {
@@ -28,25 +30,31 @@ QUERIES = {
 """Each is a table macro, with this parameter. One may use those before it."""
 SCRIPT_NAME = "views.sql"
 
+_READING: WeakKeyDictionary[duckdb.DuckDBPyConnection, Reading] = WeakKeyDictionary()
+
 
 def connect(data: str | os.PathLike[str]) -> duckdb.DuckDBPyConnection:
     """An in-memory DuckDB connection with the views and named queries of the dataset in `data`."""
-    root = Path(data).expanduser()
-    return connect_to(root, read_manifest(root))
+    return open_dataset(Path(data))[0]
 
 
-def connect_to(root: Path, manifest: Manifest) -> duckdb.DuckDBPyConnection:
+def open_dataset(data: Path) -> tuple[duckdb.DuckDBPyConnection, Manifest]:
+    """For as long as the connection exists, it sees this version."""
+    root = data.expanduser()
+    reading, manifest = Reading(root), read_manifest(root)
     connection = open_duckdb(Path(tempfile.gettempdir()) / f"gdfm-{uuid.uuid4().hex}")
-    connection.execute(views_script(root, manifest))
-    return connection
+    _READING[connection] = reading
+    connection.execute(views_script(root.resolve(), manifest))
+    return connection, manifest
 
 
-def views_script(root: Path | None, manifest: Manifest) -> str:
-    """With no `root`, for a DuckDB shell that is started in the dataset's folder."""
+def views_script(root: Path, manifest: Manifest) -> str:
     spec, window_s = manifest.spec, manifest.spec.label_window_s
     waits_s = {*(s for s in ROUND_DURATIONS_S if s < window_s), *spec.revealing_times_s}
     context = {
-        "stored": stored_tables(root, manifest),
+        "stored": {
+            table: parquet(root / name for name in manifest.files(table)) for table in TABLES
+        },
         "complete_until": manifest.complete_until,
         "last_click_s": manifest.parts[-1].last_time_s,
         "W": window_s,

@@ -1,4 +1,5 @@
 -- One row per view, with repaired action times and the user's previous five clicks.
+{% import "taobao_macros.sql" as taobao %}
 with views as (
     select
         * exclude (input_rows, events, is_active),
@@ -34,11 +35,9 @@ select
     {% set back = 6 - slot %}
     lag(item_id, {{ back }}) over earlier as past_item_{{ slot }},
     lag(category_id, {{ back }}) over earlier as past_category_{{ slot }},
-    case
-        when lag(conversion_time_s, {{ back }}) over earlier <= history_knows_until_s then 1
-        when lag(cart_time_s, {{ back }}) over earlier <= history_knows_until_s then 2
-        when past_item_{{ slot }} is not null then 3
-    end::tinyint as past_action_{{ slot }},
+    {{ taobao.past_action(
+        slot, "lag(conversion_time_s, %d) over earlier" % back, "lag(cart_time_s, %d) over earlier" % back
+    ) }},
     {% endfor %}
 from repaired
 window earlier as (partition by user_id order by click_time_s, item_id, category_id)

@@ -50,15 +50,22 @@ def real_data(tmp_path_factory):
     return data
 
 
+def prepared_shop(folder, **changes):
+    raw = own_logs.write_log(folder / "raw", own_logs.tables("events", *own_logs.shop(seed=0)))
+    spec = own_logs.write_spec(folder / "shop.yaml", "events", **changes)
+    preprocess(spec, raw, folder / "data", until="3d")
+    return folder / "data"
+
+
 @pytest.fixture(scope="session")
 def shop_data(tmp_path_factory):
     """An event log with a multi-class outcome, late reports and open clicks."""
-    folder = tmp_path_factory.mktemp("shop")
-    raw = own_logs.write_log(folder / "raw", own_logs.tables("events", *own_logs.shop(seed=0)))
-    preprocess(
-        own_logs.write_spec(folder / "shop.yaml", "events"), raw, folder / "data", until="3d"
-    )
-    return folder / "data"
+    return prepared_shop(tmp_path_factory.mktemp("shop"))
+
+
+@pytest.fixture(scope="session")
+def binary_shop_data(tmp_path_factory):
+    return prepared_shop(tmp_path_factory.mktemp("shop"), outcome=None)
 
 
 @pytest.fixture

@@ -17,14 +17,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", type=Path, help="a prepared dataset")
     parser.add_argument(
         "--method",
-        default="gdfm",
         metavar="NAME",
         help="gdfm (default), sequential (recommended), pretrain, vanilla, oracle, oracle-replay, "
         "fnw, esdfm, defer, dfm, kdedfm, mmdfm, gdfm-alt, gdfm-no-alpha, gdfm-no-beta, "
         "gdfm-no-lambda, or your own as FILE.py:Class",
     )
     parser.add_argument("--out", required=True, metavar="RUN", type=Path, help="the run's folder")
-    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument("--seed", type=int, help="default: 0")
+    parser.add_argument(
+        "--resume",
+        action="store_true",
+        help="carry on from RUN's checkpoint, with its method and settings, or else start",
+    )
+    parser.add_argument(
+        "--checkpoint-every", default=60, metavar="SECONDS", type=float, help="default: 60"
+    )
+    parser.add_argument("--force", action="store_true", help="even if RUN holds this very run")
     add_model_arguments(parser)
     parser.set_defaults(command=_train)
 
@@ -36,11 +44,15 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         choices=PRESETS,
         help="default: paper for a paper dataset, tuned for a strict one",
     )
+    add_device_argument(parser)
+    add_settings_argument(parser)
+    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+
+
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device", default="auto", help="cpu, cuda, cuda:N or auto (default: CUDA where present)"
     )
-    add_settings_argument(parser)
-    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 
 def add_settings_argument(parser: argparse.ArgumentParser) -> None:
@@ -78,6 +90,8 @@ def describe_run(metrics: Mapping[str, Any], out: Path) -> str:
         f"Mean p over mean y: {calibration}.",
         f"Run: {out} (metrics.json, predictions.parquet, model.pt)",
     ]
+    if not metrics["scored_clicks"]:
+        lines[1:-1] = ["No scored click has a final label yet. A later --resume will score them."]
     return "\n".join(lines)
 
 
@@ -92,5 +106,8 @@ def _train(arguments: argparse.Namespace) -> None:
         preset=arguments.preset,
         device=arguments.device,
         settings=parse_changes(arguments.set),
+        resume=arguments.resume,
+        force=arguments.force,
+        checkpoint_every_s=arguments.checkpoint_every,
     )
     print(describe_run(metrics, arguments.out))

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from gdfm.data_contracts._columns import delay_name, flag_name
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._manifest import Part, changed_file_error, is_as_written, read_manifest
+from gdfm.data_contracts._publishing import Reading
 
 UNKNOWN = -1
 """Stands for a null delay or label."""
@@ -61,7 +62,7 @@ class RowGroup:
 class Dataset:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.manifest = read_manifest(root)
+        self._reading, self.manifest = Reading(root), read_manifest(root)
         self.spec = self.manifest.spec
         self.last_mature_s = self.manifest.complete_until - self.spec.label_window_s
         """The time of the latest click that could have been watched for all of W."""
@@ -83,6 +84,17 @@ class Dataset:
         if clicks is None:
             clicks = self._in_use[key] = self._decode(group)
         return clicks
+
+    def labels(self, part: Part) -> tuple[NDArray[np.int64], NDArray[np.int8]]:
+        """The times and labels of a part's clicks."""
+        with (
+            self._open(part.files["snapshots"]) as times,
+            self._open(part.files["outcomes"]) as labels,
+        ):
+            return (
+                times.read(["click_time_s"])[0].to_numpy(),
+                labels.read(["label"])[0].fill_null(UNKNOWN).to_numpy(),
+            )
 
     def counts(self) -> NDArray[np.int64]:
         """Algorithm 2's counts, as [revealing times, actions, a, y]."""

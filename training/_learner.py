@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,10 @@ Loss = Callable[[Reveals], Tensor]
 _MOMENTUM = 0.1
 
 
+class DivergedError(GdfmError):
+    pass
+
+
 class Learner:
     def __init__(self, network: nn.Module, loss: Loss, settings: Settings, *, is_new: bool) -> None:
         self.steps = 0
@@ -27,6 +32,18 @@ class Learner:
             fused=True,
         )
         self._new_norms = [m for m in network.modules() if is_new and isinstance(m, nn.BatchNorm1d)]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "network": self._network.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "steps": self.steps,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._network.load_state_dict(state["network"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        self.steps = state["steps"]
 
     def learn(
         self,
@@ -55,4 +72,4 @@ class Learner:
         for norm in self._new_norms:
             norm.momentum = _MOMENTUM
         if not total.isfinite():
-            raise GdfmError(f"The loss stopped being finite in {where}. Lower learning_rate.")
+            raise DivergedError(f"The loss stopped being finite in {where}. Lower learning_rate.")

@@ -1,68 +1,74 @@
 """The one score-then-learn loop, for every method and dataset."""
 
 import copy
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from torch import nn
 
-from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._progress import progress
 from gdfm.training._cache import FrozenCache
-from gdfm.training._learner import Learner
+from gdfm.training._journal import Journal
+from gdfm.training._learner import DivergedError, Learner
 from gdfm.training._methods.base import Method
-from gdfm.training._metrics import Scorer
-from gdfm.training._networks import Scores, evaluate, score_names
+from gdfm.training._networks import Scores, evaluate
 from gdfm.training._pretraining import Setup
 from gdfm.training._stream import Stream
 
-PREDICTIONS_NAME = "predictions.parquet"
+
+class Trainer:
+    """All that the stream changes."""
+
+    def __init__(self, method: Method, setup: Setup) -> None:
+        self.method, self._fitted = method, setup.fitted
+        learning = nn.ModuleList([method.model, *method.also_learns])
+        self.learner = Learner(learning, method.loss, setup.settings, is_new=False)
+        self.average = Average(method.model, setup.settings.average_windows)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "pretrained": self._fitted,
+            "method_state": self.method.state_dict(),
+            "learner": self.learner.state_dict(),
+            "average": self.average.model.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.method.load_state_dict(state["method_state"])
+        self.learner.load_state_dict(state["learner"])
+        self.average.model.load_state_dict(state["average"])
 
 
-@dataclass(frozen=True)
-class Streamed:
-    scorer: Scorer
-    steps: int
-    model: nn.Module
-    """What scored the clicks, as it is at the end."""
-
-
-def run_stream(setup: Setup, method: Method, scratch: Path) -> Streamed:
-    """Score, then learn, window by window. The predictions are written into `scratch`."""
-    stream = Stream(setup.dataset, method.schedule(), setup.device, _cache(setup, method, scratch))
-    learning = nn.ModuleList([method.model, *method.also_learns])
-    learner = Learner(learning, method.loss, setup.settings, is_new=False)
-    average = Average(method.model, setup.settings.average_windows)
-    scorer = Scorer()
-    schema = pa.schema(
-        {"click_id": pa.int64()} | dict.fromkeys(score_names(setup.spec), pa.float32())
+def run_stream(setup: Setup, trainer: Trainer, journal: Journal, scratch: Path) -> None:
+    """Score, then learn, window by window, from where the journal stands."""
+    method, scores = trainer.method, Scores(trainer.average.model)
+    cache = _cache(setup, method, scratch)
+    stream = Stream(
+        setup.dataset, method.schedule(), setup.device, cache, journal.window, setup.until_s
     )
-    with (
-        pq.ParquetWriter(scratch / PREDICTIONS_NAME, schema, use_dictionary=False) as predictions,
-        progress(f"Streaming {method.name}", len(stream), "window") as advance,
-    ):
+    with progress(f"Streaming {method.name}", len(stream), "window") as advance:
         for window in stream:
             where = f"window {window.index} (from time {window.start_s})"
             if clicks := window.to_score:
-                p = evaluate(Scores(average.model), clicks.features, setup.device)
+                p = evaluate(scores, clicks.features, setup.device)
                 if not np.isfinite(p).all():
-                    raise GdfmError(f"Scores stopped being finite in {where}. Lower learning_rate.")
-                predictions.write_table(pa.table([clicks.click_id, *p.T], schema=schema))
-                # Of younger clicks only the quick buyers have a label, so none of them counts.
-                is_mature = clicks.time_s <= setup.dataset.last_mature_s
-                scorer.add(
-                    window.start_s, p[is_mature, 0], clicks.label[is_mature], p[is_mature, 1:]
-                )
+                    raise DivergedError(
+                        f"Scores stopped being finite in {where}. Lower learning_rate."
+                    )
+                journal.add_scores(clicks.click_id, p)
             if revealed := window.revealed:
-                if rows := method.select(revealed):
-                    learner.learn(rows, setup.rng("window", window.index), where)
-                method.learn_auxiliaries(revealed, setup.rng("auxiliaries", window.index), where)
-                average.update()
+                # Random numbers follow from the seed and the window, so a checkpoint needs none.
+                with setup.seeded("torch", window.index):
+                    if rows := method.select(revealed):
+                        trainer.learner.learn(rows, setup.rng("window", window.index), where)
+                    method.learn_auxiliaries(
+                        revealed, setup.rng("auxiliaries", window.index), where
+                    )
+                trainer.average.update()
+            if window.is_complete:
+                journal.end_window(trainer.state_dict)
             advance(1)
-    return Streamed(scorer, learner.steps, average.model)
 
 
 class Average:

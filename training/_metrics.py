@@ -91,6 +91,10 @@ class Scorer:
 
     def summary(self) -> dict[str, Any]:
         """Means over windows, weighted by clicks, as in the paper; and the pooled values."""
+        if not self.windows:
+            unknown = dict.fromkeys(_MEANS[:3])
+            counts = dict.fromkeys(("scored_clicks", "windows", "one_class_windows"), 0)
+            return {**unknown, "pooled": unknown, "calibration": None, "reliability": [], **counts}
         clicks = sum(window["clicks"] for window in self.windows)
         conversions = sum(window["conversions"] for window in self.windows)
         positives, negatives = np.concatenate(self._positives), np.concatenate(self._negatives)

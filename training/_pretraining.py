@@ -3,8 +3,9 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -36,6 +37,10 @@ class Setup:
     seed: int
     device: torch.device
     preset: str
+    until_s: int | None = None
+    """Learn nothing that was revealed later."""
+    fitted: dict[str, dict[str, Any]] | None = None
+    """The pretrained networks' weights by name, for a checkpoint or from one."""
 
     @property
     def spec(self) -> Spec:
@@ -53,6 +58,13 @@ class Setup:
         """Each purpose has its own numbers, so adding a network disturbs no other."""
         return np.random.default_rng([self.seed, index, *purpose.encode()])
 
+    @contextmanager
+    def seeded(self, purpose: str, index: int = 0) -> Iterator[None]:
+        """The same for PyTorch's own numbers, which are then put back as they were."""
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(int(self.rng(purpose, index).integers(2**63)))
+            yield
+
 
 def pretrain(
     setup: Setup,
@@ -65,6 +77,9 @@ def pretrain(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
         network = build().to(setup.device)
+    if setup.fitted and name in setup.fitted:
+        network.load_state_dict(setup.fitted[name])
+        return network.eval()
 
     def bound_loss(rows: Reveals) -> Tensor:
         return loss(network, rows)
@@ -91,6 +106,8 @@ def pretrain(
             for rows in _pools(setup, rng, _SHUFFLED_ROW_GROUPS):
                 learn(rows)
     network.zero_grad()
+    if setup.fitted is not None:
+        setup.fitted[name] = network.state_dict()
     return network
 
 

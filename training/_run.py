@@ -1,11 +1,13 @@
 """One training run, from its options to its published files."""
 
 import copy
+import math
 import os
 import re
+import shutil
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,73 +16,87 @@ import pyarrow.parquet as pq
 import torch
 
 from gdfm.data_contracts._errors import GdfmError
-from gdfm.data_contracts._output import claim_output, publish_file, write_json
+from gdfm.data_contracts._manifest import sha256_of
+from gdfm.data_contracts._output import claim_output, write_json
+from gdfm.data_contracts._progress import log
+from gdfm.data_contracts._publishing import publish_together
 from gdfm.data_contracts._steps import StepWrapper, unwrapped
 from gdfm.training._dataset import Dataset
-from gdfm.training._loop import PREDICTIONS_NAME, Streamed, run_stream
-from gdfm.training._methods import METHODS, find_method, source_fingerprint
+from gdfm.training._journal import CHECKPOINT_NAME, PREDICTIONS_NAME, UNFINISHED, Journal
+from gdfm.training._learner import DivergedError
+from gdfm.training._loop import Trainer, run_stream
+from gdfm.training._methods import METHODS, find_method
 from gdfm.training._methods.base import Method
 from gdfm.training._methods.baselines import final_label_loss
-from gdfm.training._networks import ConversionModel
+from gdfm.training._model import save_model
+from gdfm.training._networks import ConversionModel, score_names
 from gdfm.training._pretraining import Setup, pretrain
+from gdfm.training._resuming import (
+    METRICS_NAME,
+    MODEL_NAME,
+    RUN_FILES,
+    Checkpoint,
+    check_continues,
+    find_checkpoint,
+    finished_metrics,
+    identify,
+)
+from gdfm.training._scoring import score_predictions
 from gdfm.training._settings import DEFAULT_PRESETS, make_settings
 from gdfm.training._stream import check_long_enough
 
-RUN_FORMAT_VERSION = 1
-RUN_FILES = ("model.pt", PREDICTIONS_NAME, "windows.parquet", "metrics.json")
+_CONVERSION_MODEL = "conversion model"
 
 
 def train(
     data: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
-    method: str | type[Method] = "gdfm",
-    seed: int = 0,
+    method: str | type[Method] | None = None,
+    seed: int | None = None,
     preset: str | None = None,
     device: str = "auto",
     settings: Mapping[str, object] | None = None,
+    resume: bool = False,
+    force: bool = False,
+    checkpoint_every_s: float = 60,
+    _until_s: int | None = None,
     _step: StepWrapper = unwrapped,
 ) -> dict[str, Any]:
-    """Train `method` on the dataset in `data`, write the run to `out`, and return its metrics."""
-    method_class = find_method(method)
-    setup = make_setup(Path(data), seed, preset, device, settings)
-    return run_method(setup, method_class, Path(out), lambda: _step(pretrain_model)(setup), _step)
+    """Train `method` on the dataset in `data`, write the run to `out`, and return its metrics.
 
-
-def make_setup(
-    data: Path, seed: int, preset: str | None, device: str, changes: Mapping[str, object] | None
-) -> Setup:
-    if seed < 0:
-        raise GdfmError(f"--seed must be 0 or more, not {seed}.")
-    make_settings(preset or "paper", changes or {})  # so that a typo fails before any data loads
-    found = _find_device(device)
-    dataset = Dataset(data.expanduser())
-    preset = preset or DEFAULT_PRESETS[dataset.manifest.protocol]
-    return Setup(dataset, make_settings(preset, changes or {}), seed, found, preset)
-
-
-def identify(setup: Setup, method: type[Method]) -> dict[str, Any]:
-    """What decides a run's results. A finished run with the same need not be repeated."""
-    settings = asdict(setup.settings) | method.fixed_settings
-    return {
-        "format_version": RUN_FORMAT_VERSION,
-        "method": method.name,
-        "method_sha256": source_fingerprint(method),
-        "dataset": setup.spec.name,
-        "dataset_version_id": setup.dataset.manifest.version_id,
-        "protocol": setup.dataset.manifest.protocol,
-        "seed": setup.seed,
-        "settings": settings | {"hidden_sizes": [*setup.settings.hidden_sizes]},
-    }
-
-
-def check_can_train(setup: Setup, method: type[Method]) -> None:
-    check_long_enough(setup.dataset)
-    if setup.spec.classes and not method.takes_classes:
-        able = ", ".join(name for name, other in METHODS.items() if other.takes_classes)
-        raise GdfmError(
-            f"{method.name} cannot learn this dataset's multi-class outcome. Choose from: {able}."
+    The defaults are `gdfm` and seed 0; with `resume`, those of the checkpoint in `out`. The same
+    run is not made twice, unless `force`.
+    """
+    if not checkpoint_every_s >= 0:
+        raise GdfmError(f"--checkpoint-every must be 0 seconds or more, not {checkpoint_every_s}.")
+    folder = Path(out).expanduser()
+    with claim_output(folder, "run") as scratch:
+        checkpoint = find_checkpoint(folder) if resume else None
+        earlier: dict[str, Any] = (
+            checkpoint.content if checkpoint else {"method": "gdfm", "seed": 0}
         )
+        if method is None and earlier["method"] not in METHODS:
+            raise GdfmError(
+                f"{folder} was trained with your own {earlier['method']}. Give --method again."
+            )
+        method_class = find_method(earlier["method"] if method is None else method)
+        if checkpoint and preset in (None, earlier["preset"]):
+            preset, settings = earlier["preset"], earlier["settings"] | dict(settings or {})
+        setup = make_setup(
+            Path(data), earlier["seed"] if seed is None else seed, preset, device, settings
+        )
+        setup = replace(setup, until_s=_until_s)
+        identity = identify(setup, method_class)
+        if checkpoint:
+            check_continues(checkpoint, setup, identity)
+        check_can_train(setup, method_class, needs_scores=not resume)
+        is_wanted = force or (resume and not checkpoint)
+        if not is_wanted and (metrics := finished_metrics(folder, identity)):
+            log.info("%s holds this very run already. --force makes it again.", folder)
+            _discard(folder / UNFINISHED, scratch)
+            return metrics
+        return _run(setup, method_class, folder, scratch, _step, checkpoint, checkpoint_every_s)
 
 
 def run_method(
@@ -90,70 +106,145 @@ def run_method(
     pretrained: Callable[[], ConversionModel],
     step: StepWrapper,
 ) -> dict[str, Any]:
-    check_can_train(setup, method)
-    setup = replace(setup, settings=replace(setup.settings, **method.fixed_settings))
-    out = out.expanduser()
+    """One of many runs that start from one pretrained model. It keeps no checkpoint."""
     with claim_output(out, "run") as scratch:
-        model = pretrained()
-        started = time.perf_counter()
-        prepared = step(prepare_method)(setup, method, model)
-        streamed = step(run_stream)(setup, prepared, scratch)
-        metrics = {
-            **identify(setup, method),
-            "preset": setup.preset,
-            "device": str(setup.device),
-            "stream_steps": streamed.steps,
-            "seconds": round(time.perf_counter() - started, 2),
-            **streamed.scorer.summary(),
-            **prepared.details(),
-        }
-        step(save_run)(setup, streamed, metrics, scratch, out)
+        return _run(setup, method, out, scratch, step, None, math.inf, pretrained)
+
+
+def make_setup(
+    data: Path, seed: int, preset: str | None, device: str, changes: Mapping[str, object] | None
+) -> Setup:
+    if seed < 0:
+        raise GdfmError(f"--seed must be 0 or more, not {seed}.")
+    make_settings(preset or "paper", changes or {})  # so that a typo fails before any data loads
+    found = find_device(device)
+    dataset = Dataset(data.expanduser())
+    preset = preset or DEFAULT_PRESETS[dataset.manifest.protocol]
+    return Setup(dataset, make_settings(preset, changes or {}), seed, found, preset)
+
+
+def check_can_train(setup: Setup, method: type[Method], *, needs_scores: bool = True) -> None:
+    check_long_enough(setup.dataset, needs_scores=needs_scores)
+    if setup.spec.classes and not method.takes_classes:
+        able = ", ".join(name for name, other in METHODS.items() if other.takes_classes)
+        raise GdfmError(
+            f"{method.name} cannot learn this dataset's multi-class outcome. Choose from: {able}."
+        )
+
+
+def _run(
+    setup: Setup,
+    method: type[Method],
+    out: Path,
+    scratch: Path,
+    step: StepWrapper,
+    checkpoint: Checkpoint | None,
+    every_s: float,
+    pretrained: Callable[[], ConversionModel] | None = None,
+) -> dict[str, Any]:
+    fitted = dict(checkpoint.content["pretrained"]) if checkpoint else {}
+    setup = replace(setup, settings=replace(setup.settings, **method.fixed_settings), fitted=fitted)
+    header = identify(setup, method) | {"preset": setup.preset}
+    model = pretrained() if pretrained else step(pretrain_model)(setup)
+    started = time.perf_counter()
+    trainer = Trainer(step(prepare_method)(setup, method, model), setup)
+
+    if not checkpoint:
+        _discard(out / UNFINISHED, scratch)
+    journal = Journal(out / UNFINISHED, score_names(setup.spec), header, every_s)
+    if checkpoint:
+        _restore(checkpoint, setup, trainer, journal)
+    elif every_s < math.inf:
+        journal.checkpoint(trainer.state_dict())
+    try:
+        step(run_stream)(setup, trainer, journal, scratch)
+    except DivergedError:  # it would only diverge again
+        _discard(journal.folder, scratch)
+        raise
+    scorer = step(score_predictions)(setup.dataset, journal)
+    metrics = {
+        **header,
+        "device": str(setup.device),
+        "stream_steps": trainer.learner.steps,
+        "learned_until_s": setup.spec.stream_start_s
+        + journal.window * setup.spec.stream_window_s
+        - 1,
+        "seconds": round(time.perf_counter() - started, 2),
+        **scorer.summary(),
+        **trainer.method.details(),
+    }
+    pq.write_table(pa.Table.from_pylist(scorer.windows), scratch / "windows.parquet")
+    step(save_run)(
+        setup, trainer, journal, metrics, scratch, out, keeps_checkpoint=every_s < math.inf
+    )
     return metrics
+
+
+def _restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer, journal: Journal) -> None:
+    content = checkpoint.content
+    has_grown = content["dataset_version_id"] != setup.dataset.manifest.version_id
+    if has_grown and trainer.method.schedule().final_label:
+        raise GdfmError(
+            f"{trainer.method.name} learns from labels that were not yet known, so it cannot carry "
+            "on after an append. Train without --resume."
+        )
+    try:
+        trainer.load_state_dict(content)
+    except (KeyError, RuntimeError, ValueError) as error:
+        raise GdfmError(
+            f"{checkpoint.path} does not fit {trainer.method.name} as it is now ({error}).\n"
+            "Train without --resume."
+        ) from error
+    journal.rewind(content, checkpoint.path)
+    log.info("Carrying on from window %s.", f"{journal.window:,}")
 
 
 def pretrain_model(setup: Setup) -> ConversionModel:
     label_counts = setup.counts()[0, 0].sum(dim=0)
     return pretrain(
         setup,
-        "conversion model",
+        _CONVERSION_MODEL,
         lambda: ConversionModel(setup.dataset.spec.features, setup.settings, label_counts),
         final_label_loss,
     )
 
 
 def prepare_method(setup: Setup, method: type[Method], model: ConversionModel) -> Method:
-    return method(copy.deepcopy(model), setup)
+    with setup.seeded("method"):
+        return method(copy.deepcopy(model), setup)
 
 
 def save_run(
     setup: Setup,
-    streamed: Streamed,
+    trainer: Trainer,
+    journal: Journal,
     metrics: dict[str, Any],
     scratch: Path,
     out: Path,
+    *,
+    keeps_checkpoint: bool,
 ) -> None:
-    manifest = setup.dataset.manifest
-    # Only tensors and plain values, so that it loads with `weights_only=True`.
-    checkpoint = {
-        "format_version": RUN_FORMAT_VERSION,
-        "method": metrics["method"],
-        "settings": metrics["settings"],
-        "protocol": manifest.protocol,
-        "spec": asdict(manifest.spec),
-        "bins": manifest.bins,
-        "weights": {name: tensor.cpu() for name, tensor in streamed.model.state_dict().items()},
-    }
-    with (scratch / "model.pt").open("wb") as file:
-        torch.save(checkpoint, file)
-    pq.write_table(pa.Table.from_pylist(streamed.scorer.windows), scratch / "windows.parquet")
-    write_json(scratch / "metrics.json", metrics)
-    # metrics.json goes first and comes back last, so it never sits beside another run's files.
-    (out / "metrics.json").unlink(missing_ok=True)
-    for name in RUN_FILES:
-        publish_file(scratch / name, out / name)
+    names = [CHECKPOINT_NAME] * keeps_checkpoint + [*RUN_FILES]
+    if keeps_checkpoint:
+        journal.write_checkpoint(scratch / CHECKPOINT_NAME, trainer.state_dict())
+    else:
+        (out / CHECKPOINT_NAME).unlink(missing_ok=True)
+    journal.write_predictions(scratch / PREDICTIONS_NAME)
+    save_model(scratch / MODEL_NAME, trainer.average.model, setup.dataset, metrics, out)
+    metrics["file_sha256"] = {name: sha256_of(scratch / name) for name in names[:-1]}
+    write_json(scratch / METRICS_NAME, metrics)
+    publish_together(scratch, out, names)
+    _discard(journal.folder, scratch)
 
 
-def _find_device(name: str) -> torch.device:
+def _discard(folder: Path, scratch: Path) -> None:
+    """In one step, so that a kill cannot leave a checkpoint without its scores."""
+    if folder.exists():
+        folder.rename(scratch / "discarded")
+        shutil.rmtree(scratch / "discarded")
+
+
+def find_device(name: str) -> torch.device:
     name = name.lower()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"

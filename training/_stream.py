@@ -24,10 +24,12 @@ class Window:
     """The clicks of this window, once scoring has started."""
     revealed: Reveals | None
     """What the schedule reveals during it."""
+    is_complete: bool
+    """Otherwise more may yet come in it, and nothing is revealed."""
 
 
-def check_long_enough(dataset: Dataset) -> None:
-    if cause := why_too_short(dataset.manifest):
+def check_long_enough(dataset: Dataset, *, needs_scores: bool = True) -> None:
+    if cause := why_too_short(dataset.manifest, needs_scores=needs_scores):
         raise GdfmError(f"{dataset.root} is too short to train on: {cause}")
 
 
@@ -38,6 +40,8 @@ class Stream:
         schedule: Schedule,
         device: torch.device,
         cache: FrozenCache | None = None,
+        first_window: int = 0,
+        until_s: int | None = None,
     ) -> None:
         self._dataset, self._schedule, self._device, self._cache = dataset, schedule, device, cache
         spec = dataset.spec
@@ -47,7 +51,14 @@ class Stream:
                 f"are {', '.join(spec.actions)}."
             )
         last_click_s = dataset.manifest.parts[-1].last_time_s
-        self._starts_s = range(spec.stream_start_s, last_click_s + 1, spec.stream_window_s)
+        starts_s = range(spec.stream_start_s, last_click_s + 1, spec.stream_window_s)
+        self._first_window, self._starts_s = first_window, starts_s[first_window:]
+        self._from_s, self._before_s = (
+            spec.stream_start_s + first_window * spec.stream_window_s,
+            last_click_s + 1,
+        )
+        known_s = dataset.manifest.complete_until
+        self._known_s = known_s if until_s is None else min(until_s, known_s)
 
     def __len__(self) -> int:
         return len(self._starts_s)
@@ -55,22 +66,25 @@ class Stream:
     def __iter__(self) -> Iterator[Window]:
         dataset, spec = self._dataset, self._dataset.spec
         start_s = scoring_start_s(dataset.manifest)
-        arrivals = _Feed(dataset.row_groups(start_s, self._starts_s.stop), self._read, 0, None)
+        arrivals = _Feed(
+            dataset.row_groups(max(start_s, self._from_s), self._before_s), self._read, 0, None
+        )
         feeds = self._feeds()
-        for index, window_start_s in enumerate(self._starts_s):
+        for index, window_start_s in enumerate(self._starts_s, self._first_window):
             end_s = window_start_s + spec.stream_window_s
             arrived = [clicks for clicks, _ in arrivals.take(max(window_start_s, start_s), end_s)]
+            is_complete = end_s - 1 <= self._known_s
             revealed = [
                 (clicks, times_s, entry)
-                for entry, feed in enumerate(feeds)
+                for entry, feed in enumerate(feeds if is_complete else [])
                 for clicks, times_s in feed.take(window_start_s, end_s)
             ]
-            is_complete = end_s - 1 <= dataset.manifest.complete_until
             yield Window(
                 index,
                 window_start_s,
                 Clicks.concatenate(arrived) if arrived else None,
-                self._reveal(revealed) if revealed and is_complete else None,
+                self._reveal(revealed) if revealed else None,
+                is_complete,
             )
             if self._cache:
                 self._cache.forget_before(end_s - max(self._schedule.offsets_s, default=0))
@@ -80,13 +94,19 @@ class Stream:
         # Under `paper`, the later reveals of pretraining clicks enter the stream too.
         first_s = spec.valid_from_s if dataset.manifest.protocol == "paper" else spec.stream_start_s
 
-        def feed(from_s: int, offset_s: int, action: int | None) -> _Feed:
-            groups = dataset.row_groups(max(first_s, from_s), self._starts_s.stop)
+        def feed(reach_s: int, offset_s: int, action: int | None) -> _Feed:
+            groups = dataset.row_groups(max(first_s, self._from_s - reach_s), self._before_s)
             return _Feed(groups, self._read, offset_s, action)
 
+        def reach_s(action: str) -> int:
+            return spec.label_window_s if action in spec.windowed_actions else self._from_s
+
         return [
-            *(feed(spec.stream_start_s - s, s, None) for s in self._schedule.offsets_s),
-            *(feed(first_s, 0, spec.actions.index(name)) for name in self._schedule.at_actions),
+            *(feed(offset_s, offset_s, None) for offset_s in self._schedule.offsets_s),
+            *(
+                feed(reach_s(name), 0, spec.actions.index(name))
+                for name in self._schedule.at_actions
+            ),
         ]
 
     def _read(self, group: RowGroup) -> Clicks:
@@ -100,6 +120,9 @@ class Stream:
         clicks = Clicks.concatenate(groups)
         entry = np.repeat(entries, [len(group) for group in groups])
         elapsed_s = np.concatenate(times_s) - clicks.time_s
+        if self._schedule.at_actions:  # in an order that does not depend on the row groups
+            order = np.lexsort((clicks.click_id, entry))
+            clicks, entry, elapsed_s = clicks[order], entry[order], elapsed_s[order]
         if self._schedule.final_label:  # which the dataset has only once W has passed
             is_mature = clicks.time_s <= self._dataset.last_mature_s
             clicks, entry, elapsed_s = clicks[is_mature], entry[is_mature], elapsed_s[is_mature]

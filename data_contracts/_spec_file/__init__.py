@@ -1,4 +1,4 @@
-"""Reads a spec from YAML. docs/specs.md describes every field."""
+"""Reads a spec from YAML. docs/own-logs.md describes every field."""
 
 import os
 import re

@@ -237,7 +237,7 @@ def _click_columns(
             )
         kind, bins = _kind_and_bins(section, source)
         name = _stored_name(source, actions, sources)
-        if plain_name(name) in map(plain_name, columns) or not plain_name(name):
+        if name.lower() in map(str.lower, columns) or not name:
             raise section.error(source, "is given twice, or has no name.")
         columns[name] = RawColumn(
             name, _COLUMN_KINDS[kind], f"The log's {source}", True, source=source

@@ -1,10 +1,8 @@
 """Runs what is missing of a comparison, and writes it up."""
 
 import csv
-import json
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -13,8 +11,9 @@ from typing import Any
 import polars as pl
 
 from gdfm.data_contracts._errors import GdfmError
-from gdfm.data_contracts._output import claim_output, publish_file
+from gdfm.data_contracts._output import claim_output
 from gdfm.data_contracts._progress import log
+from gdfm.data_contracts._publishing import publish_together
 from gdfm.data_contracts._steps import StepWrapper, unwrapped
 from gdfm.pipelines._compare.cli import DEFAULT_METHODS
 from gdfm.pipelines._compare.page import render_page
@@ -23,14 +22,8 @@ from gdfm.training._cli import METRICS
 from gdfm.training._methods import METHODS, find_method
 from gdfm.training._methods.base import Method
 from gdfm.training._pretraining import Setup
-from gdfm.training._run import (
-    RUN_FILES,
-    check_can_train,
-    identify,
-    make_setup,
-    pretrain_model,
-    run_method,
-)
+from gdfm.training._resuming import finished_metrics, identify
+from gdfm.training._run import check_can_train, make_setup, pretrain_model, run_method
 
 _MOST_SEEDS = 100
 
@@ -62,11 +55,9 @@ def compare(
             pretrained = cache(partial(_step(pretrain_model), setup))
             for method in chosen:
                 run = folder / "runs" / f"{method.name}-seed{seed}"
-                is_finished = _is_finished(run, identify(setup, method))
-                log.info("%s, seed %s%s", method.name, seed, ": finished earlier" * is_finished)
-                if not is_finished:
-                    run_method(setup, method, run, pretrained, _step)
-                metrics = json.loads((run / "metrics.json").read_bytes())
+                metrics = finished_metrics(run, identify(setup, method))
+                log.info("%s, seed %s%s", method.name, seed, ": finished earlier" * bool(metrics))
+                metrics = metrics or run_method(setup, method, run, pretrained, _step)
                 runs[method.name].append(
                     Run(metrics, pl.read_parquet(run / "windows.parquet", glob=False))
                 )
@@ -82,8 +73,7 @@ def write_comparison(setup: Setup, runs: dict[str, list[Run]], scratch: Path, ou
         writer.writeheader()
         writer.writerows(run.metrics for seeds in runs.values() for run in seeds)
     (scratch / "index.html").write_text(render_page(setup, runs), encoding="utf-8")
-    for name in ("results.csv", "index.html"):
-        publish_file(scratch / name, out / name)
+    publish_together(scratch, out, ["results.csv", "index.html"])
 
 
 def _choose(
@@ -101,11 +91,3 @@ def _choose(
         if chosen.setdefault(method.name, method) is not method:
             raise GdfmError(f"Two of the methods are named {method.name!r}. Rename one.")
     return list(chosen.values())
-
-
-def _is_finished(run: Path, identity: dict[str, Any]) -> bool:
-    with suppress(OSError, ValueError):
-        metrics = json.loads((run / "metrics.json").read_bytes())
-        is_same = all(metrics.get(key) == value for key, value in identity.items())
-        return is_same and all((run / name).is_file() for name in RUN_FILES)
-    return False

@@ -12,7 +12,7 @@ from gdfm.data_contracts._spec_file.columns import MAX_FEATURES
 from gdfm.pipelines._init.draft import Draft
 from gdfm.pipelines._init.roles import Roles
 from gdfm.pipelines._init.sample import Sample
-from gdfm.pipelines._init.times import is_time
+from gdfm.pipelines._init.times import as_times
 from gdfm.pipelines._init.trial import Trial
 from gdfm.pipelines._reading.published_fields import WHOLE_NUMBER
 from gdfm.pipelines._reading.values import cleaned, to_numbers
@@ -24,6 +24,7 @@ _QUANTITY = re.compile(
 _NUMBER_BINS = 32
 _BINS_PER_ID, _MOST_BINS = 4, 150_000
 _FEWEST_CONVERSIONS = 5
+_FEW_VALUES = 10
 
 
 def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> None:
@@ -34,7 +35,7 @@ def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> Non
     features: dict[str, tuple[Any, str]] = {}
     left_out = []
     for name in (name for name in log.names if name not in taken):
-        values = cleaned(log[name].gather(trial.clicks["input_row"] - 1), is_text=True)
+        values = cleaned(log[name].gather(trial.clicks["input_row"] - 1), "text")
         kind = _kind(name, cleaned(values).drop_nulls(), log, draft, is_key=name in roles.keys[0])
         reason = _why_not(name, values, converted, kind, log)
         if reason or len(features) == MAX_FEATURES:
@@ -93,7 +94,7 @@ def _why_not(
         return "it is the same for every click"
     if _gives_label_away(values, converted):
         return "it tells whether the click converted, which is not known at click time"
-    if is_time(log, name, None):
+    if as_times(log, name, None) is not None:
         return "it is a time"
     filled = values.drop_nulls()
     if kind != "number" and len(filled) >= 100 and filled.n_unique() > 0.9 * len(filled):
@@ -102,15 +103,15 @@ def _why_not(
 
 
 def _gives_label_away(values: pl.Series, converted: pl.Series) -> bool:
-    """Whether almost every other click has one value, such as 0, and many conversions don't."""
-    positives, negatives = values.filter(converted), values.filter(~converted)
-    if min(len(positives), len(negatives)) < _FEWEST_CONVERSIONS:
-        return False
-    usual = negatives.mode()[:1]
-    unusual = positives.ne_missing(usual).sum()
-    return bool(
-        negatives.ne_missing(usual).sum() <= 0.02 * unusual
-        and unusual >= max(_FEWEST_CONVERSIONS, len(positives) / 10)
+    """Whether other clicks have a few values, such as 0 and blank, and many conversions another."""
+    rows = pl.DataFrame({"value": values, "converted": converted})
+    counts = rows.group_by("value").agg(
+        ones=pl.sum("converted"), zeros=(~pl.col("converted")).sum()
+    )
+    of_conversions = counts.filter(pl.col("zeros") <= 0.02 * pl.col("ones"))
+    telling, conversions = int(of_conversions["ones"].sum()), int(converted.sum())
+    return 0 < len(counts) - len(of_conversions) <= _FEW_VALUES and telling >= max(
+        _FEWEST_CONVERSIONS, conversions / 10
     )
 
 

@@ -8,18 +8,18 @@ import polars as pl
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._spec import DATASETS, plain_name
 from gdfm.data_contracts._spec_file import load_spec
-from gdfm.data_contracts._spec_file.columns import MAX_ACTIONS, is_action_name
+from gdfm.data_contracts._times import DAY_S, EARLIEST_DATE_S
+from gdfm.pipelines._init import names
+from gdfm.pipelines._init.behaviours import behaviour_column, guess_behaviours
 from gdfm.pipelines._init.draft import Draft
+from gdfm.pipelines._init.names import action_names, named
 from gdfm.pipelines._init.sample import Sample
-from gdfm.pipelines._init.times import is_time
+from gdfm.pipelines._init.times import as_times
 
-_MOST_BEHAVIOURS = 50
-_CONVERTS = r"conv|purchas|buy|bought|order|transact|attrib|sale|paid|pay|subscri|install|signup"
-_CLICKS = r"^(ad|item|product)?click(ed|s)?$|^pv$|^(page|item|product)?view|visit|detail"
-_REPORTED = r"report|receiv|ingest|upload|arriv|process|load|sync"
-_CONVERSION_ID = r"^(conv(ersion)?|order|transaction|txn|purchase)(id|number|no)$"
-_UNDOING = r"remove|cancel|refund|return|un(fav|like|sub)"
-_NOT_IDS = r"session|categ|name|type|agent"
+Times = dict[str, pl.Series]
+"""Each time column, in seconds."""
+
+_NOT_THE_CLICK = f"{names.CONVERTS}|{names.REPORTED}|post|after"
 
 
 @dataclass
@@ -33,43 +33,61 @@ class Roles:
 
 
 def guess_roles(kinds: list[Sample], draft: Draft, time_format: str | None) -> Roles:
-    times = [[n for n in kind.names if is_time(kind, n, time_format)] for kind in kinds]
     if len(kinds) == 1 and not kinds[0].table.has_header:
         _refuse_benchmark(kinds[0])
-    for kind, found in zip(kinds, times, strict=True):
-        if not found:
-            raise GdfmError(
-                f"No column of {kind.paths[0]} reads as a time. Say how times are written, as in "
-                "--time-format '%d/%m/%Y %H:%M' or --time-format seconds."
-            )
+    times = [_time_columns(kind, time_format) for kind in kinds]
     if len(kinds) == 2:
         return _joined(kinds, times, draft)
-    behaviour = _behaviour_column(kinds[0], needs_clicks=True)
-    if behaviour and not _named(times[0][1:], _CONVERTS):
-        return _events(kinds[0], times[0], behaviour, draft)
-    return _clicks(kinds[0], times[0], draft)
+    log, when = kinds[0], _clock(times[0], "click")
+    later = _following(times[0], when)
+    behaviour = behaviour_column(log, has_clicks=True)
+    if behaviour and not named(later, names.CONVERTS, unless=names.REPORTED):
+        return _events(log, times[0], when, behaviour, draft)
+    return _clicks(log, times[0], when, draft)
 
 
-def _named(names: list[str], pattern: str, unless: str = "$^") -> str | None:
-    for name in names:
-        plain = plain_name(name).replace(".", "")
-        if re.search(pattern, plain) and not re.search(unless, plain):
-            return name
-    return None
+def _time_columns(log: Sample, time_format: str | None) -> Times:
+    found = {name: as_times(log, name, time_format) for name in log.names}
+    times = {name: seconds for name, seconds in found.items() if seconds is not None}
+    # Beside dates, a small number of seconds is a duration.
+    dated = {name: s for name, s in times.items() if (s >= EARLIEST_DATE_S).any()}
+    if not times:
+        raise GdfmError(
+            f"No column of {log.paths[0]} reads as a time. Say how times are written, as in "
+            "--time-format '%d/%m/%Y %H:%M' or --time-format seconds."
+        )
+    return dated or times
+
+
+def _finest(times: Times) -> list[str]:
+    """The best filled first, and without mere dates where there are times of day."""
+    fine = [name for name, seconds in times.items() if (seconds % DAY_S).n_unique() > 2]
+    return sorted(fine or times, key=lambda name: -times[name].count())
+
+
+def _clock(times: Times, hint: str) -> str:
+    """The column that says when a row's own event happened."""
+    most = max(seconds.count() for seconds in times.values())
+    filled = _finest({name: s for name, s in times.items() if s.count() >= 0.9 * most})
+    return named(filled, hint, "event|^t(ime|s)", "", unless=_NOT_THE_CLICK) or filled[0]
+
+
+def _following(times: Times, when: str) -> list[str]:
+    """The columns whose times mostly come after those of `when`, the best first."""
+    later = {
+        name: seconds
+        for name, seconds in times.items()
+        if (seconds > times[when]).sum() > (seconds < times[when]).sum()
+    }
+    return list(dict.fromkeys([*(_finest(later) if later else []), *later]))
 
 
 def _refuse_benchmark(log: Sample) -> None:
+    telling = {"criteo": (-1, "^[0-9a-f]{8}$"), "taobao": (3, "^(pv|buy|cart|fav)$")}
     for dataset in DATASETS:
-        spec = load_spec(dataset)
-        choices = [(place, c.choices) for place, c in enumerate(spec.raw_columns) if c.choices]
-        if (
-            len(log.names) == len(spec.raw_columns)
-            and all(
-                log.filled(log.names[place]).str.to_lowercase().is_in(known).all()
-                and "pv" in log.filled(log.names[place]).str.to_lowercase()
-                for place, known in choices
-            )
-            and (choices or log.filled(log.names[-1]).str.contains("^[0-9a-fA-F]{8}$").all())
+        place, pattern = telling[dataset]
+        if len(log.names) == len(load_spec(dataset).raw_columns) and (
+            log.filled(log.names[place]).str.contains(f"(?i){pattern}").all()
         ):
             raise GdfmError(
                 f"{log.paths[0]} looks like the published {dataset} log, whose spec is built in.\n"
@@ -83,104 +101,83 @@ def _begin(shape: str, why: str, log: Sample, draft: Draft) -> None:
         draft.set("header", log.names, "The file has no header row. Rename these here and below.")
 
 
-def _clicks(log: Sample, times: list[str], draft: Draft) -> Roles:
+def _clicks(log: Sample, times: Times, click: str, draft: Draft) -> Roles:
     _begin("clicks", "one row for each click, with the time of its conversion", log, draft)
-    by_fill = sorted(times, key=lambda name: -log.filled(name).len())
-    click = (
-        _named(times, "click", f"{_REPORTED}|post|after")
-        or _named(by_fill, "", f"{_CONVERTS}|{_REPORTED}")
-        or by_fill[0]
-    )
-    others = [name for name in by_fill if name != click]
+    later = _following(times, click)
     empty = [name for name in log.names if log.filled(name).is_empty()]
     conversion = (
-        _named(others, _CONVERTS, _REPORTED)
-        or _named(empty, f"({_CONVERTS}).*(time|date|at$|ts$)", _REPORTED)
-        or _named(others[::-1], "", _REPORTED)
+        named(later, names.BUYS, names.CONVERTS, unless=names.REPORTED)
+        or named(empty, f"({names.CONVERTS}).*(time|date|at$|ts$)", unless=names.REPORTED)
+        or named(later[::-1], unless=names.REPORTED)
     )
     if not conversion:
         raise GdfmError(
-            f"{log.paths[0]} has the time {click!r}, but no second time for conversions and no "
-            "column of behaviours such as view and purchase.\nIf conversions are in another file, "
-            "pass both. Otherwise write the spec after the examples in docs/specs.md."
+            f"{log.paths[0]} has the time {click!r}, but no second time after it for conversions, "
+            "and no column of behaviours such as view and purchase.\nIf conversions are in another "
+            "file, pass both. Otherwise write the spec after the examples in docs/own-logs.md."
         )
-    draft.set("click_time", click)
-    draft.set("conversion_time", conversion, "Guessed; it is blank where there is no conversion.")
-    others = [name for name in others if name != conversion]
-    used = [click, conversion, *_late_reports(log, others, draft)]
-    if click_id := _named(log.names, "^clickid$|^gclid$"):
+    draft.set("click_time", click, "Guessed, as is the next, which is blank without a conversion.")
+    draft.set("conversion_time", conversion)
+    used = [click, conversion, *_late_reports(log, times, conversion, draft)]
+    if click_id := named(log.names, "^clickid$|^gclid$"):
         draft.set("click_id", click_id, "Guessed: rows that share it are one click.")
-    sometimes = [n for n in others if n not in used and log.filled(n).len() < 0.9 * len(log.cells)]
-    actions = _action_names(
-        {re.sub(r"(?i)[\W_]*(time(stamp)?|date|_at|_ts)$", "", n): n for n in sometimes}
+    sometimes = [n for n in later if n not in used and times[n].count() < 0.9 * len(log.cells)]
+    actions = action_names(
+        {re.sub(r"(?i)[\W_]*(time(stamp)?|date|_at|_ts)$", "", name): name for name in sometimes}
     )
     if actions:
         draft.set("actions", actions, "Guessed: other things that follow some clicks.")
-    keys = [draft.values[key] for key in ("click_id",) if key in draft.values]
-    return Roles([log], [keys], [(0, name) for name in [*used, *actions.values()]])
-
-
-def _events(log: Sample, times: list[str], behaviour: str, draft: Draft) -> Roles:
-    _begin("events", f"an event log, whose column {behaviour} says what happened", log, draft)
-    when = _named(times, "", _REPORTED) or times[0]
-    ids = [name for name in log.names if name not in (*times, behaviour)]
-    user = _named(ids, r"user|visitor|customer|client|member|^uid$|device_?id|cookie", _NOT_IDS)
-    item = _named(
-        [n for n in ids if n != user],
-        r"item|product|sku|article|^(ad|iid|offer)(id)?$|campaign",
-        _NOT_IDS,
+    return Roles(
+        [log], [[click_id] if click_id else []], [(0, n) for n in (*used, *actions.values())]
     )
+
+
+def _events(log: Sample, times: Times, when: str, behaviour: str, draft: Draft) -> Roles:
+    _begin("events", f"an event log, whose column {behaviour} says what happened", log, draft)
+    ids = [name for name in log.names if name not in (*times, behaviour)]
+    user = named(ids, *names.USER, unless=names.NOT_AN_ID)
+    item = named((name for name in ids if name != user), *names.ITEM, unless=names.NOT_AN_ID)
     spare = [n for n in ids if n not in (user, item) and log.filled(n).n_unique() > 1]
     if len(spare) < (not user) + (not item):
         raise GdfmError(f"{log.paths[0]} is an event log, and needs a user and an item column.")
-    note = "Guessed from their names." if user and item else "A weak guess, from their order."
+    note = "from their names" if user and item else "weakly, from their order"
     user, item = user or spare.pop(0), item or spare.pop(0)
-    draft.set("event_time", when)
-    draft.set("user", user, note)
+    draft.set("event_time", when, f"These three are guessed {note}.")
+    draft.set("user", user)
     draft.set("item", item)
-    _behaviours(log, behaviour, draft, has_clicks=True)
-    draft.set(
-        "attribution",
-        "last",
-        "A conversion goes to the user's last click on that item, or `first`.",
-    )
-    used = [when, *_late_reports(log, [name for name in times if name != when], draft)]
+    guess_behaviours(log, behaviour, draft, item)
+    note = "A conversion goes to the user's last click on that item, or `first`."
+    draft.set("attribution", "last", note)
+    used = [when, *_late_reports(log, times, when, draft)]
     return Roles([log], [[user, item]], [(0, name) for name in used])
 
 
-def _joined(kinds: list[Sample], times: list[list[str]], draft: Draft) -> Roles:
+def _joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles:
     def conversion_likeness(place: int) -> tuple[bool, int]:
         kind = kinds[place]
-        return bool(_named([kind.paths[0].name], _CONVERTS, "click")), -len(kind.cells) * len(
-            kind.names
-        )
+        is_named = named([kind.paths[0].name], names.BUYS, unless="click")
+        return bool(is_named), -len(kind.cells) * len(kind.names)
 
     first, second = sorted((0, 1), key=conversion_likeness)
     clicks, conversions = kinds[first], kinds[second]
     if not (clicks.table.has_header and conversions.table.has_header):
         raise GdfmError("Separate click and conversion files each need a header row.")
-    _begin(
-        "joined",
-        f"clicks in {clicks.paths[0].name}, conversions in {conversions.paths[0].name}",
-        clicks,
-        draft,
-    )
+    why = f"clicks in {clicks.paths[0].name}, conversions in {conversions.paths[0].name}"
+    _begin("joined", why, clicks, draft)
     click_id, reference = _join_columns(clicks, conversions, [*times[0], *times[1]])
-    click_time = _named(times[first], "click", _REPORTED) or times[first][0]
-    later = [name for name in times[second] if plain_name(name) != plain_name(click_time)] or times[
-        second
-    ]
-    when = (
-        _named(later, _CONVERTS, _REPORTED) or _named(later, "", f"click|{_REPORTED}") or later[0]
+    click_time = _clock(times[first], "click")
+    later = _finest(
+        {n: s for n, s in times[second].items() if not named([n], "click")} or times[second]
     )
+    when = named(later, names.CONVERTS, "", unless=names.REPORTED) or later[0]
     draft.set("click_id", click_id, "Guessed: the column whose values the conversions refer to.")
     if plain_name(reference) != plain_name(click_id):
         draft.set("conversion_click_id", reference)
-    draft.set("click_time", click_time)
+    draft.set("click_time", click_time, "Guessed, as is the next.")
     draft.set("conversion_time", when)
-    if behaviour := _behaviour_column(conversions, needs_clicks=False):
-        _behaviours(conversions, behaviour, draft, has_clicks=False)
-    used = [when, *_late_reports(conversions, [n for n in later if n != when], draft, reference)]
+    if behaviour := behaviour_column(conversions, has_clicks=False):
+        guess_behaviours(conversions, behaviour, draft, None)
+    used = [when, *_late_reports(conversions, times[second], when, draft)]
     return Roles(
         [clicks, conversions], [[click_id], [reference]], [(0, click_time), *((1, n) for n in used)]
     )
@@ -188,22 +185,24 @@ def _joined(kinds: list[Sample], times: list[list[str]], draft: Draft) -> Roles:
 
 def _join_columns(clicks: Sample, conversions: Sample, times: list[str]) -> tuple[str, str]:
     """A column that is unique among clicks, and one of the conversions' with its name or values."""
+
+    def score(name: str, other: str) -> float:
+        found = conversions.filled(other).is_in(clicks.filled(name).implode()).sum()
+        share = float(found) / len(conversions.cells)
+        # Two tables' own row numbers overlap too, and so do any small whole numbers.
+        if plain_name(other) == "id" or not named([other], "id$|key|ref|click|token"):
+            return share / 2 if plain_name(name) != plain_name(other) else share / 2 + 0.01
+        return share + (plain_name(name) == plain_name(other)) + ("click" in plain_name(other))
+
     unique = [
         name
         for name in clicks.names
         if name not in times and clicks.filled(name).n_unique() > 0.9 * len(clicks.cells)
     ]
-    scores = {
-        (name, other): (
-            (plain_name(name) == plain_name(other) != "id")
-            + ("click" in plain_name(other))
-            + float(conversions.filled(other).is_in(clicks.filled(name).implode()).sum())
-            / len(conversions.cells)
-        )
-        for name in unique[:20]
-        for other in conversions.names[:100]
-        if other not in times
-    }
+    others = [
+        n for n in conversions.names[:100] if n not in times and not named([n], names.CONVERSION_ID)
+    ]
+    scores = {(name, other): score(name, other) for name in unique[:20] for other in others}
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None or scores[best] < 0.05:
         raise GdfmError(
@@ -213,55 +212,13 @@ def _join_columns(clicks: Sample, conversions: Sample, times: list[str]) -> tupl
     return best
 
 
-def _late_reports(log: Sample, times: list[str], draft: Draft, taken: str = "") -> list[str]:
-    """Sets `reported_time` and `conversion_id`, and returns the former's column if there is one."""
-    if reported := _named(times, _REPORTED):
-        draft.set(
-            "reported_time", reported, "Guessed: when it became known, which drives the reveals."
-        )
-    if repeat := _named([name for name in log.names if name != taken], _CONVERSION_ID):
+def _late_reports(log: Sample, times: Times, when: str, draft: Draft) -> list[str]:
+    """Sets `reported_time` and `conversion_id`. Returns the former's column, if there is one."""
+    # One time for all rows is when the file was loaded, not when each became known.
+    varying = [name for name in _following(times, when) if times[name].drop_nulls().n_unique() > 2]
+    if reported := named(varying, names.REPORTED):
+        note = "Guessed: when it became known, which drives the reveals."
+        draft.set("reported_time", reported, note)
+    if repeat := named(log.names, names.CONVERSION_ID):
         draft.set("conversion_id", repeat, "Guessed: reports that share it count once.")
     return [reported] if reported else []
-
-
-def _values(log: Sample, name: str) -> list[str]:
-    counts = log.filled(name).str.to_lowercase().alias("value").value_counts()
-    return counts.sort(pl.col("count"), "value", descending=[True, False])["value"].to_list()
-
-
-def _behaviour_column(log: Sample, *, needs_clicks: bool) -> str | None:
-    for name in log.names:
-        values = _values(log, name)
-        is_telling = _named(values, _CONVERTS, _UNDOING) and (
-            not needs_clicks or _named(values, _CLICKS)
-        )
-        if 2 <= len(values) <= _MOST_BEHAVIOURS and is_telling:
-            return name
-    return None
-
-
-def _behaviours(log: Sample, column: str, draft: Draft, *, has_clicks: bool) -> None:
-    values = _values(log, column)
-    draft.set("behaviour", column)
-    draft.comment(f"Guessed from its values: {', '.join(values)}. Any other value is a bad row.")
-    clicks = [_named(values, "click") or _named(values, _CLICKS)] if has_clicks else []
-    rest = [value for value in values if value not in clicks]
-    conversion = _named(rest, "conv|purchas|buy|bought", _UNDOING) or _named(
-        rest[::-1], _CONVERTS, _UNDOING
-    )
-    rest.remove(str(conversion))
-    actions = _action_names({value: value for value in rest if not _named([value], "impression")})
-    if clicks:
-        draft.set("click", clicks[0])
-    draft.set("conversion", conversion)
-    if actions:
-        draft.set("actions", actions)
-    if ignored := [value for value in rest if value not in actions.values()]:
-        draft.set("ignore", ignored)
-
-
-def _action_names(wanted: dict[str, str]) -> dict[str, str]:
-    names = {
-        re.sub("[^a-z0-9]+", "_", name.lower()).strip("_"): value for name, value in wanted.items()
-    }
-    return dict([item for item in names.items() if is_action_name(item[0])][: MAX_ACTIONS - 1])

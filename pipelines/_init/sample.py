@@ -12,6 +12,7 @@ from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._progress import progress
 from gdfm.data_contracts._spec import plain_name
 from gdfm.pipelines._engine import Engine
+from gdfm.pipelines._reading.chunks import describe_fault
 from gdfm.pipelines._reading.table import Table, cell
 from gdfm.pipelines._reading.tables import open_table
 from gdfm.pipelines._reading.values import cleaned
@@ -56,7 +57,13 @@ def read_heads(engine: Engine, sources: list[Path]) -> list[Sample]:
         else:
             kinds.append(like := Sample(table, names, [path]))
         for chunk in islice(table.chunks(like.names), 1):
-            rows = chunk.parse().rows
+            parsed = chunk.parse()
+            rows = parsed.rows
+            if len(parsed.faults) > len(rows):
+                first = describe_fault(
+                    parsed.faults.sort("line").with_columns(source=pl.lit(str(path)))
+                )
+                raise GdfmError(f"Most rows do not fit the header. The first is {first}.")
             like.cells = pl.concat(
                 [like.cells, rows.gather_every(1 + len(rows) // _HEAD_ROWS)], how="diagonal"
             )

@@ -10,6 +10,7 @@ from gdfm.data_contracts._times import ISO, UNIX_UNITS
 from gdfm.pipelines._init.draft import Draft
 from gdfm.pipelines._init.sample import Sample
 from gdfm.pipelines._reading.times import fitting_formats, to_seconds
+from gdfm.pipelines._reading.values import cleaned
 
 if TYPE_CHECKING:
     from gdfm.pipelines._init.roles import Roles
@@ -22,31 +23,39 @@ _PROBE = 2_000
 _YEARS_2000_TO_2040_S = (946_684_800, 2_208_988_800)
 
 
-def is_time(log: Sample, name: str, time_format: str | None) -> bool:
-    if log.table.is_timestamp(name):
-        return True
+def as_times(log: Sample, name: str, stated: str | None) -> pl.Series | None:
+    """A column in seconds, if it holds times."""
     values = _real_times(log, name)
     values = values.gather_every(1 + len(values) // _PROBE)
     if values.is_empty():
-        return False
-    if (
-        time_format
-        and "%" in time_format
-        and 2 * to_seconds(values, time_format, "UTC").count() > len(values)
+        return None
+    if log.table.is_timestamp(name):
+        formats = [ISO]
+    elif stated and "%" in stated and 2 * to_seconds(values, stated, "UTC").count() > len(values):
+        formats = [stated]
+    else:
+        formats = fitting_formats(values)
+    if not formats or (
+        formats[0] in UNIX_UNITS and not _counts_time(name, values, formats[0], stated)
     ):
-        return True
-    formats = fitting_formats(values)
-    if not formats or formats[0] not in UNIX_UNITS:
-        return bool(formats)
-    # A number is a time only with a name that says so, or, without names, a likely date.
-    seconds = to_seconds(values, formats[0], "UTC")
+        return None
+    text = cleaned(log[name])
+    return to_seconds(
+        text.set(text.str.contains(_PLACEHOLDER).fill_null(False), None), formats[0], "UTC"
+    )
+
+
+def _counts_time(name: str, values: pl.Series, unit: str, stated: str | None) -> bool:
+    """A number is a time only with a name that says so, or, without one, as a likely date."""
+    seconds = to_seconds(values, unit, "UTC").drop_nulls()
     is_recent = seconds.is_between(*_YEARS_2000_TO_2040_S).sum() > 0.9 * len(values)
-    if _TIME_NAME.search(name):
-        return bool(
-            is_recent or time_format == "seconds" or re.search("(?i)stamp|(click|conv).*time", name)
-        )
-    spread_s = float(seconds.drop_nulls().to_numpy().std())
-    return bool(is_recent and not re.search("(?i)id$", name) and 0 < spread_s < 10**7)
+    if not _TIME_NAME.search(name):
+        spread_s = float(seconds.to_numpy().std())
+        return bool(is_recent and not re.search("(?i)id$", name) and 0 < spread_s < 10**7)
+    # With a fraction, a small number is more likely a spreadsheet's count of days.
+    is_whole = not values.str.contains(r"\.[0-9]*[1-9]").any()
+    is_named = re.search("(?i)stamp|(click|conv).*time", name)
+    return bool(is_recent or stated == "seconds" or (is_whole and is_named))
 
 
 def guess_time_formats(

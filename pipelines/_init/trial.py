@@ -10,7 +10,8 @@ from gdfm.pipelines._engine import Engine
 from gdfm.pipelines._init.draft import Draft
 from gdfm.pipelines._init.roles import Roles
 from gdfm.pipelines._init.sample import Sample
-from gdfm.pipelines._preprocess.own_clicks import attach, distinct_clicks, match, split_rows
+from gdfm.pipelines._preprocess.matching import attach, distinct_clicks, match
+from gdfm.pipelines._preprocess.own_clicks import split_rows
 from gdfm.pipelines._reading.chunks import Parsed, printable
 from gdfm.pipelines._reading.own import sources_of, type_rows
 from gdfm.pipelines._reading.table import cell

@@ -2,14 +2,18 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from gdfm.data_contracts._columns import logged_time_name, time_name
+from gdfm.data_contracts._manifest import Held
 from gdfm.data_contracts._progress import progress
+from gdfm.data_contracts._spec import Spec
 from gdfm.data_contracts._times import DAY_S
-from gdfm.pipelines._preprocess.job import FOREVER_S, Job
+from gdfm.pipelines._preprocess.held import hold
+from gdfm.pipelines._preprocess.job import Job
 from gdfm.pipelines._preprocess.spill import (
     KeyRange,
     Run,
@@ -20,7 +24,6 @@ from gdfm.pipelines._preprocess.spill import (
 )
 
 PART_ROWS = 500_000
-MINUTES_PER_DAY = DAY_S // 60
 _SHARD_ROWS = 500_000
 BUCKETS = 4093  # a prime, so that ids in steps of 2 or 10 spread evenly too
 
@@ -32,11 +35,16 @@ class Spilled:
     runs: list[Run] = field(default_factory=list)
     fates: Counter[str] = field(default_factory=Counter)
     summary: Counter[str] = field(default_factory=Counter)
+    held: list[Held] = field(default_factory=list)
+    updates: list[Run] = field(default_factory=list)
+    """New actions of stored clicks, by click id."""
     last_click_s: int = -1
     """Of the whole log, held-back clicks included."""
 
     def add(self, other: "Spilled") -> None:
         self.runs += other.runs
+        self.held += other.held
+        self.updates += other.updates
         self.fates.update(other.fates)
         self.summary.update(other.summary)
         self.last_click_s = max(self.last_click_s, other.last_click_s)
@@ -79,44 +87,51 @@ def plan_shards(job: Job, runs: list[Run], what: str) -> list[KeyRange]:
     return shards
 
 
+def page_of(spec: Spec, minute: int) -> tuple[int, bool]:
+    """The day and the split. A part lies within one of each."""
+    return minute * 60 // DAY_S, minute * 60 < spec.pretraining_s
+
+
 def plan_parts(job: Job, clicks: Spilled) -> list[KeyRange]:
-    """Ranges of minutes, each within one day and one split.
-
-    They do not depend on the memory limit, so neither do the files.
-    """
-
-    def page(minute: int) -> tuple[int, bool]:
-        return minute // MINUTES_PER_DAY, minute * 60 < job.spec.pretraining_s
-
-    parts = plan_ranges(clicks.runs, PART_ROWS, page)
+    """Ranges of minutes. They do not depend on the memory limit, so neither do the files."""
+    parts = plan_ranges(clicks.runs, PART_ROWS, partial(page_of, job.spec))
     if (largest := max((part.rows for part in parts), default=0)) > PART_ROWS:
         job.check_fit(largest, "clicks in one minute")
     return parts
 
 
 def spill_clicks(job: Job, clicks: pl.DataFrame, path: Path) -> Spilled:
-    known = _hold_back(job, clicks)
-    action_lines = [
-        logged_time_name(action) for action in job.spec.actions if job.spec.has_action_rows
-    ]
-    actions, known_actions = (
-        sum(frame[name].count() for name in action_lines) for frame in (clicks, known)
-    )
-    held_back = len(clicks) - len(known) + actions - known_actions
-    minute = (pl.col("click_time_s") - job.spec.valid_from_s) // 60
-    return Spilled(
-        [write_run(path, known, minute)],
-        Counter(click=len(known), action=known_actions, held_back=held_back),
-        last_click_s=clicks.select(pl.col("click_time_s").max().fill_null(-1)).item(),
-    )
+    """Their actions keep their times, due or not, until the clicks have their ids."""
+    spec, spilled = job.spec, Spilled()
+    due = hold_back_clicks(job, clicks, spilled)
+    spilled.fates["click"] = len(due)
+    if spec.has_action_rows:
+        actions, known = (
+            sum(frame[logged_time_name(action)].count() for action in spec.actions)
+            for frame in (clicks, known_by(job, due))
+        )
+        spilled.fates.update(action=known, held_back=actions - known)
+    minute = (pl.col("click_time_s") - spec.valid_from_s) // 60
+    spilled.runs.append(write_run(path, due, minute))
+    return spilled
 
 
-def _hold_back(job: Job, clicks: pl.DataFrame) -> pl.DataFrame:
-    """What was known at --until, in repaired time."""
-    if job.until_s == FOREVER_S:
+def hold_back_clicks(job: Job, clicks: pl.DataFrame, spilled: Spilled) -> pl.DataFrame:
+    """Returns the clicks up to --until, and notes the others in `spilled`."""
+    time_s = pl.col("click_time_s")
+    spilled.last_click_s = clicks.select(time_s.max().fill_null(-1)).item()
+    if spilled.last_click_s <= job.until_s:
         return clicks
-    return clicks.filter(pl.col("click_time_s") <= job.until_s).with_columns(
-        pl.when(pl.col(time_name(action)) <= job.until_s).then(name).alias(name)
+    later = clicks.filter(time_s > job.until_s)
+    spilled.held += hold(job, "clicks", later, time_s.min())
+    spilled.fates["held_back"] += len(later)
+    return clicks.filter(time_s <= job.until_s)
+
+
+def known_by(job: Job, clicks: pl.DataFrame) -> pl.DataFrame:
+    """Without the actions that come after --until, in repaired time."""
+    return clicks.with_columns(
+        pl.when(pl.col(time_name(action)) > job.until_s).then(None).otherwise(name).alias(name)
         for action in job.spec.actions
         for name in (time_name(action), logged_time_name(action))
     )

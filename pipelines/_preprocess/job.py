@@ -1,12 +1,14 @@
-"""What every step of one preprocessing run shares: its checked options and its resources."""
+"""What every step of one preprocessing or append shares: its checked options and its resources."""
 
 import re
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
 from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._manifest import Manifest, Part, changed_file_error, is_as_written
 from gdfm.data_contracts._spec import Spec
 from gdfm.data_contracts._times import format_moment, parse_duration, parse_moment
 from gdfm.pipelines._engine import Engine
@@ -23,12 +25,44 @@ class Job:
     out: Path
     until_s: int
     max_bad_share: float
-    version_id: str
+    recipe: str = ""
+    previous: Manifest | None = None
+    """The version that is being appended to."""
+    lines_read: dict[Path, int] = field(default_factory=dict)
+    """Of sources that have grown since an earlier version read them."""
+    version_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
     @property
     def built(self) -> Path:
         """Where the dataset is put together, to be validated there before it is published."""
         return self.engine.scratch / "dataset"
+
+    @property
+    def closed_until_s(self) -> int:
+        """Up to this time the stored clicks and reveals stand."""
+        return self.previous.complete_until if self.previous else -1
+
+    @property
+    def open_parts(self) -> list[Part]:
+        """The stored parts with a reveal still to come."""
+        reach_s = self.closed_until_s - self.spec.label_window_s
+        return [
+            part
+            for part in (self.previous.parts if self.previous else [])
+            if part.last_time_s > reach_s
+        ]
+
+    def locate(self, name: str) -> Path:
+        """A file of the new manifest, or of the previous."""
+        is_stored = self.previous and name in self.previous.file_sizes
+        return (self.out if is_stored else self.built).resolve() / name
+
+    def stored(self, name: str) -> Path:
+        """A file of the previous version, checked, since what is read from it will be kept."""
+        assert self.previous
+        if not is_as_written(self.out, self.previous, name):
+            raise changed_file_error(self.out / name)
+        return self.locate(name)
 
     def query(
         self, name: str, frames: dict[str, pl.DataFrame], /, **values: object
@@ -42,6 +76,18 @@ class Job:
                 f"About {rows:,} {what} must be in memory together, and --memory-limit allows "
                 f"{self.engine.most_rows_in_memory:,}. Raise the limit."
             )
+
+
+def file_stamp(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+def check_share(max_bad_share: float) -> None:
+    if not 0 <= max_bad_share <= 1:
+        raise GdfmError(
+            f"--max-bad-share is a share from 0 to 1, such as 0.05, not {max_bad_share}."
+        )
 
 
 def parse_until(until: int | str | None, spec: Spec) -> int:

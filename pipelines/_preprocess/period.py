@@ -8,6 +8,7 @@ from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._times import DAY_S, EARLIEST_DATE_S, HOUR_S, format_moment
 from gdfm.pipelines._preprocess.job import FOREVER_S, Job, parse_until
 
+_FEW_ACTIONS = 10
 _HOURS = pl.Schema(dict.fromkeys(("hour", "rows", "first_s", "last_s"), pl.Int64()))
 
 
@@ -79,7 +80,20 @@ def settle_period(job: Job, until: int | str | None, clicks: Tally, actions: Tal
                 f"A few clicks lie long after the rest, the last at {moment(last_s)}.\nSay in the "
                 f"spec where the log ends, as in `complete_until: {moment(bulk_last_s)}`."
             )
-        latest_s = pl.col("last_s")
-        within_reach = latest_s.filter(latest_s <= last_s + spec.label_window_s)
-        until_s = max(last_s, actions.hours.select(within_reach.max()).item() or 0)
+        until_s = _end_of_actions(actions, last_s, spec.label_window_s)
     return replace(job, spec=spec, until_s=until_s)
+
+
+def _end_of_actions(actions: Tally, last_click_s: int, window_s: int) -> int:
+    """The latest time up to W after the last click, but not that of a few beyond a long gap."""
+    total = int(actions.hours["rows"].sum())
+    few = max(1, total // 100) if total >= _FEW_ACTIONS else 0
+    later = actions.hours.filter(
+        pl.col("last_s").is_between(last_click_s + 1, last_click_s + window_s)
+    )
+    end_s, left = last_click_s, int(later["rows"].sum())
+    for _, rows, first_s, last_s in later.iter_rows():
+        if left <= few and first_s - end_s > window_s / 10:
+            break
+        end_s, left = last_s, left - rows
+    return end_s

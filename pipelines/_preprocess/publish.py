@@ -1,54 +1,66 @@
 """Puts a validated dataset in place, or keeps the report of one that failed."""
 
+import re
 import shutil
 from pathlib import Path
 
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._manifest import MANIFEST_NAME, TABLES, Manifest
-from gdfm.data_contracts._output import (
-    claim_output,
-    is_ours,
+from gdfm.data_contracts._output import claim_output, is_ours, write_json
+from gdfm.data_contracts._publishing import (
     publish_file,
     publish_folder,
-    write_json,
+    publish_together,
+    without_readers,
 )
 from gdfm.pipelines._preprocess.job import Job
+from gdfm.pipelines._preprocess.stage import Staged
 from gdfm.pipelines._validation.report import Verdict, describe_failure
 from gdfm.pipelines._validation.steps import MOST_LISTED
 from gdfm.sql._views import SCRIPT_NAME, views_script
+
+_OUR_FILE = re.compile(r"(.*-)?[0-9a-f]{12}\.parquet")
 
 
 def publish(job: Job, manifest: Manifest) -> None:
     """New files have new names, so the old version is whole until the manifest is swapped."""
     write_json(job.built / MANIFEST_NAME, manifest.to_dict())
-    (job.built / SCRIPT_NAME).write_text(views_script(None, manifest), encoding="utf-8")
-    for name in (*manifest.file_sizes, MANIFEST_NAME, SCRIPT_NAME):
-        publish_file(job.built / name, job.out / name)
+    (job.built / SCRIPT_NAME).write_text(views_script(Path(), manifest), encoding="utf-8")
+    for name in manifest.file_sizes:
+        if not (job.previous and name in job.previous.file_sizes):
+            publish_file(job.built / name, job.out / name)
     publish_folder(job.built / "validation", job.out / "validation")
     (job.out / "report" / "index.html").unlink(missing_ok=True)  # it shows the old version
-
-    listed = {job.out / name for name in manifest.file_sizes}
-    for table in TABLES:
-        for path in sorted((job.out / table).rglob("*"), reverse=True):
-            if path.suffix == ".parquet" and path not in listed:
-                path.unlink()
-            elif path.is_dir() and not any(path.iterdir()):
-                path.rmdir()
+    publish_together(job.built, job.out, [SCRIPT_NAME, MANIFEST_NAME])
+    sweep(job.out, manifest)
     if is_ours(_failed_folder(job.out), "report"):
         shutil.rmtree(_failed_folder(job.out))
 
 
-def reject(job: Job, manifest: Manifest, verdict: Verdict, first_rejected: str) -> GdfmError:
+def sweep(folder: Path, manifest: Manifest) -> None:
+    """Delete the files of earlier versions and killed runs, unless someone may be reading them."""
+    listed = {folder / name for name in manifest.file_sizes}
+    with without_readers(folder) as is_unread:
+        for table in (*TABLES, "held") if is_unread else ():
+            for path in sorted((folder / table).rglob("*"), reverse=True):
+                if _OUR_FILE.fullmatch(path.name) and path not in listed:
+                    path.unlink()
+                elif path.is_dir() and not any(path.iterdir()):
+                    path.rmdir()
+
+
+def reject(job: Job, verdict: Verdict, staged: Staged) -> GdfmError:
     """Keep the report and the quarantine beside the output, and say what failed."""
     folder = _failed_folder(job.out)
     with claim_output(folder, "report"):
         shutil.rmtree(folder / "validation", ignore_errors=True)
         shutil.move(job.built / "validation", folder / "validation")
-        shutil.move(job.built / manifest.quarantine_files[0], folder / "quarantine.parquet")
+        shutil.move(job.built / staged.quarantine_file, folder / "quarantine.parquet")
 
+    bad_rows = staged.reasons.total() - staged.reasons["late_click"]
     causes = [
-        f"{manifest.accounting['quarantined']:,} rows ({finding.value:.2%}) are bad, more than "
-        f"--max-bad-share {job.max_bad_share:g} allows. The first is {first_rejected}."
+        f"{bad_rows:,} rows ({finding.value:.2%}) are bad, more than "
+        f"--max-bad-share {job.max_bad_share:g} allows. The first is {staged.first_rejected}."
         if finding.check.name == "bad_row_share"
         else describe_failure(suite, finding)
         for suite, finding in verdict.failures

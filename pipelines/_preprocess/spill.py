@@ -54,6 +54,8 @@ def plan_ranges(
 
     The keys of a range share their `page`.
     """
+    if not runs:
+        return []
     keys, inverse = np.unique(np.concatenate([run.keys for run in runs]), return_inverse=True)
     sizes = np.bincount(inverse, np.concatenate([np.diff(run.starts) for run in runs]))
     ranges: list[KeyRange] = []

@@ -3,24 +3,24 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
 import pyarrow.parquet as pq
 
 from gdfm.data_contracts._checks import raw_checks
-from gdfm.data_contracts._columns import QUARANTINE_COLUMNS
+from gdfm.data_contracts._columns import MADE_UP_KEY, QUARANTINE_COLUMNS
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._manifest import Input
 from gdfm.data_contracts._progress import progress
 from gdfm.pipelines._preprocess.clicks import Spilled, spill_published
-from gdfm.pipelines._preprocess.job import Job
+from gdfm.pipelines._preprocess.job import Job, file_stamp
 from gdfm.pipelines._preprocess.own_clicks import Unmatched, spill_unmatched
 from gdfm.pipelines._preprocess.spill import fresh_folder
 from gdfm.pipelines._preprocess.tables import arrow_schema, conform
 from gdfm.pipelines._reading import read_log
-from gdfm.pipelines._reading.chunks import Chunk, describe_fault
+from gdfm.pipelines._reading.chunks import Chunk, Parsed, describe_fault
 from gdfm.pipelines._validation.measure import Measured, measure
 
 
@@ -83,7 +83,9 @@ def stage(job: Job) -> Staged:
             if len(rejected):
                 out.write_table(conform(rejected, QUARANTINE_COLUMNS))
                 staged.reasons.update(dict(rejected["reason"].value_counts().iter_rows()))
-                staged.first_rejected = staged.first_rejected or describe_fault(rejected)
+                bad = rejected.filter(pl.col("reason") != "late_click")
+                if len(bad) and not staged.first_rejected:
+                    staged.first_rejected = describe_fault(bad)
             advance(result.task.chunk.file_bytes)
     staged.absent = frozenset().union(*absent.values())
     return staged
@@ -91,13 +93,14 @@ def stage(job: Job) -> Staged:
 
 def _tasks(job: Job, inputs: list[Input]) -> Iterator[_Task]:
     """Every chunk of every file. Adds each file to `inputs` once it has been read."""
-    number, earlier_lines, seen = 0, 0, dict[str, Path]()
+    number, seen = 0, dict[str, Path]()
+    earlier_lines = job.previous.input_lines if job.previous else 0
     for path in job.sources:
-        digest, lines = hashlib.sha256(), 0
+        digest, lines, size, stamp = hashlib.sha256(), 0, 0, file_stamp(path)
         for chunk in read_log(job.engine, path, job.spec):
             digest.update(chunk.content)
             yield _Task(path, chunk, earlier_lines, number, is_first=not lines)
-            lines, number = lines + chunk.lines, number + 1
+            lines, size, number = lines + chunk.lines, size + len(chunk.content), number + 1
         fingerprint = digest.hexdigest()
         # Quiet hours leave files that are empty but for their header, and so all alike.
         if fingerprint in seen and (lines > 1 or job.spec.rules):
@@ -106,17 +109,24 @@ def _tasks(job: Job, inputs: list[Input]) -> Iterator[_Task]:
                 "Pass only one of them."
             )
         seen[fingerprint], earlier_lines = path, earlier_lines + lines
-        inputs.append(Input(str(path), lines, fingerprint))
+        inputs.append(Input(str(path), lines, fingerprint, size, stamp))
 
 
 def _stage_chunk(job: Job, task: _Task, folder: Path) -> _Result:
     spec, source, holds_actions = job.spec, str(task.path), task.chunk.holds_actions
     parsed = task.chunk.parse()
-    impossible = job.query(f"{spec.rules or 'own'}_rejects", {"parsed": parsed.rows})
+    if lines_read := job.lines_read.get(task.path):
+        parsed = _after_line(parsed, lines_read)
+    impossible = _impossible(job, parsed.rows, holds_actions)
     faults = pl.concat([parsed.faults, impossible])
     texts = parsed.texts.filter(pl.col("line").is_in(faults["line"].implode())).collect()
     rejected = faults.join(texts, on="line").sort("line").with_columns(source=pl.lit(source))
-    if task.is_first and parsed.rows.is_empty() and (spec.rules or len(rejected) > 1):
+    if (
+        task.is_first
+        and not lines_read
+        and parsed.rows.is_empty()
+        and (spec.rules or len(rejected) > 1)
+    ):
         cause = (
             f"The first is {describe_fault(rejected)}."
             if len(rejected)
@@ -131,7 +141,7 @@ def _stage_chunk(job: Job, task: _Task, folder: Path) -> _Result:
         measured = measure(cursor, spec, "select * from kept", raw_checks(spec, holds_actions))
     kept = kept.with_columns(input_row=pl.col("line") + task.earlier_files_lines).drop("line")
     path = folder / f"{task.number}.arrow"
-    if spec.rules:
+    if spec.rules and not job.previous:
         spilled, unmatched = spill_published(job, kept, path), Unmatched()
     else:
         spilled, unmatched = (
@@ -140,3 +150,23 @@ def _stage_chunk(job: Job, task: _Task, folder: Path) -> _Result:
         )
     spilled.fates.update(parsed.fates, quarantined=len(rejected))
     return _Result(task, spilled, unmatched, rejected, measured, parsed.absent)
+
+
+def _impossible(job: Job, rows: pl.DataFrame, holds_actions: bool) -> pl.DataFrame:
+    """The well-formed rows that cannot be kept."""
+    spec = job.spec
+    faults = job.query(f"{spec.rules or 'own'}_rejects", {"parsed": rows})
+    # With a click id, a later row of a stored click is how its conversion gets here.
+    can_update = spec.shape == "clicks" and spec.click_key not in ([], [MADE_UP_KEY])
+    if not job.previous or holds_actions or can_update:
+        return faults
+    late = job.query("late_clicks", {"staged": rows}, closed_until_s=job.closed_until_s)
+    return pl.concat([faults, late]).unique("line", keep="first")
+
+
+def _after_line(parsed: Parsed, line: int) -> Parsed:
+    rows, faults = (frame.filter(pl.col("line") > line) for frame in (parsed.rows, parsed.faults))
+    before = len(parsed.rows) - len(rows) + len(parsed.faults) - len(faults)
+    return replace(
+        parsed, rows=rows, faults=faults, fates=parsed.fates + Counter(read_before=before)
+    )

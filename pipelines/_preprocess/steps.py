@@ -1,29 +1,33 @@
 """The order of the steps, for the command line and for Prefect alike."""
 
+import hashlib
 import os
-import uuid
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from gdfm.data_contracts._errors import GdfmError
-from gdfm.data_contracts._manifest import Manifest
+from gdfm.data_contracts._manifest import Manifest, is_as_written, parse_manifest
 from gdfm.data_contracts._output import claim_output
+from gdfm.data_contracts._progress import log
 from gdfm.data_contracts._spec import PROTOCOLS, Spec
 from gdfm.data_contracts._spec_file import load_spec
 from gdfm.data_contracts._steps import StepWrapper, unwrapped
 from gdfm.pipelines._engine import open_engine
 from gdfm.pipelines._preprocess.bins import fit_bins
 from gdfm.pipelines._preprocess.clicks import Spilled, make_clicks, plan_parts
-from gdfm.pipelines._preprocess.job import Job, parse_until
-from gdfm.pipelines._preprocess.own_clicks import match_actions
+from gdfm.pipelines._preprocess.job import Job, check_share, file_stamp, parse_until
+from gdfm.pipelines._preprocess.matching import match_actions
 from gdfm.pipelines._preprocess.period import settle_period
-from gdfm.pipelines._preprocess.publish import publish, reject
+from gdfm.pipelines._preprocess.publish import publish, reject, sweep
 from gdfm.pipelines._preprocess.stage import Staged, stage
 from gdfm.pipelines._preprocess.store import write_tables
 from gdfm.pipelines._reading.sources import AnyPath, find_sources
 from gdfm.pipelines._summaries import describe_fates
 from gdfm.pipelines._validation.contracts import start_importing_judge
+from gdfm.pipelines._validation.scope import Scope
 from gdfm.pipelines._validation.steps import check_and_report
 
 
@@ -37,24 +41,39 @@ def preprocess(
     hash_width: int = 1,
     memory_limit: str = "2GB",
     max_bad_share: float = 0.01,
+    force: bool = False,
     _step: StepWrapper = unwrapped,
 ) -> dict[str, Any]:
     """Prepare the files, folders or globs `raw` as a dataset in `out`, and return its manifest.
 
-    `dataset` is `criteo`, `taobao` or the path of a spec.
+    `dataset` is `criteo`, `taobao` or the path of a spec. A dataset that was made from the same
+    files in the same way is left as it is, unless `force`.
     """
     spec = load_spec(dataset).with_wider_hashes(hash_width)
     protocol = _protocol(protocol, spec)
-    if not 0 <= max_bad_share <= 1:
-        raise GdfmError(
-            f"--max-bad-share is a share from 0 to 1, such as 0.05, not {max_bad_share}."
-        )
+    check_share(max_bad_share)
     until_s, sources = parse_until(until, spec), find_sources(raw, spec)
     folder = Path(out).expanduser()
     with claim_output(folder, "dataset") as scratch, open_engine(scratch, memory_limit) as engine:
-        version_id = uuid.uuid4().hex[:12]
-        job = Job(engine, spec, protocol, sources, folder, until_s, max_bad_share, version_id)
+        options = [version("gdfm"), spec, protocol, str(until), max_bad_share]
+        recipe = hashlib.sha256(
+            repr([options, sources, *map(file_stamp, sources)]).encode()
+        ).hexdigest()
+        if not force and (finished := _finished(folder, recipe)):
+            log.info("%s was made from the same files already. --force makes it again.", folder)
+            sweep(folder, finished)
+            return finished.to_dict()
+        job = Job(engine, spec, protocol, sources, folder, until_s, max_bad_share, recipe)
         return _run_steps(job, until, _step).to_dict()
+
+
+def _finished(folder: Path, recipe: str) -> Manifest | None:
+    with suppress(GdfmError):
+        manifest = parse_manifest(folder)
+        is_same = manifest.recipe == recipe and (folder / "validation" / "index.html").exists()
+        if is_same and all(is_as_written(folder, manifest, name) for name in manifest.file_sizes):
+            return manifest
+    return None
 
 
 def _protocol(protocol: str | None, spec: Spec) -> str:
@@ -91,11 +110,10 @@ def _run_steps(job: Job, until: int | str | None, step: StepWrapper) -> Manifest
 
 def check_contracts(job: Job, manifest: Manifest, staged: Staged) -> Manifest:
     """Returns the manifest with the validation's warnings."""
-    verdict = check_and_report(
-        job.engine, job.built, manifest, job.built / "validation", staged.measured
-    )
+    scope = Scope(manifest, job.locate, job.max_bad_share, job.previous)
+    verdict = check_and_report(job.engine, scope, job.built / "validation", staged.measured)
     if verdict.failures:
-        raise reject(job, manifest, verdict, staged.first_rejected)
+        raise reject(job, verdict, staged)
     return verdict.noted_in(manifest)
 
 

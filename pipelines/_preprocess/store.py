@@ -1,110 +1,147 @@
-"""Numbers the clicks and writes them with their outcomes, snapshots and counts."""
+"""Decides which parts to write, writes them with the counts, and lists all in a manifest."""
 
-from itertools import accumulate
-
-import polars as pl
+from collections import Counter
+from dataclasses import replace
 
 from gdfm.data_contracts import _columns
-from gdfm.data_contracts._manifest import FATES, PART_TABLES, Manifest, Part, sha256_of
+from gdfm.data_contracts._manifest import FATES, Held, Manifest, Part, sha256_of
 from gdfm.data_contracts._progress import progress
-from gdfm.pipelines._preprocess.bins import Rule, binned_features
-from gdfm.pipelines._preprocess.clicks import MINUTES_PER_DAY, Spilled
+from gdfm.pipelines._preprocess.bins import Rule
+from gdfm.pipelines._preprocess.clicks import PART_ROWS, Spilled, page_of
+from gdfm.pipelines._preprocess.held import earlier_held
 from gdfm.pipelines._preprocess.job import Job
-from gdfm.pipelines._preprocess.spill import KeyRange, read_range
+from gdfm.pipelines._preprocess.parts import Plan, write_part
+from gdfm.pipelines._preprocess.spill import KeyRange
 from gdfm.pipelines._preprocess.stage import Staged
 from gdfm.pipelines._preprocess.tables import write_table
-from gdfm.sql._loader import parquet, render, run
+from gdfm.sql._loader import part_tables, render, run
 
 
 def write_tables(
     job: Job, staged: Staged, clicks: Spilled, ranges: list[KeyRange], bins: dict[str, Rule]
 ) -> Manifest:
-    complete_until = job.until_s
-    if job.spec.rules:  # a published log has every conversion of its clicks
-        complete_until = min(job.until_s, clicks.last_click_s + job.spec.label_window_s)
-    first_ids = accumulate((minutes.rows for minutes in ranges), initial=0)
+    spec, previous = job.spec, job.previous
+    parts = {part.first_click_id: part for part in (previous.parts if previous else [])}
+    last_click_s = max([clicks.last_click_s, *(part.last_time_s for part in parts.values())])
+    # Once the last click has closed, a later time would tell nothing more.
+    complete_until = max(job.closed_until_s, min(job.until_s, last_click_s + spec.label_window_s))
 
-    def write(planned: tuple[KeyRange, int]) -> tuple[Part, dict[str, int]]:
-        minutes, first_click_id = planned
-        rows = read_range(clicks.runs, minutes)
-        return _write_part(job, rows, minutes, first_click_id, bins, complete_until)
-
-    parts: list[Part] = []
-    summary = clicks.summary.copy()
-    with progress("Writing", clicks.fates["click"], "click") as advance:
-        for part, tally in job.engine.map(write, zip(ranges, first_ids, strict=False)):
-            parts.append(part)
-            summary.update(tally)
+    plans = _plans(job, clicks, ranges)
+    rewritten = {plan.first_click_id for plan in plans}
+    held = clicks.held + [
+        h for h in earlier_held(job, "outcomes") if h.first_click_id not in rewritten
+    ]
+    with progress("Writing", sum(plan.rows for plan in plans), "click") as advance:
+        for part, awaited in job.engine.map(
+            lambda plan: write_part(job, plan, clicks, bins, complete_until), plans
+        ):
+            parts[part.first_click_id] = part
+            held += awaited
             advance(part.rows)
 
-    counts_file = _write_counts(job, parts)
-    files = [name for part in parts for name in part.files.values()]
-    files += [counts_file, staged.quarantine_file]
-    return Manifest(
+    early = [part for part in parts.values() if part.first_time_s < spec.stream_start_s]
+    is_counted = previous and not any(part.first_click_id in rewritten for part in early)
+    manifest = Manifest(
         version_id=job.version_id,
-        spec=job.spec,
+        spec=spec,
         protocol=job.protocol,
         complete_until=complete_until,
         bins=bins,
         inputs=staged.inputs,
         accounting={fate: clicks.fates[fate] for fate in FATES},
         quarantine_reasons=dict(sorted(staged.reasons.items())),
-        summary=dict(summary),
-        parts=parts,
-        counts_files=[counts_file],
-        quarantine_files=[staged.quarantine_file],
-        file_sizes={name: (job.built / name).stat().st_size for name in files},
-        file_sha256=dict(
-            zip(files, job.engine.map(sha256_of, (job.built / n for n in files)), strict=True)
-        ),
+        summary=_summary(job, list(parts.values()), clicks.summary),
+        parts=list(parts.values()),
+        counts_files=previous.counts_files
+        if previous and is_counted
+        else [_write_counts(job, early or [parts[0]])],
+        quarantine_files=[staged.quarantine_file] * bool(staged.reasons or not previous),
+        held=held,
+        file_sizes={},
         max_bad_share=job.max_bad_share,
+        recipe=job.recipe,
+    )
+    return _with_fingerprints(job, _after(previous, manifest) if previous else manifest)
+
+
+def _plans(job: Job, clicks: Spilled, ranges: list[KeyRange]) -> list[Plan]:
+    stored = job.previous.parts if job.previous else []
+    awaited: dict[int | None, list[Held]] = {}
+    for held in earlier_held(job, "outcomes"):
+        awaited.setdefault(held.first_click_id, []).append(held)
+    changing = {part.first_click_id for part in job.open_parts}
+    changing |= {first or 0 for first, files in awaited.items() if files[0].due_s <= job.until_s}
+    plans = {
+        part.first_click_id: Plan(
+            part.first_click_id, part, None, awaited.get(part.first_click_id, [])
+        )
+        for part in stored
+    }
+
+    next_id = sum(part.rows for part in stored)
+    for minutes in ranges:
+        last = stored[-1] if stored and minutes is ranges[0] else None
+        # A day's small appends share a part, so that hourly ones leave few files.
+        if (
+            last
+            and page_of(job.spec, (last.first_time_s - job.spec.valid_from_s) // 60)
+            == page_of(job.spec, minutes.first)
+            and last.rows + minutes.rows <= PART_ROWS
+        ):
+            plans[last.first_click_id] = replace(plans[last.first_click_id], minutes=minutes)
+        else:
+            plans[next_id] = Plan(next_id, None, minutes)
+        next_id += minutes.rows
+    return [plan for plan in plans.values() if plan.minutes or plan.first_click_id in changing]
+
+
+def _summary(job: Job, parts: list[Part], lost: Counter[str]) -> dict[str, int]:
+    summary = Counter(
+        clicks=sum(part.rows for part in parts),
+        pretrain_clicks=sum(p.rows for p in parts if p.first_time_s < job.spec.stream_start_s),
+    )
+    for part in parts:
+        summary.update(part.tally)
+    earlier = job.previous.summary if job.previous else {}
+    summary.update({name: count for name, count in earlier.items() if name not in summary})
+    summary.update(lost)
+    return dict(summary)
+
+
+def _after(previous: Manifest, manifest: Manifest) -> Manifest:
+    """The manifest of an append, with what the dataset had before it."""
+    reasons = Counter(previous.quarantine_reasons) + Counter(manifest.quarantine_reasons)
+    return replace(
+        manifest,
+        inputs=previous.inputs + manifest.inputs,
+        accounting={fate: previous.lines(fate) + manifest.lines(fate) for fate in FATES},
+        quarantine_reasons=dict(sorted(reasons.items())),
+        quarantine_files=previous.quarantine_files + manifest.quarantine_files,
+        max_bad_share=max(previous.max_bad_share, manifest.max_bad_share),
+        earlier_versions=[*previous.earlier_versions, previous.version_id],
     )
 
 
-def _write_part(
-    job: Job,
-    rows: pl.DataFrame,
-    minutes: KeyRange,
-    first_click_id: int,
-    bins: dict[str, Rule],
-    complete_until: int,
-) -> tuple[Part, dict[str, int]]:
-    spec = job.spec
-    order = ["click_time_s", *spec.tie_break]
-    if not all(rows[name].is_sorted() for name in order):
-        rows = rows.sort(order)
-    numbered = rows.with_columns(
-        *binned_features(job.engine, rows, spec, bins),
-        click_id=pl.int_range(pl.len(), dtype=pl.Int64) + first_click_id,
+def _with_fingerprints(job: Job, manifest: Manifest) -> Manifest:
+    names, previous = manifest.all_files(), job.previous
+    sizes, hashes = (
+        (dict(previous.file_sizes), dict(previous.file_sha256)) if previous else ({}, {})
     )
-    outcomes = job.query("outcomes", {"numbered": numbered}, complete_until=complete_until)
-    snapshots = job.query("snapshots", {"outcomes": outcomes}, complete_until=complete_until)
-
-    day = minutes.first // MINUTES_PER_DAY
-    name = f"day={day:05}/{first_click_id:012}-{job.version_id}.parquet"
-    files = {table: f"{table}/{name}" for table in PART_TABLES}
-    write_table(job.built / files["clicks"], numbered, _columns.click_columns(spec))
-    write_table(job.built / files["outcomes"], outcomes, _columns.outcome_columns(spec))
-    write_table(job.built / files["snapshots"], snapshots, _columns.snapshot_columns(spec))
-
-    times = rows["click_time_s"]
-    tally = outcomes.select(
-        clicks=pl.len(),
-        pretrain_clicks=(pl.col("click_time_s") < spec.stream_start_s).sum(),
-        conversions=(pl.col("label") > 0).sum(),
-        logged_conversions=pl.col("conversion_logged_time_s").count(),
-        open_clicks=pl.col("label").null_count(),
+    new = [name for name in names if name not in sizes]
+    sizes |= {name: (job.built / name).stat().st_size for name in new}
+    hashes.update(
+        zip(new, job.engine.map(sha256_of, (job.built / name for name in new)), strict=True)
     )
-    return Part(day, first_click_id, len(rows), times[0], times[-1], files), tally.row(
-        0, named=True
+    return replace(
+        manifest,
+        file_sizes={name: sizes[name] for name in names},
+        file_sha256={name: hashes[name] for name in names},
     )
 
 
-def _write_counts(job: Job, parts: list[Part]) -> str:
+def _write_counts(job: Job, early: list[Part]) -> str:
     spec, name = job.spec, f"counts/{job.version_id}.parquet"
-    early = [part for part in parts if part.first_time_s < spec.stream_start_s] or parts[:1]
-    stored = {t: parquet(job.built, (part.files[t] for part in early)) for t in PART_TABLES}
-    query = render("counts", spec, stored=stored)
+    query = render("counts", spec, stored=part_tables(job.locate, early))
     with job.engine.cursor() as cursor:
         write_table(job.built / name, run(cursor, query, spec).pl(), _columns.count_columns(spec))
     return name

@@ -133,6 +133,9 @@ def _parse(
     rows = texts.filter(~is_blank & ~is_heading)
     if rows["text"].str.contains('"', literal=True).any():
         is_closed = _TEXT.str.contains(_patterns(separator)[0])
+        escaped = _TEXT.str.replace_all('\\"', '""', literal=True)  # as Spark writes a quote
+        is_escaped = ~is_closed & escaped.str.contains(_patterns(separator)[0])
+        rows = rows.with_columns(text=pl.when(is_escaped).then(escaped).otherwise(_TEXT))
         if separator == "\t":  # many tools write tabs without quoting, so there a quote is text
             as_text = _TEXT.str.replace_all('"', '""').str.replace_all("\t", '"\t"')
             rows = rows.with_columns(

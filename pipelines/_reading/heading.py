@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from gdfm.data_contracts._errors import GdfmError
@@ -46,7 +47,7 @@ def find_heading(
         separator = max(splits, key=lambda mark: _regularity(splits[mark], len(header)))
         found = separator, _first_full_row(splits[separator], path)
         names = splits[separator][found[1]]
-        is_header = not any(map(_VALUE.fullmatch, names))
+        is_header = not _has_values(names)
         if header or not is_header:
             names = [*header] or [f"column_{place + 1}" for place in range(len(names))]
             if is_header and set(map(plain_name, names)) & set(
@@ -85,6 +86,10 @@ def _by_names(splits: dict[str, Rows], names: Sequence[str], least: int) -> tupl
     return best if best and hits[best] >= max(1, min(least, len(wanted))) else None
 
 
+def _has_values(fields: list[str]) -> bool:
+    return any(map(_VALUE.fullmatch, fields))
+
+
 def _usual_width(rows: Rows) -> int:
     widths = Counter(len(fields) for fields in rows.values() if len(fields) > 1)
     return max(widths, key=lambda width: (widths[width], width), default=1)
@@ -99,10 +104,21 @@ def _first_full_row(rows: Rows, path: Path) -> int:
     """A title fills few cells, even where a spreadsheet has padded it to the table's width."""
     filled = {line: sum(map(bool, fields)) for line, fields in rows.items()}
     usual, width = sorted(filled.values() or [0])[len(filled) // 2], _usual_width(rows)
-    for line in list(rows)[:MAX_HEADING_LINES]:
-        is_data = any(map(_VALUE.fullmatch, rows[line][:1])) and len(rows[line]) >= width
-        if filled[line] >= 2 and (filled[line] >= min(usual, width - 1) or is_data):
+    full = [
+        line
+        for line in list(rows)[: MAX_HEADING_LINES + 1]
+        if filled[line] >= 2
+        and (
+            filled[line] >= min(usual, width - 1)
+            or (_has_values(rows[line][:1]) and len(rows[line]) >= width)
+        )
+    ]
+    # Of several full lines, the header is the one that is right above the values.
+    for line, following in pairwise(rows):
+        if line in full and not _has_values(rows[line]) and _has_values(rows[following]):
             return line
+    if full:
+        return full[0]
     raise GdfmError(
         f"{path} has no columns in its first {MAX_HEADING_LINES} lines. Separate them with "
         "commas, semicolons, tabs or bars, or save the log as JSON Lines or Parquet."

@@ -60,18 +60,22 @@ def _fields(shape: dict[str, Any], pointer: str, name: str) -> dict[str, str]:
     return fields
 
 
+def _spellings(name: str, found: dict[str, str], wanted: list[str]) -> list[str]:
+    """The pointers of a field that rows spell in several ways, the spec's own spelling first."""
+    exact = [pointer for pointer, other in found.items() if other == name]
+    alike = [
+        p
+        for p, other in found.items()
+        if other not in wanted and plain_name(other) == plain_name(name)
+    ]
+    return exact + alike
+
+
 def _parse(engine: Engine, block: Block, wanted: list[str], path: Path) -> Parsed:
     lines = _stripped(block, path)
     texts = lines.filter(pl.col("text") != "")
     found = _pointers(engine, texts, path)
-    # Rows may spell a key differently. The spec's own spelling comes first.
-    spellings = [
-        sorted(
-            (p for p in found if plain_name(found[p]) == plain_name(name)),
-            key=lambda p: found[p] != name,
-        )
-        for name in wanted
-    ]
+    spellings = [_spellings(name, found, wanted) for name in wanted]
     pointers = list(dict.fromkeys(pointer for group in spellings for pointer in group)) or ["/"]
     with engine.cursor(lines=texts) as cursor:
         query = f"select line, json_extract_string(text, $pointers) as fields {_OBJECTS}"

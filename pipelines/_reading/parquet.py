@@ -19,7 +19,7 @@ from gdfm.pipelines._engine import Engine
 from gdfm.pipelines._reading.chunks import Chunk, Parsed
 from gdfm.pipelines._reading.sources import GZIP_MAGIC, naming_damage
 from gdfm.pipelines._reading.table import Table, cell, check_width, place_of
-from gdfm.sql._loader import parquet
+from gdfm.sql._loader import exact_path, parquet
 
 _CELLS_IN_A_CHUNK = 2_000_000
 
@@ -35,17 +35,26 @@ def open_parquet(engine: Engine, path: Path) -> Table:
         plain = engine.scratch / f"{uuid.uuid4().hex}.parquet"
         with naming_damage(path), gzip.open(path) as packed, plain.open("wb") as unpacked:
             shutil.copyfileobj(packed, unpacked)
-    scan = parquet(plain.parent, [plain.name])
+    scan = parquet([plain.resolve()])
     with _naming_faults(path), engine.cursor() as cursor:
         relation = cursor.sql(f"from {scan}")
         columns = list(_leaves(zip(relation.columns, relation.types, strict=True), "", ""))
+        # Spark's timestamps are in UTC, but their type does not say so.
+        schema = cursor.execute(
+            "select name from parquet_schema(?) where type = 'INT96'", [exact_path(plain.resolve())]
+        )
+        in_utc = {name for (name,) in schema.fetchall()}
         ((total,),) = relation.count("*").fetchall()
     check_width(len(columns), path)
     names = [name for name, _, _ in columns]
+    texts = [
+        f"{sql}{'::timestamptz' * (name.rpartition('.')[2] in in_utc)}::varchar"
+        for name, sql, _ in columns
+    ]
 
     def chunks(wanted: list[str]) -> Iterator[Chunk]:
         chosen = ", ".join(
-            f"{columns[place_of(name, names, path)][1]}::varchar as {cell(position)}"
+            f"{texts[place_of(name, names, path)]} as {cell(position)}"
             for position, name in enumerate(wanted)
         )
         with plain.open("rb") as file:

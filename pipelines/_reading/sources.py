@@ -53,6 +53,12 @@ def find_sources(raw: AnyPath | Iterable[AnyPath], spec: Spec | None = None) -> 
             continue
         found = path.iterdir() if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
         logs = sorted(log for log in found if log.is_file() and not _NOT_A_LOG.match(log.name))
+        if path.is_dir() and not logs:  # partitions, such as day=1/part-0.parquet
+            logs = sorted(
+                log
+                for log in path.glob("*=*/**/*")
+                if log.is_file() and not _NOT_A_LOG.match(log.name)
+            )
         if not logs:
             problem = f"There is no log in {path}." if path.is_dir() else f"{path} matches no file."
             raise GdfmError(problem + _how_to_get(spec, path))

@@ -113,7 +113,7 @@ def _from_format(text: pl.Series, time_format: str, zone: str) -> pl.Series:
     except pl.exceptions.PolarsError as error:
         cause = str(error).splitlines()[0]
         raise GdfmError(f"time_format: {time_format!r} cannot be used ({cause}).") from error
-    if re.search("%:?z", time_format):
+    if re.search("%(:?z|s)", time_format):
         return moments.dt.epoch("s")
     return _in_zone(moments, "UTC" if time_format.endswith(("Z", "UTC", "GMT")) else zone)
 

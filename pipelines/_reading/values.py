@@ -12,6 +12,8 @@ from gdfm.pipelines._reading.table import Table
 from gdfm.pipelines._reading.times import describe_format, fitting_formats, to_seconds
 
 _ALSO_NAMES = ("na", "nat", "none")  # a country, a name and a plan, so as text they are no blanks
+_NO_ID = ("(not set)", "undefined")
+_ROUND_ID = r"^[1-9]e\+0[5-9]$"  # how R prints 100000
 _ROUNDED = r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}$"
 _NUMBER = (
     r"^[+-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+)"
@@ -29,22 +31,35 @@ class Typed:
     expected: str
 
 
-def cleaned(cells: pl.Series, *, is_text: bool = False) -> pl.Series:
-    blanks = ["", *(blank for blank in BLANKS if not (is_text and blank in _ALSO_NAMES))]
+def blanks_of(kind: str) -> list[str]:
+    """The spellings of a blank in a column of this kind, in lower case."""
+    blanks = [
+        blank for blank in BLANKS if kind not in ("text", "choice") or blank not in _ALSO_NAMES
+    ]
+    return ["", *blanks, *_NO_ID * (kind == "key")]
+
+
+def cleaned(cells: pl.Series, kind: str = "") -> pl.Series:
+    blanks = blanks_of(kind)
     text = pl.col("cell").str.strip_chars()
-    is_blank = text.str.len_bytes().le(4) & text.str.head(4).str.to_lowercase().is_in(blanks)
+    is_blank = text.str.contains(f"(?i)^(?:{'|'.join(map(pl.escape_regex, blanks))})$")
     return cells.to_frame("cell").select(pl.when(~is_blank).then(text)).to_series()
 
 
 def typed(cells: pl.Series, column: RawColumn, spec: Spec, table: Table) -> Typed:
-    text = cleaned(cells, is_text=column.kind in ("text", "choice"))
+    text = cleaned(cells, column.kind)
+    if (
+        column.kind in ("integer", "key")
+        and (round_ids := text.filter(text.str.contains(_ROUND_ID))).len()
+    ):
+        text = text.replace({spelled: str(int(float(spelled))) for spelled in round_ids.unique()})
     if column.kind == "time":
         return _times(text, column, spec, table)
     if column.kind == "number":
         decimal = spec.decimal if table.separator or spec.decimal == "." else ""
         numbers = to_numbers(text, decimal, table.separator, f"{table.path}: {column.source}")
         return Typed(text, numbers, "a number")
-    if column.kind == "integer":
+    if column.kind in ("integer", "id"):
         numbers = text.str.extract(WHOLE_NUMBER).cast(pl.Int64, strict=False)
         return Typed(text, numbers, "a whole number (the kind `text` takes any id)")
     if column.kind == "hash":

@@ -7,13 +7,14 @@ from typing import Any
 
 import duckdb
 
-from gdfm.data_contracts._manifest import Manifest, read_manifest
-from gdfm.data_contracts._output import claim_output, publish_file
+from gdfm.data_contracts._manifest import Manifest
+from gdfm.data_contracts._output import claim_output
 from gdfm.data_contracts._progress import progress
+from gdfm.data_contracts._publishing import publish_file
 from gdfm.data_contracts._spec import CONVERSION
 from gdfm.pipelines._pages import render_template
 from gdfm.pipelines._report import charts
-from gdfm.sql._views import QUERIES, connect_to
+from gdfm.sql._views import QUERIES, open_dataset
 
 Rows = list[dict[str, Any]]
 
@@ -43,9 +44,9 @@ class Segment:
 def report(data: str | os.PathLike[str], *, out: str | os.PathLike[str] | None = None) -> Path:
     """Write the delay report of `data` to its folder `report`, or to `out`, and return the page."""
     root = Path(data).expanduser()
-    manifest = read_manifest(root)
+    connection, manifest = open_dataset(root)
     folder = root / "report" if out is None else Path(out).expanduser()
-    with claim_output(folder, "report") as scratch, connect_to(root, manifest) as connection:
+    with claim_output(folder, "report") as scratch, connection:
         (scratch / "index.html").write_text(_page(connection, manifest), encoding="utf-8")
         publish_file(scratch / "index.html", folder / "index.html")
     return folder / "index.html"

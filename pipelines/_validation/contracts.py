@@ -4,6 +4,8 @@ import importlib
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,12 @@ import duckdb
 
 from gdfm.data_contracts import _checks
 from gdfm.data_contracts._checks import Check
-from gdfm.data_contracts._manifest import Manifest, Part, is_as_written
+from gdfm.data_contracts._manifest import FATES, Part, is_as_written
 from gdfm.data_contracts._progress import progress
 from gdfm.pipelines._engine import Engine
 from gdfm.pipelines._validation.measure import Measured, measure
-from gdfm.sql._loader import parquet, render, stored_tables
+from gdfm.pipelines._validation.scope import Scope
+from gdfm.sql._loader import parquet, part_tables, render
 
 _SUITES_MODULE = "gdfm.data_contracts._suites"
 _STORED_FATES = ("click", "action", "quarantined")
@@ -55,61 +58,85 @@ def start_importing_judge() -> None:
 class Inspection:
     """Measures one dataset. A file that cannot be read is a finding, not the end of the checks."""
 
-    def __init__(self, engine: Engine, root: Path, manifest: Manifest) -> None:
-        self._engine, self._root, self._manifest = engine, root, manifest
+    def __init__(self, engine: Engine, scope: Scope) -> None:
+        self._engine, self._scope, self._manifest = engine, scope, scope.manifest
         self._unreadable: dict[str, str] = {}
 
     def tables(self) -> Tables:
-        manifest, spec = self._manifest, self._manifest.spec
-        stored = stored_tables(self._root, manifest)
-        accounting_checks = _checks.accounting_checks(manifest.max_bad_share)
-        accounting = self._measure(
-            "all inputs",
-            render("checked_accounting", spec, stored=stored),
-            accounting_checks,
-            input_lines=manifest.input_lines,
-            data_lines=manifest.input_lines - manifest.lines("blank", "heading", "continued"),
-            merged=sum(manifest.accounting.values()) - manifest.lines(*_STORED_FATES),
-        )
-        for measured in accounting.values():
-            measured.rows = manifest.input_lines
-        count_checks = _checks.count_checks(spec)
-        counts = self._measure(
-            manifest.counts_files[0], render("checked_counts", spec, stored=stored), count_checks
-        )
-        return {
-            "accounting": (accounting_checks, accounting),
-            **self._parts(),
-            "counts": (count_checks, counts),
-        }
+        return self._accounting() | self._parts() | self._counts()
 
-    def files(self, *, rehash: bool) -> Tables:
+    def files(self, rehash_in: Path | None) -> Tables:
         """After `tables`, which finds the files that cannot be read."""
-        names = list(self._manifest.file_sizes) if rehash else []
-        whole = self._engine.map(lambda n: is_as_written(self._root, self._manifest, n), names)
+        names = list(self._manifest.file_sizes) if rehash_in else []
+        whole = self._engine.map(partial(is_as_written, rehash_in or Path(), self._manifest), names)
         changed = {name for name, is_whole in zip(names, whole, strict=True) if not is_whole}
         as_written, readable = _checks.FILE_CHECKS
         by_file = {}
         for name in dict.fromkeys([*names, *self._unreadable]):
             by_file[name] = Measured(1, {as_written.key: 0, readable.key: 0})
             if name in changed:
-                state = "changed" if (self._root / name).exists() else "missing"
+                state = "changed" if self._scope.locate(name).exists() else "missing"
                 by_file[name].add(_offence(as_written, file=name, state=state))
             if name in self._unreadable:
                 by_file[name].add(_offence(readable, file=name, error=self._unreadable[name]))
         return {"files": (_checks.FILE_CHECKS, by_file)}
 
+    def _accounting(self) -> Tables:
+        scope, manifest, spec = self._scope, self._manifest, self._manifest.spec
+        checks, checked = (
+            _checks.accounting_checks(scope.max_bad_share),
+            {p.first_click_id for p in scope.parts},
+        )
+        elsewhere = manifest.lines("quarantined") - scope.lines("quarantined")
+        for part in manifest.parts:
+            if part.first_click_id not in checked:
+                elsewhere += part.rows + part.tally["logged_actions"] * spec.has_action_rows
+        files = list(map(scope.locate, scope.quarantine_files))
+        stored = part_tables(scope.locate, scope.parts)
+        by_file = self._measure(
+            "all inputs",
+            render("checked_accounting", spec, stored=stored, quarantine=files and parquet(files)),
+            checks,
+            input_lines=manifest.input_lines,
+            data_lines=scope.lines(*FATES)
+            - scope.lines("blank", "heading", "continued", "read_before"),
+            merged=sum(manifest.accounting.values()) - manifest.lines(*_STORED_FATES),
+            elsewhere=elsewhere,
+            late_clicks=scope.late_clicks(),
+        )
+        for measured in by_file.values():
+            measured.rows = manifest.input_lines
+        return {"accounting": (checks, by_file)}
+
+    def _counts(self) -> Tables:
+        scope, spec, (name,) = self._scope, self._manifest.spec, self._manifest.counts_files
+        if not scope.is_new(name):
+            return {}
+        parts = self._manifest.parts
+        early = [part for part in parts if part.first_time_s < spec.stream_start_s] or parts[:1]
+        stored = part_tables(scope.locate, early) | {"counts": parquet([scope.locate(name)])}
+        checks = _checks.count_checks(spec)
+        return {
+            "counts": (
+                checks,
+                self._measure(name, render("checked_counts", spec, stored=stored), checks),
+            )
+        }
+
     def _parts(self) -> Tables:
-        spec, parts = self._manifest.spec, self._manifest.parts
+        spec, parts = self._manifest.spec, self._scope.parts
+        before = {later.first_click_id: part for part, later in pairwise(self._manifest.parts)}
         checks: dict[str, Callable[..., list[Check]]] = {
             "clicks": _checks.click_checks,
             "snapshots": _checks.snapshot_checks,
         }
         tables: Tables = {table: (of(spec), {}) for table, of in checks.items()}
 
-        def measure_part(neighbours: tuple[Part | None, Part]) -> list[dict[str, Measured]]:
-            previous, part = neighbours
-            stored = {table: parquet(self._root, [name]) for table, name in part.files.items()}
+        def measure_part(part: Part) -> list[dict[str, Measured]]:
+            previous, stored = (
+                before.get(part.first_click_id),
+                part_tables(self._scope.locate, [part]),
+            )
             return [
                 self._measure(
                     part.files[table],
@@ -125,7 +152,7 @@ class Inspection:
             ]
 
         with progress("Validating", sum(part.rows for part in parts), "click") as advance:
-            results = self._engine.map(measure_part, zip([None, *parts], parts, strict=False))
+            results = self._engine.map(measure_part, parts)
             for part, measured in zip(parts, results, strict=True):
                 for (_, by_file), of_table in zip(tables.values(), measured, strict=True):
                     by_file.update(of_table)

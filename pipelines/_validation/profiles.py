@@ -1,13 +1,13 @@
 """Statistics of a sample of clicks, on which the warnings rest."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from gdfm.data_contracts._manifest import Manifest, Part
+from gdfm.data_contracts._manifest import Part
+from gdfm.pipelines._validation.scope import Scope
 
 _MOST_ROWS = 400_000
 """From pretraining, and as many from the stream."""
@@ -19,18 +19,20 @@ _ALWAYS = 0.98
 _IS_STREAM, _CONVERTED = pl.col("split"), pl.col("label")
 
 
-def read_sample(root: Path, manifest: Manifest) -> pl.DataFrame:
+def read_sample(scope: Scope) -> pl.DataFrame:
     """Row groups spread evenly over time. `label` is null for a click not yet watched for W."""
-    spec = manifest.spec
+    manifest, spec = scope.manifest, scope.manifest.spec
     names = ["click_id", "click_time_s", *spec.ids, *(feature.name for feature in spec.features)]
     early = [part for part in manifest.parts if part.first_time_s < spec.stream_start_s]
     late = [part for part in manifest.parts if part.first_time_s >= spec.stream_start_s]
     most_rows = min(_MOST_ROWS, _MOST_CELLS // len(names))
     pieces = []
-    for clicks, outcomes, group in _spread(root, early, most_rows) + _spread(root, late, most_rows):
-        with pq.ParquetFile(root / outcomes) as file:
+    for clicks, outcomes, group in _spread(scope, early, most_rows) + _spread(
+        scope, late, most_rows
+    ):
+        with pq.ParquetFile(scope.locate(outcomes)) as file:
             label = file.read_row_group(group, ["label"])["label"]
-        with pq.ParquetFile(root / clicks) as file:
+        with pq.ParquetFile(scope.locate(clicks)) as file:
             pieces.append(
                 pl.DataFrame(file.read_row_group(group, names).append_column("label", label))
             )
@@ -41,12 +43,12 @@ def read_sample(root: Path, manifest: Manifest) -> pl.DataFrame:
     )
 
 
-def _spread(root: Path, parts: list[Part], rows: int) -> list[tuple[str, str, int]]:
+def _spread(scope: Scope, parts: list[Part], rows: int) -> list[tuple[str, str, int]]:
     """About that many rows: each row group with its two files."""
     if not parts:
         return []
     largest = max(parts, key=lambda part: part.rows)
-    size = pq.read_metadata(root / largest.files["outcomes"]).row_group(0).num_rows
+    size = pq.read_metadata(scope.locate(largest.files["outcomes"])).row_group(0).num_rows
     groups = [
         (part.files["clicks"], part.files["outcomes"], index)
         for part in parts

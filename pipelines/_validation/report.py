@@ -10,6 +10,7 @@ from gdfm.data_contracts._manifest import FATES, Manifest
 from gdfm.pipelines._engine import Engine
 from gdfm.pipelines._pages import render_template
 from gdfm.pipelines._validation.contracts import Finding, Suite
+from gdfm.pipelines._validation.scope import Scope
 from gdfm.pipelines._validation.warnings import Caution
 from gdfm.sql._loader import parquet, render
 
@@ -40,9 +41,12 @@ def describe_failure(suite: Suite, finding: Finding) -> str:
 
 
 def write_report(
-    engine: Engine, root: Path, manifest: Manifest, verdict: Verdict, page: Path, *, is_new: bool
+    engine: Engine, scope: Scope, verdict: Verdict, page: Path, *, is_new: bool
 ) -> None:
-    quarantine = parquet(root, manifest.quarantine_files)
+    manifest = scope.manifest
+    quarantine = parquet(
+        map(scope.locate, scope.quarantine_files or manifest.quarantine_files[-1:])
+    )
     query = render("quarantine_examples", manifest.spec, quarantine=quarantine)
     try:
         with engine.cursor() as cursor:
@@ -56,6 +60,7 @@ def write_report(
         manifest=manifest,
         verdict=verdict,
         is_new=is_new,
+        rows_checked="on every row that the append wrote" if scope.previous else "on every row",
         fates=FATES,
         quarantined=examples,
         dictionary=view_columns(manifest.spec),

@@ -6,13 +6,15 @@ from typing import Any
 
 from gdfm.data_contracts._checks import raw_checks
 from gdfm.data_contracts._errors import GdfmError
-from gdfm.data_contracts._manifest import Manifest, parse_manifest
-from gdfm.data_contracts._output import claim_output, publish_folder
+from gdfm.data_contracts._manifest import parse_manifest
+from gdfm.data_contracts._output import claim_output
+from gdfm.data_contracts._publishing import Reading, publish_folder
 from gdfm.pipelines._engine import Engine, open_engine
 from gdfm.pipelines._preprocess.spill import fresh_folder
 from gdfm.pipelines._validation.contracts import Inspection, Tables, judge, start_importing_judge
 from gdfm.pipelines._validation.measure import Measured
 from gdfm.pipelines._validation.report import Verdict, describe_failure, write_report
+from gdfm.pipelines._validation.scope import Scope
 from gdfm.pipelines._validation.warnings import find_warnings
 
 MOST_LISTED = 5
@@ -36,7 +38,10 @@ def validate(
         open_engine(scratch, memory_limit) as engine,
     ):
         start_importing_judge()
-        verdict = check_and_report(engine, root, parse_manifest(root), scratch / "validation")
+        reading, manifest = Reading(root), parse_manifest(root)
+        scope = Scope(manifest, root.resolve().joinpath, manifest.max_bad_share)
+        verdict = check_and_report(engine, scope, scratch / "validation")
+        del reading
         publish_folder(scratch / "validation", folder / "validation")
     page = folder / "validation" / "index.html"
     if failures := verdict.failures:
@@ -51,13 +56,12 @@ def validate(
 
 def check_and_report(
     engine: Engine,
-    root: Path,
-    manifest: Manifest,
+    scope: Scope,
     folder: Path,
     raw: dict[bool, dict[str, Measured]] | None = None,
 ) -> Verdict:
     """`raw` comes with a dataset that has just been built, whose files need no second hashing."""
-    inspection = Inspection(engine, root, manifest)
+    inspection, manifest = Inspection(engine, scope), scope.manifest
     of_input: Tables = {
         "raw_conversions" if holds_actions else "raw": (
             raw_checks(manifest.spec, holds_actions),
@@ -66,9 +70,9 @@ def check_and_report(
         for holds_actions, by_source in (raw or {}).items()
     }
     of_rows = inspection.tables()
-    tables = inspection.files(rehash=raw is None) | of_input | of_rows
+    tables = inspection.files(scope.locate("") if raw is None else None) | of_input | of_rows
     suites = judge(fresh_folder(folder) / "data_docs", tables)
     is_sound = not any(suite.failures for suite in suites)
-    verdict = Verdict(suites, find_warnings(engine, root, manifest) if is_sound else [])
-    write_report(engine, root, manifest, verdict, folder / "index.html", is_new=raw is not None)
+    verdict = Verdict(suites, find_warnings(engine, scope) if is_sound else [])
+    write_report(engine, scope, verdict, folder / "index.html", is_new=raw is not None)
     return verdict

@@ -1,17 +1,17 @@
 """Signs of a mistake in data that meets every contract. docs/validation.md gives the thresholds."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from gdfm.data_contracts._coverage import why_too_short
-from gdfm.data_contracts._manifest import PART_TABLES, Manifest
-from gdfm.data_contracts._times import HOUR_S, format_moment
+from gdfm.data_contracts._manifest import Manifest
+from gdfm.data_contracts._times import DAY_S, HOUR_S, format_moment
 from gdfm.pipelines._engine import Engine
 from gdfm.pipelines._validation import profiles
-from gdfm.sql._loader import parquet, render, run
+from gdfm.pipelines._validation.scope import Scope
+from gdfm.sql._loader import part_tables, render, run
 
 _USUAL_ROWS = 20
 _USUAL_SHARE = 0.05
@@ -20,6 +20,8 @@ _RATE_RATIO, _RATE_ERRORS = 1.5, 4
 _CROWDED = 0.2
 _LEAK_AUC, _LEAK_CONVERSIONS = 0.98, 0.1
 _UNMATCHED = 0.2
+_LATE = 0.01
+_SHARED = 0.1
 _MOST_ROWS = 20
 
 
@@ -31,12 +33,14 @@ class Caution:
     rows: list[dict[str, Any]] = field(default_factory=list)
 
 
-def find_warnings(engine: Engine, root: Path, manifest: Manifest) -> list[Caution]:
-    sample = profiles.read_sample(root, manifest)
+def find_warnings(engine: Engine, scope: Scope) -> list[Caution]:
+    manifest, sample = scope.manifest, profiles.read_sample(scope)
     found = [
         _leaks(sample, manifest),
-        _missing_hours(engine, root, manifest),
+        _missing_hours(engine, scope),
+        _late_clicks(scope),
         _unmatched(manifest),
+        _shared_ids(manifest),
         _no_conversions(manifest),
         _empty_files(manifest),
         _feature_drift(sample, manifest),
@@ -72,9 +76,26 @@ def _leaks(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
     return Caution("label_leak", summary, advice, rows) if rows else None
 
 
-def _missing_hours(engine: Engine, root: Path, manifest: Manifest) -> Caution | None:
-    spec, parts = manifest.spec, manifest.parts
-    stored = {table: parquet(root, (part.files[table] for part in parts)) for table in PART_TABLES}
+def _late_clicks(scope: Scope) -> Caution | None:
+    late = scope.late_clicks()
+    if late <= _LATE * scope.lines("click"):
+        return None
+    return Caution(
+        "late_clicks",
+        f"{late:,} click(s) came after their time was closed, and are quarantined.",
+        "If exports overlap, this does no harm. If they lag, append with an earlier --until.",
+    )
+
+
+def _missing_hours(engine: Engine, scope: Scope) -> Caution | None:
+    spec, parts = scope.manifest.spec, scope.manifest.parts
+    if scope.previous:  # what changed, and a week before it to tell what is usual
+        parts = [
+            p
+            for p in parts
+            if p.last_time_s + spec.label_window_s + 7 * DAY_S > scope.previous.complete_until
+        ] or parts[-1:]
+    stored = part_tables(scope.locate, parts)
     with engine.cursor() as cursor:
         gaps = run(
             cursor,
@@ -120,6 +141,18 @@ def _unmatched(manifest: Manifest) -> Caution | None:
         f"{lost:,} of {conversions:,} conversions have no click before them.",
         "Check that clicks and conversions spell their ids alike and share a time zone. "
         "Conversions of clicks from before the log began also count here.",
+    )
+
+
+def _shared_ids(manifest: Manifest) -> Caution | None:
+    lost = manifest.summary.get("reclaimed_conversions", 0)
+    if lost <= _SHARED * (lost + manifest.summary["logged_conversions"]):
+        return None
+    return Caution(
+        "shared_conversion_ids",
+        f"{lost:,} conversions are dropped, since another click's has the same id.",
+        "That is right if one conversion is reported for several clicks. If the id is a "
+        "placeholder such as 0, blank it, or remove conversion_id from the spec.",
     )
 
 

@@ -10,6 +10,7 @@ from gdfm.data_contracts import _checks
 from gdfm.data_contracts._manifest import read_manifest
 from gdfm.pipelines._engine import open_engine
 from gdfm.pipelines._validation.measure import measure
+from gdfm.pipelines._validation.scope import Scope
 from gdfm.pipelines._validation.steps import check_and_report
 
 from reference import DAY, TAOBAO_END, TAOBAO_START
@@ -38,7 +39,12 @@ def failing(taobao_data, tmp_path):
                 False: {"log": measure(cursor, spec, "from kept", _checks.raw_checks(spec))}
             }
             claimed = replace(manifest, **claims or {})
-            verdict = check_and_report(engine, root, claimed, tmp_path / "report", measured)
+            verdict = check_and_report(
+                engine,
+                Scope(claimed, root.joinpath, claimed.max_bad_share),
+                tmp_path / "report",
+                measured,
+            )
         assert all(finding.examples and finding.files for _, finding in verdict.failures)
         return {
             f"{suite.name}.{finding.check.name}": finding for suite, finding in verdict.failures

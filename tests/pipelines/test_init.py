@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from datetime import UTC, datetime
 
 import pytest
 import yaml
@@ -113,3 +114,66 @@ def test_what_cannot_be_drafted_says_why(criteo_log, taobao_log, tmp_path):
             draft(raw, tmp_path)
     with pytest.raises(GdfmError, match="exists, so it is left alone"):
         init(criteo_log, tmp_path / "a")
+
+
+def csv_of(path, clicks, **columns):
+    """Each column is a function of the click's number and time."""
+    rows = [[str(value(n, START + 977 * n)) for value in columns.values()] for n in range(clicks)]
+    return write_lines(path, [",".join(columns), *map(",".join, rows)])
+
+
+def stamp(seconds):
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def test_columns_that_only_look_right_are_passed_over(tmp_path):
+    raw = csv_of(
+        tmp_path / "log",
+        300,
+        click_date=lambda n, t: stamp(t)[:10],
+        click_dwell_time=lambda n, t: n % 50,
+        signup_date=lambda n, t: stamp(t - 10**6),
+        timestamp=lambda n, t: stamp(t),
+        download_time=lambda n, t: stamp(t + 60) * (n % 5 == 0),
+        _loaded_at=lambda n, t: stamp(START + 10**6),
+        status=lambda n, t: ["done", "pending", "expired"][n % 5 and 1 + n % 2],
+        row_id=lambda n, t: n % 3,
+        rowid=lambda n, t: n % 7,
+    )
+    raw.write_text("Exported by,Jane,for,the,team,of,ads,in,March\n" + raw.read_text())
+    spec = draft(raw, tmp_path)
+    assert (spec["click_time"], spec["conversion_time"]) == ("timestamp", "download_time")
+    assert "reported_time" not in spec
+    assert {"row_id", "rowid"} <= set(spec["features"]) and "status" not in spec["features"]
+
+
+def test_an_event_without_an_item_is_no_click(tmp_path):
+    events = ["page_view", "page_view", "page_view", "view_item", "view_item", "purchase"]
+    raw = csv_of(
+        tmp_path / "log",
+        300,
+        event_date=lambda n, t: stamp(t)[:10],
+        event_time=lambda n, t: stamp(t),
+        event_name=lambda n, t: events[n % 6],
+        user_id=lambda n, t: n // 6,
+        campaign=lambda n, t: n % 4,
+        item_id=lambda n, t: n // 60 if n % 6 > 2 else "",
+    )
+    spec = draft(raw, tmp_path)
+    roles = [spec[key] for key in ("event_time", "item", "click", "ignore")]
+    assert roles == ["event_time", "item_id", "view_item", ["page_view"]]
+
+
+def test_two_tables_own_row_numbers_are_not_joined(tmp_path):
+    own = {"id": lambda n, t: n, "created_at": lambda n, t: stamp(t)}
+    clicks = csv_of(tmp_path / "paid_search.csv", 300, **own, ad=lambda n, t: n % 3)
+    leads = csv_of(
+        tmp_path / "leads.csv",
+        30,
+        **own | {"created_at": lambda n, t: stamp(START + 9_770 * n + 5)},
+        visit_id=lambda n, t: 10 * n,
+        page=lambda n, t: ["sale", "home"][n % 2],
+    )
+    spec = draft([leads, clicks], tmp_path)
+    assert (spec["click_id"], spec["conversion_click_id"]) == ("id", "visit_id")
+    assert "behaviour" not in spec

@@ -136,6 +136,32 @@ def test_a_broken_clock_moves_neither_end_of_the_log(tmp_path):
     assert (manifest["summary"]["conversions"], manifest["summary"]["open_clicks"]) == (0, 60)
 
 
+def test_one_conversion_from_the_future_closes_no_click(tmp_path):
+    lines = [f"{START + 60 * n},{START + 60 * n},a" for n in range(50)]
+    manifest = prepare(
+        tmp_path, ["time,bought,ad", *lines, f"{START},{START + 6_000},a", f"{START},,a"]
+    )
+    assert (manifest["complete_until"], manifest["summary"]["open_clicks"]) == (START + 49 * 60, 2)
+
+
+def test_a_placeholder_for_a_conversion_id_is_warned_of(tmp_path):
+    lines = [
+        f"{START + n},{START + 99},a,{order}"
+        for n, order in enumerate(["0", "0", "0", "(not set)", "(not set)"])
+    ]
+    manifest = prepare(tmp_path, ["time,bought,ad,order", *lines], f"{TINY}conversion_id: order")
+    assert rows(tmp_path / "data", "select label from clicks") == [
+        (None,),
+        (None,),
+        (1,),
+        (1,),
+        (1,),
+    ]
+    assert (
+        "2 conversions are dropped, since another click's has the same id." in manifest["warnings"]
+    )
+
+
 def test_a_glob_of_files_in_several_formats(tmp_path):
     (tmp_path / "spec.yaml").write_text(TINY)
     (tmp_path / "a").mkdir()

@@ -9,9 +9,11 @@ import sys
 
 import pytest
 
+from gdfm.pipelines import preprocess
 from gdfm.pipelines._server import call_api, free_port
 
-from helpers import ROOT
+from helpers import ROOT, SMALL_NETWORK
+from own_logs import shop, tables, write_log, write_spec
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +22,7 @@ def runs_in(port, state):
     return call_api(port, "flow_runs/filter", {"flow_runs": {"state": {"type": {"any_": [state]}}}})
 
 
-def test_deployments_take_raw_logs_to_models(criteo_log, taobao_log, tmp_path, shell_environment):
+def test_deployments_take_raw_logs_to_models(taobao_log, tmp_path, shell_environment):
     port, real = free_port(), ROOT.parent / "shared" / "data" / "taobao_head.csv.gz"
     shell = {"cwd": tmp_path, "env": shell_environment, "text": True, "stdout": subprocess.PIPE}
 
@@ -32,42 +34,34 @@ def test_deployments_take_raw_logs_to_models(criteo_log, taobao_log, tmp_path, s
         try:
             assert up.stdout.readline().startswith("Ready")
 
-            without_log = deployment("preprocess/preprocess-criteo", "--watch")
-            assert without_log.returncode == 1
-            assert "gdfm simulate criteo" in without_log.stdout
+            [hourly] = [d for d in call_api(port, "deployments/filter", {}) if d["schedules"]]
+            assert (hourly["name"], hourly["paused"]) == ("refresh-hourly", True)
+            assert hourly["schedules"][0]["schedule"]["cron"] == "10 * * * *"
+            without_data = deployment("refresh/refresh-hourly", "--watch")
+            assert without_data.returncode == 1
+            assert "data/live is not a prepared dataset" in without_data.stdout
             [failed] = runs_in(port, "FAILED")
-            assert "labs.criteo.com" in failed["state"]["message"]
+            assert "gdfm preprocess" in failed["state"]["message"]
 
-            for dataset, log in (
-                ("criteo", criteo_log),
-                ("taobao", real if real.exists() else taobao_log),
-            ):
-                (tmp_path / "data" / "raw" / dataset).mkdir(parents=True)
-                shutil.copy(log, tmp_path / "data" / "raw" / dataset)
-                assert deployment(f"preprocess/preprocess-{dataset}").returncode == 0
-                trained = deployment(f"train/train-{dataset}", "--watch")  # it waits its turn
-                assert trained.returncode == 0, trained.stdout
+            (tmp_path / "data" / "raw" / "taobao").mkdir(parents=True)
+            shutil.copy(real if real.exists() else taobao_log, tmp_path / "data" / "raw" / "taobao")
+            assert deployment("preprocess/preprocess-taobao").returncode == 0
+            settings = f"settings={json.dumps(SMALL_NETWORK)}"
+            trained = deployment(
+                "train/train-taobao", "-p", settings, "--watch"
+            )  # it waits its turn
+            assert trained.returncode == 0, trained.stdout
 
-                metrics = json.loads((tmp_path / f"runs/{dataset}-gdfm/metrics.json").read_text())
-                assert metrics["method"] == "gdfm" and metrics["auc"] > 0.5
-                assert f"{metrics['auc']:.4f}" in artifact(port, f"{dataset}-gdfm-metrics")
-                assert "Kept as clicks" in artifact(port, f"{dataset}-dataset")
-            options = [
-                "-p",
-                "methods=vanilla",
-                "-p",
-                "seeds=1",
-                "-p",
-                "references=false",
-                "--watch",
-            ]
-            assert deployment("compare/compare-criteo", *options).returncode == 0
-            assert "vanilla,0," in (tmp_path / "runs/criteo-comparison/results.csv").read_text()
-            assert "vanilla" in artifact(port, "comparison")
-            if real.exists():
-                assert "59,764 clicks" in artifact(port, "taobao-dataset")
+            metrics = json.loads((tmp_path / "runs/taobao-gdfm/metrics.json").read_text())
+            assert metrics["method"] == "gdfm" and metrics["auc"] > 0.5
+            assert f"{metrics['auc']:.4f}" in artifact(port, "taobao-gdfm-metrics")
+            assert ("59,764 clicks" if real.exists() else "clicks") in artifact(
+                port, "taobao-dataset"
+            )
             tasks = {run["name"].split("-")[0] for run in call_api(port, "task_runs/filter", {})}
             assert {"stage", "check_contracts", "publish", "pretrain_model", "run_stream"} <= tasks
+
+            other_flows(port, tmp_path, shell)
         finally:
             up.send_signal(signal.SIGINT)
             status = up.wait(60)
@@ -87,12 +81,14 @@ def test_a_busy_port_is_named(tmp_path, gdfm):
     assert "--port" in error
 
 
-def test_a_step_is_tried_again_after_a_disk_error_but_not_after_bad_input(
-    tmp_path, shell_environment
-):
-    script = """
+def other_flows(port, folder, shell):
+    """In one process, since a deployment spends most of its time starting."""
+    raw = write_log(folder / "raw", tables("events", *shop(seed=0)))
+    preprocess(write_spec(folder / "shop.yaml", "events"), raw, folder / "shop", until="2d")
+    script = f"""
+from prefect import flow
 from gdfm.data_contracts import GdfmError
-from gdfm.pipelines._server import server_for_this_process
+from gdfm.pipelines import flows
 
 errors = [OSError("flaky mount"), None, GdfmError("bad log"), None]
 
@@ -100,22 +96,21 @@ def stage():
     if error := errors.pop(0):
         raise error
 
-with server_for_this_process():
-    from prefect import flow
-    from gdfm.pipelines.flows import _as_task
+@flow
+def twice():
+    flows._as_task(stage)()
+    flows._as_task(stage)()
 
-    @flow
-    def twice():
-        _as_task(stage)()
-        _as_task(stage)()
-
-    print(twice(return_state=True).name, len(errors))
+print(twice(return_state=True).name, len(errors))
+settings = {SMALL_NETWORK!r}
+print(flows.refresh("shop", "raw", "run", "models", until="3d", settings=settings)["version"])
+print(*flows.compare("shop", "both", "vanilla", seeds=1, references=False, settings=settings))
 """
-    result = subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=tmp_path,
-        env=shell_environment,
-        capture_output=True,
-        text=True,
+    # A step is tried again after a disk error, but not after bad input.
+    assert (
+        subprocess.run([sys.executable, "-c", script], **shell).stdout == "Failed 1\n1\nvanilla\n"
     )
-    assert result.stdout == "Failed 1\n"
+    assert "vanilla" in artifact(port, "comparison")
+    assert "Appended" in artifact(port, "shop-refresh-dataset")
+    assert "Log loss" in artifact(port, "shop-refresh-metrics")
+    assert "Early conversions" in artifact(port, "shop-refresh-calibration")

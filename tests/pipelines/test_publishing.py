@@ -11,7 +11,7 @@ from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts._output import claim_output
 from gdfm.data_contracts._spec_file import load_spec
 from gdfm.pipelines import preprocess
-from gdfm.pipelines._preprocess import store
+from gdfm.pipelines._preprocess import parts
 from gdfm.pipelines._preprocess.job import parse_until
 
 from helpers import criteo_line, fingerprints, rows, write_lines
@@ -40,14 +40,14 @@ def test_too_many_bad_rows_fail_until_they_are_allowed(earlier, tmp_path, gdfm):
 
 
 def test_a_broken_contract_publishes_nothing_and_leaves_the_report(earlier, tmp_path, monkeypatch):
-    write_table = store.write_table
+    write_table = parts.write_table
 
     def forgetful(path, table, columns):
         if "conversion_at_900s" in table.columns:
             table = table.with_columns(conversion_at_900s=False)
         write_table(path, table, columns)
 
-    monkeypatch.setattr(store, "write_table", forgetful)
+    monkeypatch.setattr(parts, "write_table", forgetful)
     before = fingerprints(earlier)
     with pytest.raises(GdfmError, match="snapshots: stays_visible fails"):
         preprocess("criteo", write_lines(tmp_path / "log", [criteo_line(1, 2)]), earlier)
@@ -117,3 +117,17 @@ def test_spellings_of_until():
     for text, message in (("30/11/2017", "not a time"), (day_five * 1000, "must count seconds")):
         with pytest.raises(GdfmError, match=message):
             parse_until(text, spec)
+
+
+def test_unchanged_inputs_are_not_prepared_again(tmp_path):
+    raw, data = write_lines(tmp_path / "log", [criteo_line(1)]), tmp_path / "data"
+
+    def version(**options):
+        return preprocess("criteo", raw, data, **options)["version_id"]
+
+    versions = [version(), version(), version(until=5)]
+    write_lines(raw, [criteo_line(2)])
+    versions.append(version(until=5))
+    next((data / "clicks").rglob("*.parquet")).unlink()
+    versions.append(version(until=5))
+    assert versions[0] == versions[1] and len(set(versions)) == 4

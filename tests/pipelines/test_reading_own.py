@@ -41,7 +41,7 @@ RECORDS = [
 JSON = "".join(f"{json.dumps(record)}\n" for record in RECORDS)
 
 
-def parquet(zone=None, **changes):
+def parquet(zone=None, int96=False, **changes):
     def times(*seconds):
         moments = [s and datetime.fromtimestamp(s, UTC) for s in seconds]
         return pa.array(moments, pa.timestamp("ns", zone))
@@ -49,7 +49,7 @@ def parquet(zone=None, **changes):
     columns = {"click_time": times(T1, T2), "bought_at": times(None, T3), "ad": [7.0, float("nan")]}
     columns |= {"site": ["shop one", "NA"], "price": [Decimal("1234.500"), None], "more": [[1], []]}
     buffer = io.BytesIO()
-    pq.write_table(pa.table(columns | changes), buffer)
+    pq.write_table(pa.table(columns | changes), buffer, use_deprecated_int96_timestamps=int96)
     return buffer.getvalue()
 
 
@@ -146,11 +146,18 @@ def test_the_same_rows(content, read):
         (CSV.partition("\n")[2], f"header: [{HEADER}]"),
         ("My export\n" + CSV, f"header: [{HEADER}]"),
         (parquet(), "time_format: seconds"),
+        (parquet(int96=True), "time_zone: Asia/Tokyo"),
+        (with_times(T1, T2, T3), "time_zone: Asia/Tokyo\ntime_format: '%s'"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_the_same_rows_as_the_spec_describes_them(content, more, read):
     assert read(content, more) == (ROWS, [])
+
+
+def test_spark_s_quotes_and_r_s_round_numbers(read):
+    content = CSV.replace("shop one", r'"a \"b\", c"').replace(",7,", ",1e+05,")
+    assert read(content) == ([(T1, None, 100_000, 'a "b", c', 1234.5), ROWS[1]], [])
 
 
 def test_nested_fields_and_long_ids(read):

@@ -103,10 +103,18 @@ def test_the_future_moves_no_earlier_prediction(method, settings, two_futures, t
 
 
 @every_method
-def test_a_seed_repeats_a_run_exactly(method, settings, criteo_data, tmp_path):
+def test_a_seed_repeats_a_run_exactly(method, settings, binary_shop_data, tmp_path):
     runs = []
     for seed in (1, 1, 2):
-        train(criteo_data, tmp_path, method=method, seed=seed, device="cpu", settings=settings)
+        train(
+            binary_shop_data,
+            tmp_path,
+            method=method,
+            seed=seed,
+            device="cpu",
+            settings=settings,
+            force=True,
+        )
         runs.append(predictions(tmp_path))
     assert runs[0] == runs[1] != runs[2]
 

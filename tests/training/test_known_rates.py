@@ -4,11 +4,11 @@ The rate is constant, λ is 0, auxiliaries are fitted to the same distribution, 
 exponential truncated at W, which DFM assumes and the others can express.
 """
 
+import math
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -16,8 +16,10 @@ from gdfm.data_contracts._spec import Feature
 from gdfm.data_contracts._spec_file import load_spec
 from gdfm.training import Schedule
 from gdfm.training._dataset import Clicks
-from gdfm.training._loop import run_stream
+from gdfm.training._journal import Journal
+from gdfm.training._loop import Trainer, run_stream
 from gdfm.training._methods import METHODS
+from gdfm.training._networks import score_names
 from gdfm.training._pretraining import Setup
 from gdfm.training._run import pretrain_model
 from gdfm.training._settings import Settings
@@ -105,8 +107,13 @@ def settle(method_class, world, folder, **changes):
             method.model.actions[1].bias[:, 1::2] += 2.5  # the action sets with a conversion
         else:
             method.model.head.bias[1] += 1.5
-    model = run_stream(setup, method, folder).model
-    assert pq.read_table(folder / "predictions.parquet")["p"][:500].to_numpy().mean() > 0.45
+    trainer, journal = (
+        Trainer(method, setup),
+        Journal(folder, score_names(world.spec), {}, math.inf),
+    )
+    run_stream(setup, trainer, journal, folder)
+    model = trainer.average.model
+    assert journal.read(0, 500)["p"][:, 0].mean() > 0.45
     with torch.no_grad():
         return model(torch.arange(BINS)[:, None]).exp().mean(dim=0).tolist()
 

@@ -16,8 +16,12 @@ from gdfm.training._reveals import Reveals
 class ThroughActions(nn.Module):
     """q(y|x) = the mean over δ of Σ_a q(a|x,δ) q(y|x,a,δ), where a is the set of actions seen."""
 
-    def __init__(self, model: ConversionModel, setup: Setup) -> None:
+    def __init__(self, labels: nn.Sequential, actions: nn.Sequential) -> None:
         super().__init__()
+        self.labels, self.actions = labels.requires_grad_(False), actions
+
+    @classmethod
+    def fitted_on(cls, model: ConversionModel, setup: Setup) -> "ThroughActions":
         rows = setup.sample()
         times, actions = rows.seen.shape[1:]
         cells = (_action_set(rows) * 2 + rows.final_label[:, None]).T.cpu()
@@ -36,8 +40,10 @@ class ThroughActions(nn.Module):
             log_shares(counts.sum(2), 1),
             lambda logits, rows: -_of_seen(logits.log_softmax(dim=2), rows).mean(),
         )
-        self.labels = nn.Sequential(copy.deepcopy(model.features), label_head).requires_grad_(False)
-        self.actions = nn.Sequential(model.features, action_head)
+        return cls(
+            nn.Sequential(copy.deepcopy(model.features), label_head),
+            nn.Sequential(model.features, action_head),
+        )
 
     def forward(self, bins: Tensor) -> Tensor:
         joint = self.actions(bins).log_softmax(dim=2)[..., None] + self.labels(bins).log_softmax(
@@ -56,7 +62,7 @@ class GdfmAlt(AtEveryReveal):
 
     def __init__(self, model: ConversionModel, setup: Setup) -> None:
         super().__init__(model, setup)
-        self.model = ThroughActions(model, setup).eval()
+        self.model = ThroughActions.fitted_on(model, setup).eval()
         self._weights = repeat_weights(len(self.spec.revealing_times_s)).to(setup.device)
 
     def loss(self, rows: Reveals) -> Tensor:

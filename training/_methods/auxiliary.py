@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 import torch
@@ -33,6 +33,14 @@ class Auxiliary(Generic[Network]):
         """Its outputs as [rows, numbers]."""
         outputs: Tensor = self.network(bins)
         return outputs.flatten(1)
+
+    def state_dict(self) -> dict[str, Any]:
+        """One that does not learn is as pretraining left it."""
+        return self._learner.state_dict() if self.learns else {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self.learns:
+            self._learner.load_state_dict(state)
 
     def learn(self, rows: Reveals, rng: np.random.Generator, where: str) -> None:
         """From the clicks that have reached W. Early conversions alone are a biased sample."""

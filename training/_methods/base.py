@@ -52,6 +52,26 @@ class Method(ABC):
         """What else metrics.json should say of this method."""
         return {}
 
+    def state_dict(self) -> dict[str, Any]:
+        """For a checkpoint: the attributes that are numbers or tensors, or have a `state_dict`."""
+        plain = {k: v for k, v in vars(self).items() if isinstance(v, int | float | Tensor)}
+        return plain | {name: part.state_dict() for name, part in self._stateful().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        parts = self._stateful()
+        for name, part in parts.items():
+            part.load_state_dict(state[name])
+        for name in state.keys() - parts.keys():
+            value, now = state[name], getattr(self, name, None)
+            setattr(self, name, value.to(now.device) if isinstance(now, Tensor) else value)
+
+    def _stateful(self) -> dict[str, Any]:
+        attributes = dict(vars(self))
+        for name, value in vars(self).items():
+            if isinstance(value, list | tuple):
+                attributes |= {f"{name}.{place}": item for place, item in enumerate(value)}
+        return {name: value for name, value in attributes.items() if hasattr(value, "state_dict")}
+
 
 class AtEveryReveal(Method):
     """A method that sees each click at each revealing time."""

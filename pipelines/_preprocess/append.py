@@ -1,0 +1,153 @@
+"""`gdfm append`: the steps of preprocessing, on the new rows and the clicks that are still open."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._manifest import FATES, Manifest, parse_manifest, read_manifest
+from gdfm.data_contracts._output import claim_output
+from gdfm.data_contracts._progress import log
+from gdfm.data_contracts._steps import StepWrapper, unwrapped
+from gdfm.data_contracts._times import format_moment, parse_duration
+from gdfm.pipelines._engine import Engine, open_engine
+from gdfm.pipelines._preprocess.clicks import plan_parts
+from gdfm.pipelines._preprocess.job import FOREVER_S, Job, check_share, file_stamp, parse_until
+from gdfm.pipelines._preprocess.matching import match_actions
+from gdfm.pipelines._preprocess.publish import publish, sweep
+from gdfm.pipelines._preprocess.stage import Staged, stage
+from gdfm.pipelines._preprocess.steps import check_contracts
+from gdfm.pipelines._preprocess.store import write_tables
+from gdfm.pipelines._reading import read_log
+from gdfm.pipelines._reading.sources import AnyPath, find_sources
+from gdfm.pipelines._validation.contracts import start_importing_judge
+
+LATEST = "latest"
+
+
+def append(
+    data: str | os.PathLike[str],
+    raw: AnyPath | Sequence[AnyPath],
+    *,
+    until: int | str,
+    memory_limit: str = "2GB",
+    max_bad_share: float = 0.01,
+    _step: StepWrapper = unwrapped,
+) -> dict[str, Any]:
+    """Add the logs `raw` to the dataset `data`, which then is complete up to `until`.
+
+    Returns the manifest, and under `appended` what changed: None if nothing did.
+    """
+    folder = Path(data).expanduser()
+    _check_can_grow(parse_manifest(folder), folder)
+    check_share(max_bad_share)
+    with claim_output(folder, "dataset") as scratch, open_engine(scratch, memory_limit) as engine:
+        previous = read_manifest(folder)
+        lag_s = _lag_s(until)
+        until_s = FOREVER_S if lag_s is not None else parse_until(until, previous.spec)
+        sources = find_sources(raw, previous.spec) if raw else []
+        unread = _step(find_unread)(engine, previous, sources)
+        job = Job(
+            engine,
+            previous.spec,
+            previous.protocol,
+            list(unread),
+            folder,
+            until_s,
+            max_bad_share,
+            previous=previous,
+            lines_read=unread,
+        )
+        if not unread and (lag_s is not None or until_s <= previous.complete_until):
+            sweep(folder, previous)
+            return previous.to_dict() | {"appended": None}
+        if until_s < previous.complete_until:
+            end = format_moment(previous.complete_until, previous.spec.time_zone)
+            raise GdfmError(f"{folder} is complete up to {end} already. --until cannot be earlier.")
+        manifest = _run_steps(job, previous, lag_s, _step)
+    return manifest.to_dict() | {"appended": _changes(previous, manifest)}
+
+
+def _run_steps(job: Job, previous: Manifest, lag_s: int | None, step: StepWrapper) -> Manifest:
+    start_importing_judge()
+    staged = step(stage)(job)
+    if lag_s is not None:
+        job = replace(job, until_s=max(previous.complete_until, _latest_s(staged) - lag_s))
+    clicks = step(match_actions)(job, staged.unmatched)
+    clicks.add(staged.spilled)
+    manifest = step(write_tables)(job, staged, clicks, plan_parts(job, clicks), previous.bins)
+    manifest = step(check_contracts)(job, manifest, staged)
+    step(publish)(job, manifest)
+    return manifest
+
+
+def _check_can_grow(manifest: Manifest, folder: Path) -> None:
+    if manifest.spec.events_of:
+        raise GdfmError(
+            "Taobao's repair moves purchases in time, so that log cannot be appended to."
+        )
+    if not manifest.spec.can_grow(manifest.protocol):
+        raise GdfmError(
+            f"{folder} follows the paper protocol, whose bins need the whole log.\n"
+            "Prepare it with --protocol strict and --until, and append to that."
+        )
+
+
+def _lag_s(until: int | str) -> int | None:
+    """From `latest` or `latest-2h`."""
+    word, minus, lag = str(until).lower().partition("-")
+    if word.strip() != LATEST:
+        return None
+    return parse_duration(lag) if minus else 0
+
+
+def _latest_s(staged: Staged) -> int:
+    """The second before the newest click, since more clicks of that second may follow."""
+    times = staged.unmatched.click_times
+    return -1 if times.hours.is_empty() else times.bulk_s()[1] - 1
+
+
+def find_unread(engine: Engine, previous: Manifest, sources: list[Path]) -> dict[Path, int]:
+    """The files with something new. One that has only grown comes with the lines already read."""
+    stamps = {(source.source, source.stamp) for source in previous.inputs}
+    known = {source.text_sha256 for source in previous.inputs}
+    by_name = {Path(source.source).name: source for source in previous.inputs}
+    unread = {}
+    for path in sources:
+        if (str(path), file_stamp(path)) in stamps:
+            continue
+        earlier, digest, size, lines_read = by_name.get(path.name), hashlib.sha256(), 0, 0
+        for chunk in read_log(engine, path, previous.spec):
+            if earlier and size < earlier.text_bytes <= size + len(chunk.content):
+                start = digest.copy()
+                start.update(chunk.content[: earlier.text_bytes - size])
+                lines_read = earlier.lines * (start.hexdigest() == earlier.text_sha256)
+            digest.update(chunk.content)
+            size += len(chunk.content)
+        if digest.hexdigest() in known:
+            log.info("%s is in the dataset already.", path)
+        else:
+            known.add(digest.hexdigest())
+            unread[path] = lines_read
+    return unread
+
+
+def _changes(previous: Manifest, manifest: Manifest) -> dict[str, Any]:
+    def more(name: str, field: str) -> int:
+        return int(getattr(manifest, field).get(name, 0) - getattr(previous, field).get(name, 0))
+
+    return {
+        "files": len(manifest.inputs) - len(previous.inputs),
+        "accounting": {fate: more(fate, "accounting") for fate in FATES},
+        "quarantine_reasons": {
+            reason: n
+            for reason in manifest.quarantine_reasons
+            if (n := more(reason, "quarantine_reasons"))
+        },
+        "clicks": more("clicks", "summary"),
+        "conversions": more("conversions", "summary"),
+        "unmatched_conversions": more("unmatched_conversions", "summary"),
+    }

@@ -1,0 +1,208 @@
+"""A log that is appended piece by piece equals the same log prepared at once."""
+
+import random
+import shutil
+
+import pytest
+
+from gdfm.data_contracts import GdfmError
+from gdfm.pipelines import append, preprocess, simulate, validate
+from gdfm.sql import connect
+from gdfm.training import train
+
+from helpers import ROOT, SMALL_NETWORK, fingerprints, predictions, rows, stored_tables, write_lines
+from own_logs import (
+    DAY,
+    HOUR,
+    PRETRAINING,
+    START,
+    W,
+    shop,
+    tables,
+    write_csv,
+    write_spec,
+)
+
+TIMELESS = ("seconds", "dataset_version_id", "file_sha256")
+JOINED = """
+shape: joined
+click_id: id
+click_time: time
+conversion_time: sold
+time_format: seconds
+features: {ad: id}
+start: 0
+label_window: 1h
+revealing_times: [1min, 10min]
+pretraining: 1h
+"""
+
+
+def grows_alike(spec, pieces, tmp_path, method, protocol=None):
+    """`pieces` are (files, until). Training carries on after each; returns the last manifest."""
+    options = {"method": method, "settings": SMALL_NETWORK}
+    grown, whole, (first, until), *rest = tmp_path / "grown", tmp_path / "whole", *pieces
+    preprocess(spec, first, grown, until=until, protocol=protocol)
+    train(grown, tmp_path / "resumed", resume=True, **options)
+    for files, until in rest:
+        manifest = append(grown, files, until=until)
+        resumed = train(grown, tmp_path / "resumed", resume=True)
+    at_once = preprocess(
+        spec, [f for files, _ in pieces for f in files], whole, until=until, protocol=protocol
+    )
+    unbroken = train(whole, tmp_path / "unbroken", **options)
+
+    assert stored_tables(grown) == stored_tables(whole)
+    for key in ("click", "held_back", "quarantined"):
+        assert manifest["accounting"][key] == at_once["accounting"][key]
+    assert predictions(tmp_path / "resumed") == predictions(tmp_path / "unbroken")
+    assert unbroken["scored_clicks"] > 50
+    assert resumed | dict.fromkeys(TIMELESS) == unbroken | dict.fromkeys(TIMELESS)
+    assert set(grown.rglob("*.parquet")) == {grown / name for name in manifest["file_sizes"]}
+    return grown, whole
+
+
+@pytest.mark.parametrize(
+    ("shape", "changes", "method"),
+    [
+        ("clicks", {"conversion_id": None, "outcome": None}, "defer"),
+        ("clicks", {}, "vanilla"),
+        ("events", {}, "gdfm"),
+        ("events", {"attribution": "first"}, "sequential"),
+        ("joined", {"outcome": None}, "dfm"),
+    ],
+)
+def test_random_cuts_of_each_shape(shape, changes, method, tmp_path):
+    rng = random.Random(f"{shape}{method}")
+    files = tables(shape, *shop(seed=rng.randrange(100)))
+    cuts = sorted(
+        START + rng.randrange(PRETRAINING + W, 3 * DAY, 300) - rng.randrange(2) for _ in range(3)
+    )
+    pieces, taken = [], 0
+    for number, until in enumerate([*cuts, START + 3 * DAY + HOUR]):
+        reach = max(taken, until + rng.choice([0, 5 * HOUR]))  # a file may run past its --until
+        paths = [
+            write_csv(
+                tmp_path / f"{name}{number}.csv",
+                [r for r in log if taken < r["due"] <= reach],
+                log[0],
+            )
+            for name, log in files.items()
+        ]
+        pieces.append((paths, until))
+        taken = reach
+    grown, _ = grows_alike(
+        write_spec(tmp_path / "spec.yaml", shape, **changes), pieces, tmp_path, method
+    )
+    validate(grown)
+
+
+def test_criteo_day_by_day(tmp_path):
+    lines = simulate("criteo", tmp_path / "log", rows=6_000).read_text().splitlines()
+    spec = (ROOT / "data_contracts/specs/criteo.yaml").read_text()
+    (tmp_path / "criteo.yaml").write_text(spec.replace("stream_window: 1h", "stream_window: 18h"))
+    pieces = [
+        (
+            [
+                write_lines(
+                    tmp_path / f"{last}.txt",
+                    [x for x in lines if first <= int(x.split("\t")[0]) // DAY <= last],
+                )
+            ],
+            (last + 1) * DAY - 1,
+        )
+        for first, last in ((0, 41), (42, 42), (43, 43), (44, 59))
+    ]
+    grown, whole = grows_alike(
+        tmp_path / "criteo.yaml", [*pieces, ([], 85 * DAY)], tmp_path, "fnw", "strict"
+    )
+    assert rows(grown, "from delays") == rows(whole, "from delays")
+
+
+@pytest.fixture(scope="module")
+def first_hours(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("joined")
+    (folder / "spec.yaml").write_text(JOINED)
+    raw = [
+        write_lines(
+            folder / "clicks.csv", ["id,time,ad", "old,0,1", "a,7000,1", "b,7000,1", "c,7300,1"]
+        ),
+        write_lines(folder / "sales.csv", ["id,sold"]),
+    ]
+    preprocess(folder / "spec.yaml", raw, folder / "data", until=7_200)
+    return folder
+
+
+@pytest.fixture
+def data(first_hours, tmp_path):
+    return shutil.copytree(first_hours / "data", tmp_path / "data")
+
+
+def test_late_rows_on_paper(data, tmp_path, gdfm):
+    raw = [
+        write_lines(tmp_path / "more.csv", ["id,time,ad", "late,7200,1", "d,7201,1"]),
+        write_lines(tmp_path / "sales.csv", ["id,sold", "a,7030", "old,100", "c,7310", "b,9000"]),
+    ]
+    with connect(data) as reader:
+        status, out, _ = gdfm("append", data, *raw, "--until", 8_000)
+        assert reader.sql("select count(label) from clicks").fetchall() == [(1,)]
+    del reader
+    assert status == 0 and "Appended 2 clicks and 2 conversions" in out and "1 late_click" in out
+    assert "1  Appended actions whose click is closed or unknown" in out
+    # a's first reveal was written without its conversion, which counts as known from 7201.
+    assert rows(data, "select id, delay_s, raw_delay_s from delays") == [
+        ("old", None, None),
+        ("a", 201, 30),
+        ("b", None, None),
+        ("d", None, None),
+        ("c", 10, 10),
+    ]
+    assert rows(data, "select conversion from snapshots where click_id = 1 order by delta_s") == [
+        (False,),
+        (True,),
+    ]
+    assert rows(data, "select reason, text from quarantine") == [("late_click", "late,7200,1")]
+
+    before = fingerprints(data)
+    copy = shutil.copy(raw[1], tmp_path / "renamed.csv")
+    assert "nothing new" in gdfm("append", data, *raw, copy, "--until", 8_000)[1]
+    after = fingerprints(data)
+    assert after.items() < before.items()  # and the reader's old files have been swept away
+    assert append(data, raw, until=9_000)["appended"]["conversions"] == 1
+
+
+def test_a_file_that_has_grown_adds_only_its_new_lines(data, first_hours, tmp_path):
+    grown = tmp_path / "clicks.csv"
+    grown.write_text((first_hours / "clicks.csv").read_text() + "d,7400,1\ne,7500,1\n")
+    manifest = append(data, grown, until="latest")
+    assert rows(data, "select id from delays") == [("old",), ("a",), ("b",), ("c",), ("d",)]
+    assert (manifest["complete_until"], manifest["accounting"]["read_before"]) == (7_499, 4)
+    assert manifest["accounting"]["held_back"] == 1
+
+
+def test_a_row_that_is_exported_again_brings_its_conversion(tmp_path):
+    spec = JOINED.replace("joined", "clicks")
+    (tmp_path / "spec.yaml").write_text(spec)
+    first = write_lines(tmp_path / "1.csv", ["id,time,sold,ad", "a,10,,1"])
+    preprocess(tmp_path / "spec.yaml", first, tmp_path / "data", until=100)
+    append(
+        tmp_path / "data",
+        write_lines(tmp_path / "2.csv", ["id,time,sold,ad", "a,10,150,1"]),
+        until=200,
+    )
+    assert rows(tmp_path / "data", "select id, delay_s from delays") == [("a", 140)]
+
+
+def test_a_refused_append_changes_nothing(data, criteo_data, taobao_data, tmp_path):
+    before = fingerprints(data)
+    raw = write_lines(tmp_path / "more.csv", ["id,time,ad", "d,7400,1", "e,7400,x"])
+    for target, until, message in (
+        (data, 8_000, r"(?s)Validation failed.*1 rows \(50.00%\) are bad.*line 3"),
+        (data, 7_000, "complete up to 7200 already"),
+        (criteo_data, 10**7, "--protocol strict"),
+        (taobao_data, 10**7, "cannot be appended to"),
+        (tmp_path, 10**7, "not a prepared dataset"),
+    ):
+        with pytest.raises(GdfmError, match=message):
+            append(target, raw, until=until)
+    assert fingerprints(data) == before

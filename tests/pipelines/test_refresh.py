@@ -1,0 +1,99 @@
+"""The scheduled job: a sound model is published, and a bad one or bad data leaves the last."""
+
+import json
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gdfm.data_contracts import GdfmError
+from gdfm.pipelines import Predictor, preprocess, refresh, rollback
+from gdfm.pipelines._serving.gate import Thresholds, judge_candidate
+from gdfm.training._model import load_model
+
+from helpers import SMALL_NETWORK, fingerprints, write_lines
+from own_logs import HOUR
+
+SPEC = """
+shape: clicks
+click_time: time
+conversion_time: bought
+time_format: seconds
+features: {site: {kind: id, bins: 7}}
+label_window: 4h
+revealing_times: [5min, 30min, 2h]
+pretraining: 6h
+"""
+RATES, MEAN_DELAYS_S = [0.05, 0.15, 0.3, 0.3], [600, 600, 300, 5_000]
+SETTINGS = SMALL_NETWORK | {"learning_rate": 0.003, "batch_size": 512}
+
+
+def write_hours(path, first, last):
+    rng, lines = random.Random(first), ["time,bought,site"]
+    for time in range(first * HOUR, last * HOUR, 2):
+        site = rng.randrange(4)
+        delay = int(rng.expovariate(1 / MEAN_DELAYS_S[site]))
+        lines.append(f"{time},{time + delay if rng.random() < RATES[site] else ''},{site}")
+    return write_lines(path, lines)
+
+
+def in_use(models):
+    return {path.name: sha for path, sha in fingerprints(models).items() if path.parent == models}
+
+
+def test_publishing_refusing_and_rolling_back(tmp_path, gdfm):
+    data, incoming, run, models = (tmp_path / name for name in ("data", "in", "run", "models"))
+    incoming.mkdir()
+    (tmp_path / "spec.yaml").write_text(SPEC)
+    preprocess(tmp_path / "spec.yaml", write_hours(incoming / "0.csv", 0, 14), data, until="13h")
+
+    def next_run(**options):
+        return refresh(data, incoming, run=run, models=models, **options)
+
+    first = next_run(settings=SETTINGS)
+    assert (first["version"], first["comparison"]["rival"]) == (1, "a constant rate")
+    version_1 = Predictor(models).score([{"site": 0}, {"site": 2}])["p"].to_list()
+    assert version_1 == pytest.approx([0.05, 0.3], rel=0.3)
+
+    write_hours(incoming / "1.csv", 14, 17)
+    status, out, _ = gdfm("refresh", data, incoming, "--run", run, "--models", models)
+    assert status == 0 and "Published version 2" in out and "site '3'" in out
+    comparison = json.loads((models / "comparison.json").read_text())
+    # Neither model has learned from these clicks, and the slow site is judged by its own delays.
+    assert (
+        comparison["after_s"] == json.loads((run / "metrics.json").read_text())["learned_until_s"]
+    )
+    assert comparison["clicks"] > 5_000
+    for row in comparison["calibration"]:
+        assert row["candidate"] == pytest.approx(row["seen"], rel=0.3)
+    good = in_use(models)
+    assert next_run()["comparison"] is None
+
+    write_lines(incoming / "2.csv", ["time,bought,site", f"{17 * HOUR},,1", f"{17 * HOUR},,x"])
+    with pytest.raises(GdfmError, match="Validation failed"):
+        next_run()
+    write_hours(incoming / "2.csv", 17, 18)
+    checkpoint = torch.load(run / "checkpoint.pt", weights_only=True)
+    checkpoint["average"]["head.bias"][1] += 3
+    torch.save(checkpoint, run / "checkpoint.pt")
+    with pytest.raises(
+        GdfmError, match=r"(?s)version 2 stays in use.*log loss.*For all clicks it expects"
+    ):
+        next_run()
+    assert in_use(models) == good
+
+    assert gdfm("rollback", models)[1].startswith("Version 1 is in use again")
+    assert Predictor(models).score([{"site": 0}, {"site": 2}])["p"].to_list() == version_1
+    assert (models / "model.onnx").read_bytes() == (
+        models / "versions/000001/model.onnx"
+    ).read_bytes()
+    with pytest.raises(GdfmError, match="oldest"):
+        rollback(models)
+
+    # A fault in one small segment, too small to move the likelihood past a lenient threshold.
+    sound = load_model(models)
+    skewed = replace(sound, scores=lambda bins: sound.scores(bins) * torch.where(bins == 0, 2.5, 1))
+    [failure] = judge_candidate(data, skewed, sound, Thresholds(0.5, 1.5), ["site"])["failures"]
+    assert failure.startswith("For site '0' it expects")
+    assert not judge_candidate(data, skewed, sound, Thresholds(0.5, 4), ["site"])["failures"]

@@ -1,0 +1,91 @@
+"""`model.pt`: the network that scores clicks, with all that it takes to bin them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._spec import Spec
+from gdfm.training import _saved
+from gdfm.training._dataset import Dataset
+from gdfm.training._methods.alternative import ThroughActions
+from gdfm.training._networks import ConversionModel, Head, Scores, feature_network
+from gdfm.training._resuming import MODEL_NAME
+from gdfm.training._settings import make_settings
+
+_NETWORKS = {ConversionModel: "conversion", ThroughActions: "through actions"}
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    scores: Scores
+    spec: Spec
+    protocol: str
+    bins: dict[str, dict[str, Any]]
+    method: str
+    learned_until_s: int | None
+    data: Path | None
+    """Where its dataset was."""
+
+
+def save_model(
+    path: Path, model: nn.Module, dataset: Dataset, metrics: Mapping[str, Any], run: Path
+) -> None:
+    content = {
+        key: metrics[key] for key in ("method", "settings", "protocol", "learned_until_s")
+    } | {
+        "network": _NETWORKS.get(type(model), "own"),
+        "data": os.path.relpath(dataset.root.resolve(), run.resolve()),
+        "spec": asdict(dataset.spec),
+        "bins": dataset.manifest.bins,
+        "weights": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
+    }
+    _saved.save(path, content)
+
+
+def load_model(run: Path) -> SavedModel:
+    """From a folder that holds `model.pt`, or from that file."""
+    path = run.expanduser()
+    path = path if path.is_file() else path / MODEL_NAME
+    if not path.is_file():
+        raise GdfmError(f"{run} holds no {MODEL_NAME}. Make one with `gdfm train`.")
+    saved = _saved.load(path)
+    if saved.get("network") == "own":
+        raise GdfmError(
+            f"{path} holds a network of {saved['method']}'s own, which gdfm cannot build.\n"
+            "Load its `weights` into that class yourself."
+        )
+    try:
+        spec, weights = Spec.from_dict(saved["spec"]), saved["weights"]
+        settings = make_settings("paper", saved["settings"])
+        with torch.random.fork_rng(devices=[]):
+            network: nn.Module
+            if "head.bias" in weights:
+                network = ConversionModel(spec.features, settings, weights["head.bias"].abs())
+            else:
+                network = ThroughActions(
+                    *(
+                        nn.Sequential(
+                            feature_network(spec.features, settings),
+                            Head(settings, weights[f"{name}.1.bias"]),
+                        )
+                        for name in ("labels", "actions")
+                    )
+                )
+        network.load_state_dict(weights)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise _saved.damaged(path) from error
+    return SavedModel(
+        Scores(network).eval().requires_grad_(False),
+        spec,
+        saved["protocol"],
+        saved["bins"],
+        saved["method"],
+        saved.get("learned_until_s"),
+        path.parent.resolve() / saved["data"] if "data" in saved else None,
+    )
