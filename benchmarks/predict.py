@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -41,16 +42,13 @@ def main() -> None:
         run = options.folder / f"to-predict-{preset}"
         train(data, run, method="pretrain", preset=preset, device="cpu")
         network = load_model(run).scores
-        best = min(
-            (512, 2_048, 8_192), key=lambda size: seconds(bare, network, bins[:300_000], size)
-        )
-        out = options.folder / "scores.parquet"
+        speeds = {
+            size: seconds(bare, network, bins[:300_000], size) for size in (512, 2_048, 8_192)
+        }
+        best = min(speeds, key=speeds.get)
+        scoring = partial(predict, run, raw, options.folder / "scores.parquet", device="cpu")
         pairs = [
-            (
-                seconds(bare, network, bins, best),
-                seconds(lambda: predict(run, raw, out, device="cpu")),
-            )
-            for _ in range(options.pairs)
+            (seconds(bare, network, bins, best), seconds(scoring)) for _ in range(options.pairs)
         ]
         shares = [alone / whole for alone, whole in pairs]
         print(

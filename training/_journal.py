@@ -1,5 +1,6 @@
 """What a run has done so far: its scores, and checkpoints from which it can go on."""
 
+import math
 import os
 import time
 import zlib
@@ -44,6 +45,7 @@ class Journal:
             {"click_id": pa.int64()} | dict.fromkeys(score_names, pa.float32())
         )
         self._scores = folder / _SCORES_NAME
+        self.has_checkpoints = every_s < math.inf
         self.window = 0
         """The first that has not been learned from."""
         self._written = self._settled = (0, 0)  # rows, and their CRC-32

@@ -154,7 +154,7 @@ def _run(
     journal = Journal(out / UNFINISHED, score_names(setup.spec), header, every_s)
     if checkpoint:
         _restore(checkpoint, setup, trainer, journal)
-    elif every_s < math.inf:
+    elif journal.has_checkpoints:
         journal.checkpoint(trainer.state_dict())
     try:
         step(run_stream)(setup, trainer, journal, scratch)
@@ -174,9 +174,7 @@ def _run(
         **trainer.method.details(),
     }
     pq.write_table(pa.Table.from_pylist(scorer.windows), scratch / "windows.parquet")
-    step(save_run)(
-        setup, trainer, journal, metrics, scratch, out, keeps_checkpoint=every_s < math.inf
-    )
+    step(save_run)(setup, trainer, journal, metrics, scratch, out)
     return metrics
 
 
@@ -221,11 +219,9 @@ def save_run(
     metrics: dict[str, Any],
     scratch: Path,
     out: Path,
-    *,
-    keeps_checkpoint: bool,
 ) -> None:
-    names = [CHECKPOINT_NAME] * keeps_checkpoint + [*RUN_FILES]
-    if keeps_checkpoint:
+    names = [CHECKPOINT_NAME] * journal.has_checkpoints + [*RUN_FILES]
+    if journal.has_checkpoints:
         journal.write_checkpoint(scratch / CHECKPOINT_NAME, trainer.state_dict())
     else:
         (out / CHECKPOINT_NAME).unlink(missing_ok=True)

@@ -41,10 +41,12 @@ def compare(
     _step: StepWrapper = unwrapped,
 ) -> list[dict[str, Any]]:
     """Train `methods` with seeds 0 to `seeds` − 1, and return each method's row of the table."""
+    chosen = _choose(methods, references)
     if not 1 <= seeds <= _MOST_SEEDS:
         raise GdfmError(f"--seeds must be from 1 to {_MOST_SEEDS}, not {seeds}.")
     common, folder = make_setup(Path(data), 0, preset, device, settings), Path(out).expanduser()
-    chosen = _choose(methods, references, common)
+    if isinstance(methods, str) and methods.strip().lower() == "all" and common.spec.classes:
+        chosen = [method for method in chosen if method.takes_classes]
     for method in chosen:
         check_can_train(common, method)
 
@@ -76,13 +78,10 @@ def write_comparison(setup: Setup, runs: dict[str, list[Run]], scratch: Path, ou
     publish_together(scratch, out, ["results.csv", "index.html"])
 
 
-def _choose(
-    methods: str | Sequence[str | type[Method]], references: bool, setup: Setup
-) -> list[type[Method]]:
+def _choose(methods: str | Sequence[str | type[Method]], references: bool) -> list[type[Method]]:
     if isinstance(methods, str):
         is_all = methods.strip().lower() == "all"
-        able = [name for name, m in METHODS.items() if m.takes_classes or not setup.spec.classes]
-        methods = able if is_all else [name for name in methods.split(",") if name.strip()]
+        methods = list(METHODS) if is_all else [name for name in methods.split(",") if name.strip()]
     if not methods:
         raise GdfmError(f"--methods is empty. Choose from: {', '.join(METHODS)}.")
     chosen: dict[str, type[Method]] = {}

@@ -105,7 +105,7 @@ def _refresh(arguments: argparse.Namespace) -> None:
     options = {
         key: value
         for key, value in vars(arguments).items()
-        if key not in ("command", "quiet", "set")
+        if key not in ("command", "quiet", "set", "version")
     }
     result = refresh(
         **options,
