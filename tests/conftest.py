@@ -84,3 +84,9 @@ def shell_environment(tmp_path):
         "DO_NOT_TRACK": "1",
         "COLUMNS": "300",
     }
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that both workers finish together."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (item.path not in slow, "training" not in item.path.parts))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+import yaml
 
 from gdfm.sql import connect
 
@@ -21,6 +22,13 @@ def real_slice(name):
 def text_of(path):
     content = path.read_bytes()
     return (gzip.decompress(content) if path.suffix == ".gz" else content).decode()
+
+
+def published_spec(folder, dataset, **clock):
+    """A copy of a benchmark's spec with other times, so that a test has fewer windows or days."""
+    spec = yaml.safe_load((ROOT / "data_contracts" / "specs" / f"{dataset}.yaml").read_text())
+    (folder / "spec.yaml").write_text(yaml.safe_dump(spec | clock, sort_keys=False))
+    return folder / "spec.yaml"
 
 
 def criteo_line(time, conversion="", number=1, campaign="0000abcd"):

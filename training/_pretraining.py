@@ -61,8 +61,12 @@ class Setup:
     @contextmanager
     def seeded(self, purpose: str, index: int = 0) -> Iterator[None]:
         """The same for PyTorch's own numbers, which are then put back as they were."""
-        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(int(self.rng(purpose, index).integers(2**63)))
+        seed, is_cuda = int(self.rng(purpose, index).integers(2**63)), self.device.type == "cuda"
+        with torch.random.fork_rng(devices=[self.device] * is_cuda):
+            # `torch.manual_seed` takes a millisecond, to queue the seed for every absent device.
+            torch.default_generator.manual_seed(seed)
+            if is_cuda:
+                torch.cuda.manual_seed_all(seed)
             yield
 
 

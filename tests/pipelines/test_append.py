@@ -6,11 +6,19 @@ import shutil
 import pytest
 
 from gdfm.data_contracts import GdfmError
-from gdfm.pipelines import append, preprocess, simulate, validate
+from gdfm.pipelines import append, preprocess, validate
 from gdfm.sql import connect
 from gdfm.training import train
 
-from helpers import ROOT, SMALL_NETWORK, fingerprints, predictions, rows, stored_tables, write_lines
+from helpers import (
+    SMALL_NETWORK,
+    fingerprints,
+    predictions,
+    published_spec,
+    rows,
+    stored_tables,
+    write_lines,
+)
 from own_logs import (
     DAY,
     HOUR,
@@ -76,7 +84,7 @@ def test_random_cuts_of_each_shape(shape, changes, method, tmp_path):
     rng = random.Random(f"{shape}{method}")
     files = tables(shape, *shop(seed=rng.randrange(100)))
     cuts = sorted(
-        START + rng.randrange(PRETRAINING + W, 3 * DAY, 300) - rng.randrange(2) for _ in range(3)
+        START + rng.randrange(PRETRAINING + W, 3 * DAY, 300) - rng.randrange(2) for _ in range(2)
     )
     pieces, taken = [], 0
     for number, until in enumerate([*cuts, START + 3 * DAY + HOUR]):
@@ -97,25 +105,15 @@ def test_random_cuts_of_each_shape(shape, changes, method, tmp_path):
     validate(grown)
 
 
-def test_criteo_day_by_day(tmp_path):
-    lines = simulate("criteo", tmp_path / "log", rows=6_000).read_text().splitlines()
-    spec = (ROOT / "data_contracts/specs/criteo.yaml").read_text()
-    (tmp_path / "criteo.yaml").write_text(spec.replace("stream_window: 1h", "stream_window: 18h"))
-    pieces = [
-        (
-            [
-                write_lines(
-                    tmp_path / f"{last}.txt",
-                    [x for x in lines if first <= int(x.split("\t")[0]) // DAY <= last],
-                )
-            ],
-            (last + 1) * DAY - 1,
-        )
-        for first, last in ((0, 41), (42, 42), (43, 43), (44, 59))
-    ]
-    grown, whole = grows_alike(
-        tmp_path / "criteo.yaml", [*pieces, ([], 85 * DAY)], tmp_path, "fnw", "strict"
-    )
+def test_criteo_day_by_day(criteo_log, tmp_path):
+    lines = criteo_log.read_text().splitlines()
+    clock = {"label_window": "2d", "revealing_times": ["0s", "1h"], "pretraining": "2d"}
+    spec = published_spec(tmp_path, "criteo", stream_window="5h", **clock)
+    pieces = []
+    for first, last in ((0, 3), (4, 4), (5, 5), (6, 6)):
+        days = [line for line in lines if first <= int(line.split("\t")[0]) // DAY <= last]
+        pieces.append(([write_lines(tmp_path / f"{last}.txt", days)], (last + 1) * DAY - 1))
+    grown, whole = grows_alike(spec, [*pieces, ([], 20 * DAY)], tmp_path, "fnw", "strict")
     assert rows(grown, "from delays") == rows(whole, "from delays")
 
 

@@ -12,7 +12,15 @@ from gdfm.training._methods import METHODS
 from gdfm.training._networks import evaluate
 from gdfm.training._run import make_setup, prepare_method, pretrain_model
 
-from helpers import SMALL_NETWORK, criteo_line, predictions, rows, text_of, write_lines
+from helpers import (
+    SMALL_NETWORK,
+    criteo_line,
+    predictions,
+    published_spec,
+    rows,
+    text_of,
+    write_lines,
+)
 from reference import DAY, HOUR, TAOBAO_END, TAOBAO_START
 
 QUICK = SMALL_NETWORK | {"small_log_steps": 0}
@@ -81,9 +89,10 @@ def two_futures(request, tmp_path_factory):
         {"criteo": criteo_logs, "taobao": taobao_logs}[request.param],
     )
     *logs, cut = make(folder, random.Random(0))
+    spec = published_spec(folder, request.param, stream_window="3h")
     datasets = [folder / "first", folder / "second"]
     for lines, data in zip(logs, datasets, strict=True):
-        preprocess(request.param, write_lines(folder / "raw", lines), data, protocol="strict")
+        preprocess(spec, write_lines(folder / "raw", lines), data, protocol="strict")
     [(clicks,)] = rows(datasets[0], f"select count(*) from clicks where click_time_s < {cut}")
     return datasets, clicks
 
@@ -154,9 +163,9 @@ def test_a_sparse_log_gives_probabilities(method, settings, sparse_data, tmp_pat
 
 
 @pytest.mark.parametrize(("method", "option"), OPTIONS)
-def test_each_option_has_an_effect(method, option, taobao_data, tmp_path):
+def test_each_option_has_an_effect(method, option, binary_shop_data, tmp_path):
     scores = []
     for is_on in (False, True):
-        train(taobao_data, tmp_path, method=method, settings=QUICK | {option: is_on})
+        train(binary_shop_data, tmp_path, method=method, settings=QUICK | {option: is_on})
         scores.append(predictions(tmp_path)["p"])
     assert np.abs(np.subtract(*scores)).max() > 1e-5

@@ -18,7 +18,15 @@ from gdfm.training._loop import Average
 from gdfm.training._networks import ConversionModel, FieldEmbedding, evaluate
 from gdfm.training._settings import make_settings
 
-from helpers import SMALL_NETWORK, criteo_line, fingerprints, predictions, rows, write_lines
+from helpers import (
+    SMALL_NETWORK,
+    criteo_line,
+    fingerprints,
+    predictions,
+    published_spec,
+    rows,
+    write_lines,
+)
 from reference import DAY
 
 
@@ -174,9 +182,10 @@ def test_cuda_is_chosen_and_agrees_with_the_cpu(criteo_data, tmp_path):
 
 
 @pytest.mark.slow
-def test_gdfm_beats_vanilla_which_beats_pretrain_on_a_million_drifting_clicks(tmp_path):
-    """With a narrow network, for time. benchmarks/methods.py runs the paper's."""
-    preprocess("criteo", simulate("criteo", tmp_path / "log", rows=1_000_000), tmp_path / "data")
+def test_gdfm_beats_vanilla_which_beats_pretrain_on_drifting_clicks(tmp_path):
+    """Small, for time. benchmarks/methods.py runs the paper's network on a million clicks."""
+    spec = published_spec(tmp_path, "criteo", stream_window="3h")
+    preprocess(spec, simulate("criteo", tmp_path / "log", rows=400_000), tmp_path / "data")
     settings = {"embedding_size": 8, "hidden_sizes": "32,32"}
     pretrain, vanilla, gdfm = (
         train(tmp_path / "data", tmp_path / "run", method=method, settings=settings)
