@@ -3,7 +3,6 @@
 import copy
 import math
 import os
-import re
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -13,7 +12,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._manifest import sha256_of
@@ -22,6 +20,7 @@ from gdfm.data_contracts._progress import log
 from gdfm.data_contracts._publishing import publish_together
 from gdfm.data_contracts._steps import StepWrapper, unwrapped
 from gdfm.training._dataset import Dataset
+from gdfm.training._devices import find_device
 from gdfm.training._journal import CHECKPOINT_NAME, PREDICTIONS_NAME, UNFINISHED, Journal
 from gdfm.training._learner import DivergedError
 from gdfm.training._loop import Trainer, run_stream
@@ -44,8 +43,6 @@ from gdfm.training._resuming import (
 from gdfm.training._scoring import score_predictions
 from gdfm.training._settings import DEFAULT_PRESETS, make_settings
 from gdfm.training._stream import check_long_enough
-
-_CONVERSION_MODEL = "conversion model"
 
 
 def train(
@@ -201,7 +198,7 @@ def pretrain_model(setup: Setup) -> ConversionModel:
     label_counts = setup.counts()[0, 0].sum(dim=0)
     return pretrain(
         setup,
-        _CONVERSION_MODEL,
+        "conversion model",
         lambda: ConversionModel(setup.dataset.spec.features, setup.settings, label_counts),
         final_label_loss,
     )
@@ -238,18 +235,3 @@ def _discard(folder: Path, scratch: Path) -> None:
     if folder.exists():
         folder.rename(scratch / "discarded")
         shutil.rmtree(scratch / "discarded")
-
-
-def find_device(name: str) -> torch.device:
-    name = name.lower()
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", name):
-        raise GdfmError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise GdfmError(
-            f"--device {name}: PyTorch {torch.__version__} finds {torch.cuda.device_count()} CUDA "
-            "device(s). Use --device cpu, or install a CUDA build of PyTorch."
-        )
-    return device

@@ -35,7 +35,7 @@ def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> Non
     features: dict[str, tuple[Any, str]] = {}
     left_out = []
     for name in (name for name in log.names if name not in taken):
-        values = cleaned(log[name].gather(trial.clicks["input_row"] - 1), "text")
+        values = cleaned(log[name].gather(trial.clicks["input_row"]), "text")
         kind = _kind(name, cleaned(values).drop_nulls(), log, draft, is_key=name in roles.keys[0])
         reason = _why_not(name, values, converted, kind, log)
         if reason or len(features) == MAX_FEATURES:

@@ -95,8 +95,7 @@ def read_samples(engine: Engine, roles: "Roles") -> list[Sample]:
                     kept[:] = [piece.filter(pl.col("draw") % step == 0) for piece in kept]
                 advance(file_bytes)
     for sample, kept in zip(samples, pieces, strict=True):
-        rows = pl.concat(kept).filter(pl.col("draw") % step == 0).drop("draw", "line")
-        sample.cells = rows.with_columns(line=pl.int_range(pl.len(), dtype=pl.Int64) + 1)
+        sample.cells = pl.concat(kept).filter(pl.col("draw") % step == 0).drop("draw")
         sample.share = 1 / step
     return samples
 

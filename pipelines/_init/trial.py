@@ -11,10 +11,9 @@ from gdfm.pipelines._init.draft import Draft
 from gdfm.pipelines._init.roles import Roles
 from gdfm.pipelines._init.sample import Sample
 from gdfm.pipelines._preprocess.matching import attach, distinct_clicks, match
-from gdfm.pipelines._preprocess.own_clicks import split_rows
-from gdfm.pipelines._reading.chunks import Parsed, printable
-from gdfm.pipelines._reading.own import sources_of, type_rows
-from gdfm.pipelines._reading.table import cell
+from gdfm.pipelines._preprocess.unmatched import split_rows
+from gdfm.pipelines._reading.chunks import printable
+from gdfm.pipelines._reading.own import sources_of, type_texts
 
 
 @dataclass(frozen=True)
@@ -30,9 +29,8 @@ def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft)
     found = []
     for place, sample in enumerate(samples):
         columns = spec.action_columns if place else spec.raw_columns
-        texts = {cell(n): sample[name] for n, name in enumerate(sources_of(columns))}
-        cells = pl.DataFrame({"line": sample.cells["line"], **texts})
-        parsed = type_rows(Parsed(cells, pl.LazyFrame()), sample.table, spec, columns)
+        texts = {name: sample[name] for name in sources_of(columns)}
+        parsed = type_texts(texts, spec, columns, sample.table)
         if parsed.rows.is_empty():
             cause = (
                 printable(parsed.faults["detail"][0]) if len(parsed.faults) else "none was drawn"

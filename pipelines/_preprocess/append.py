@@ -48,7 +48,7 @@ def append(
         previous = read_manifest(folder)
         lag_s = _lag_s(until)
         until_s = FOREVER_S if lag_s is not None else parse_until(until, previous.spec)
-        sources = find_sources(raw, previous.spec) if raw else []
+        sources = find_sources(raw, previous.spec, may_be_none=True)
         unread = _step(find_unread)(engine, previous, sources)
         job = Job(
             engine,
@@ -66,7 +66,10 @@ def append(
             return previous.to_dict() | {"appended": None}
         if until_s < previous.complete_until:
             end = format_moment(previous.complete_until, previous.spec.time_zone)
-            raise GdfmError(f"{folder} is complete up to {end} already. --until cannot be earlier.")
+            raise GdfmError(
+                f"{folder} is complete up to {end} already, so --until cannot be earlier.\n"
+                "If it is not really, prepare it again with the --until at which its log ends."
+            )
         manifest = _run_steps(job, previous, lag_s, _step)
     return manifest.to_dict() | {"appended": _changes(previous, manifest)}
 

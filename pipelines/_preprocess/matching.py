@@ -12,14 +12,14 @@ from gdfm.pipelines._engine import Engine
 from gdfm.pipelines._preprocess.clicks import Spilled, hold_back_clicks, plan_shards, spill_clicks
 from gdfm.pipelines._preprocess.held import earlier_held, hold, read_held
 from gdfm.pipelines._preprocess.job import Job
-from gdfm.pipelines._preprocess.own_clicks import (
+from gdfm.pipelines._preprocess.spill import KeyRange, Run, fresh_folder, read_range, write_run
+from gdfm.pipelines._preprocess.unmatched import (
     ACTIONS,
     BY_CLICK,
     BY_REPEAT,
     Unmatched,
     spill_by_click,
 )
-from gdfm.pipelines._preprocess.spill import KeyRange, Run, fresh_folder, read_range, write_run
 from gdfm.sql._loader import part_tables, render, run
 
 _KEYS = ["join_key", "click_time_s", "input_row"]

@@ -16,9 +16,9 @@ from gdfm.data_contracts._manifest import Input
 from gdfm.data_contracts._progress import progress
 from gdfm.pipelines._preprocess.clicks import Spilled, spill_published
 from gdfm.pipelines._preprocess.job import Job, file_stamp
-from gdfm.pipelines._preprocess.own_clicks import Unmatched, spill_unmatched
 from gdfm.pipelines._preprocess.spill import fresh_folder
 from gdfm.pipelines._preprocess.tables import arrow_schema, conform
+from gdfm.pipelines._preprocess.unmatched import Unmatched, spill_unmatched
 from gdfm.pipelines._reading import read_log
 from gdfm.pipelines._reading.chunks import Chunk, Parsed, describe_fault
 from gdfm.pipelines._validation.measure import Measured, measure

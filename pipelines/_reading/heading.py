@@ -80,7 +80,7 @@ def _by_names(splits: dict[str, Rows], names: Sequence[str], least: int) -> tupl
         (separator, line): len(wanted & set(map(plain_name, rows[line])))
         for separator, rows in splits.items()
         for line in list(rows)[:MAX_HEADING_LINES]
-        if len(rows[line]) > 1
+        if len(rows[line]) > 1 or len(wanted) == 1
     }
     best = max(hits, key=hits.__getitem__, default=None)
     return best if best and hits[best] >= max(1, min(least, len(wanted))) else None

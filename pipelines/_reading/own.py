@@ -1,6 +1,6 @@
 """Reads a user's own log by its spec: finds the columns, types them and sets bad rows aside."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
@@ -37,7 +37,19 @@ def sources_of(columns: list[RawColumn]) -> list[str]:
     return list(dict.fromkeys(column.source for column in columns if column.source))
 
 
-def type_rows(cells: Parsed, table: Table, spec: Spec, columns: list[RawColumn]) -> Parsed:
+def type_texts(
+    texts: Mapping[str, pl.Series], spec: Spec, columns: list[RawColumn], table: Table | None = None
+) -> Parsed:
+    """Of text that is in memory, by the log's column names. `line` counts from 0."""
+    cells = pl.DataFrame(
+        {cell(place): texts[name] for place, name in enumerate(sources_of(columns))}
+    )
+    cells = cells.with_columns(line=pl.int_range(pl.len(), dtype=pl.Int64))
+    table = table or Table(Path("The clicks"), list(texts), lambda _: iter(()))
+    return _type_rows(Parsed(cells, pl.LazyFrame()), table, spec, columns)
+
+
+def _type_rows(cells: Parsed, table: Table, spec: Spec, columns: list[RawColumn]) -> Parsed:
     """From text columns in the order of `sources_of(columns)` to the raw columns."""
     sources, columns = sources_of(columns), [column for column in columns if column.source]
     texts = [cells.rows[cell(sources.index(column.source))] for column in columns]
@@ -68,7 +80,7 @@ def type_rows(cells: Parsed, table: Table, spec: Spec, columns: list[RawColumn])
 
 
 def _parse(chunk: Chunk, table: Table, spec: Spec, columns: list[RawColumn]) -> Parsed:
-    return type_rows(chunk.parse(), table, spec, columns)
+    return _type_rows(chunk.parse(), table, spec, columns)
 
 
 def _matters(column: RawColumn, deciding: dict[str, Typed], spec: Spec) -> pl.Series | None:

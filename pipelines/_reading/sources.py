@@ -43,7 +43,9 @@ class Block:
     """How much of the file on disk it took to read this block."""
 
 
-def find_sources(raw: AnyPath | Iterable[AnyPath], spec: Spec | None = None) -> list[Path]:
+def find_sources(
+    raw: AnyPath | Iterable[AnyPath], spec: Spec | None = None, *, may_be_none: bool = False
+) -> list[Path]:
     """The files named. A folder or a glob stands for its logs, in name order."""
     sources: list[Path] = []
     for name in [raw] if isinstance(raw, str | os.PathLike) else raw:
@@ -59,7 +61,7 @@ def find_sources(raw: AnyPath | Iterable[AnyPath], spec: Spec | None = None) -> 
                 for log in path.glob("*=*/**/*")
                 if log.is_file() and not _NOT_A_LOG.match(log.name)
             )
-        if not logs:
+        if not logs and not (may_be_none and path.is_dir()):
             problem = f"There is no log in {path}." if path.is_dir() else f"{path} matches no file."
             raise GdfmError(problem + _how_to_get(spec, path))
         if 0 < len(simulated := [log for log in logs if is_simulated(log)]) < len(logs):
@@ -68,7 +70,7 @@ def find_sources(raw: AnyPath | Iterable[AnyPath], spec: Spec | None = None) -> 
                 "Delete it, so that made-up clicks are not mixed with real ones."
             )
         sources += logs
-    if not sources:
+    if not sources and not may_be_none:
         raise GdfmError("No raw log was given.")
     return sources
 

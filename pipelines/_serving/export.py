@@ -17,9 +17,7 @@ from gdfm.data_contracts._publishing import publish_together
 from gdfm.data_contracts._spec import Feature, RawColumn
 from gdfm.pipelines._engine import open_engine
 from gdfm.pipelines._preprocess.bins import binned_features
-from gdfm.pipelines._reading.chunks import Parsed
-from gdfm.pipelines._reading.own import type_rows
-from gdfm.pipelines._reading.table import Table, cell
+from gdfm.pipelines._reading.own import type_texts
 from gdfm.pipelines._reading.values import blanks_of
 from gdfm.training._model import SavedModel, load_model
 from gdfm.training._networks import evaluate, score_names
@@ -108,12 +106,8 @@ def _test_vectors(
             ]
         choices = [None, "", *examples]
         values[feature["column"]] = [choices[n % len(choices)] for n in rng.permutation(_VECTORS)]
-    cells = pl.DataFrame(
-        {cell(n): pl.Series(texts, dtype=pl.String) for n, texts in enumerate(values.values())}
-    )
-    cells = cells.with_columns(line=pl.int_range(_VECTORS, dtype=pl.Int64))
-    table = Table(scratch, list(values), lambda _: iter(()))
-    rows = type_rows(Parsed(cells, pl.LazyFrame()), table, model.spec, columns).rows
+    texts = {name: pl.Series(examples, dtype=pl.String) for name, examples in values.items()}
+    rows = type_texts(texts, model.spec, columns).rows
     with open_engine(scratch) as engine:
         bins = (
             rows.select(binned_features(engine, rows, model.spec, model.bins))
@@ -122,7 +116,7 @@ def _test_vectors(
         )
     scores = evaluate(model.scores, bins, torch.device("cpu"))
     return [
-        {"click": {name: texts[line] for name, texts in values.items()}, "bins": row, "scores": p}
+        {"click": {name: column[line] for name, column in values.items()}, "bins": row, "scores": p}
         for line, row, p in zip(rows["line"], bins.tolist(), scores.tolist(), strict=True)
     ]
 

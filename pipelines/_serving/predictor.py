@@ -17,15 +17,13 @@ from gdfm.data_contracts._publishing import Reading
 from gdfm.data_contracts._spec import RawColumn, Spec
 from gdfm.pipelines._engine import Engine, open_engine
 from gdfm.pipelines._preprocess.bins import binned_features
-from gdfm.pipelines._reading.chunks import Parsed, printable
-from gdfm.pipelines._reading.own import sources_of, type_rows
-from gdfm.pipelines._reading.table import Table, cell, matches, place_of
+from gdfm.pipelines._reading.chunks import printable
+from gdfm.pipelines._reading.own import sources_of, type_texts
+from gdfm.pipelines._reading.table import matches, place_of
 from gdfm.sql._loader import part_tables, render, run
+from gdfm.training._devices import find_device
 from gdfm.training._model import load_model
 from gdfm.training._networks import evaluate, score_names
-from gdfm.training._run import find_device
-
-_GIVEN = Path("The clicks")
 
 
 class Predictor:
@@ -51,12 +49,7 @@ class Predictor:
         `clicks` is a list of dicts, or a Polars, pandas or Arrow table, with the log's own columns.
         """
         spec, columns = self._model.spec, scoring_columns(self._model.spec)
-        texts = _as_text(clicks, sources_of(columns))
-        table = Table(_GIVEN, sources_of(columns), lambda _: iter(()))
-        cells = Parsed(
-            texts.with_columns(line=pl.int_range(pl.len(), dtype=pl.Int64)), pl.LazyFrame()
-        )
-        parsed = type_rows(cells, table, spec, columns)
+        parsed = type_texts(_as_text(clicks, sources_of(columns)), spec, columns)
         if len(parsed.faults):
             line, _, detail = parsed.faults.sort("line").row(0)
             raise GdfmError(f"The click at index {line}: {printable(detail)}.")
@@ -105,7 +98,7 @@ def scoring_columns(spec: Spec) -> list[RawColumn]:
     return [replace(c, optional=True) for c in spec.raw_columns if c.name in sources]
 
 
-def _as_text(clicks: Any, names: list[str]) -> pl.DataFrame:
+def _as_text(clicks: Any, names: list[str]) -> dict[str, pl.Series]:
     """Values pass through text, so that they are read exactly as those of a file."""
     if isinstance(clicks, Mapping):
         raise GdfmError("Give a list of clicks, as in `score([click])`.")
@@ -124,12 +117,11 @@ def _as_text(clicks: Any, names: list[str]) -> pl.DataFrame:
         raise GdfmError(
             f"The clicks have no {', '.join(map(repr, missing))}. Give None for a blank."
         )
-    return pl.DataFrame(
-        {
-            cell(position): frame.to_series(place_of(name, frame.columns, _GIVEN)).cast(pl.String)
-            for position, name in enumerate(names)
-        }
-    )
+    places = (place_of(name, frame.columns, Path("The table")) for name in names)
+    return {
+        name: frame.to_series(place).cast(pl.String)
+        for name, place in zip(names, places, strict=True)
+    }
 
 
 def _spelled(value: object) -> str:

@@ -164,6 +164,8 @@ def test_late_rows_on_paper(data, tmp_path, gdfm):
     before = fingerprints(data)
     copy = shutil.copy(raw[1], tmp_path / "renamed.csv")
     assert "nothing new" in gdfm("append", data, *raw, copy, "--until", 8_000)[1]
+    (tmp_path / "quiet").mkdir()
+    assert append(data, tmp_path / "quiet", until="latest")["appended"] is None
     after = fingerprints(data)
     assert after.items() < before.items()  # and the reader's old files have been swept away
     assert append(data, raw, until=9_000)["appended"]["conversions"] == 1

@@ -4,11 +4,12 @@ import json
 import random
 from dataclasses import replace
 
+import polars as pl
 import pytest
 import torch
 
 from gdfm.data_contracts import GdfmError
-from gdfm.pipelines import Predictor, preprocess, refresh, rollback
+from gdfm.pipelines import Predictor, predict, preprocess, refresh, rollback
 from gdfm.pipelines._serving.gate import Thresholds, judge_candidate
 from gdfm.training._model import load_model
 
@@ -85,6 +86,10 @@ def test_publishing_refusing_and_rolling_back(tmp_path, gdfm):
 
     assert gdfm("rollback", models)[1].startswith("Version 1 is in use again")
     assert Predictor(models).score([{"site": 0}, {"site": 2}])["p"].to_list() == version_1
+    predict(
+        models, write_lines(tmp_path / "one-column.csv", ["site", "0", "2"]), tmp_path / "p.csv"
+    )
+    assert pl.read_csv(tmp_path / "p.csv")["p"].to_list() == pytest.approx(version_1)
     assert (models / "model.onnx").read_bytes() == (
         models / "versions/000001/model.onnx"
     ).read_bytes()

@@ -17,7 +17,7 @@ from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import Predictor, export, predict, preprocess
 from gdfm.training import train
 
-from helpers import SMALL_NETWORK, criteo_line, predictions, rows, write_lines
+from helpers import ROOT, SMALL_NETWORK, criteo_line, predictions, rows, write_lines
 from own_logs import DAY, START, shop
 
 CLICK = {"item": 3, "brand": "acme", "price": 9.99}
@@ -136,26 +136,20 @@ def test_a_changed_or_hostile_model_is_named_not_read(run, tmp_path):
         Predictor(tmp_path)
 
 
-def port(feature, value):
-    """features.json's rules, as a serving system would write them."""
-    text = "" if value is None else str(value).strip()
-    if text.lower() in feature["blanks"]:
-        return feature.get("blank_bin", 0)
-    if feature["rule"] == "md5":
-        return int(hashlib.md5(text.encode()).hexdigest()[:8], 16) % feature["bins"]
-    number = (
-        float(text)
-        if feature["value"] == "number"
-        else int(text, 10 if feature["value"] == "whole" else 16)
+def port():
+    """The manual's few lines, which use nothing of ours."""
+    source, names = (
+        (ROOT / "docs" / "scoring.md").read_text(),
+        {"bisect": bisect, "hashlib": hashlib},
     )
-    if feature["rule"] == "modulo":
-        return number % feature["bins"]
-    return feature["first_bin"] + bisect.bisect_left(feature["edges"], number)
+    exec(source[source.index("def bin_of") :].partition("```")[0], names)
+    return names["bin_of"]
 
 
 def served(folder, clicks):
     features = json.loads((folder / "features.json").read_text())["features"]
-    bins = [[port(feature, click[feature["column"]]) for feature in features] for click in clicks]
+    bin_of = port()
+    bins = [[bin_of(feature, click[feature["column"]]) for feature in features] for click in clicks]
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     return bins, session.run(["scores"], {"bins": np.array(bins)})[0]
 
