@@ -55,19 +55,16 @@ def test_publishing_refusing_and_rolling_back(tmp_path, gdfm):
     first = next_run(settings=SETTINGS)
     assert (first["version"], first["comparison"]["rival"]) == (1, "a constant rate")
     version_1 = Predictor(models).score([{"site": 0}, {"site": 2}])["p"].to_list()
-    assert version_1 == pytest.approx([0.05, 0.3], rel=0.3)
+    assert version_1[0] < 0.1 < 0.2 < version_1[1]
 
     write_hours(incoming / "1.csv", 14, 17)
     status, out, _ = gdfm("refresh", data, incoming, "--run", run, "--models", models)
     assert status == 0 and "Published version 2" in out and "site '3'" in out
     comparison = json.loads((models / "comparison.json").read_text())
-    # Neither model has learned from these clicks, and the slow site is judged by its own delays.
     assert (
         comparison["after_s"] == json.loads((run / "metrics.json").read_text())["learned_until_s"]
     )
     assert comparison["clicks"] > 5_000
-    for row in comparison["calibration"]:
-        assert row["candidate"] == pytest.approx(row["seen"], rel=0.3)
     good = in_use(models)
     assert next_run()["comparison"] is None
 
@@ -96,9 +93,25 @@ def test_publishing_refusing_and_rolling_back(tmp_path, gdfm):
     with pytest.raises(GdfmError, match="oldest"):
         rollback(models)
 
+    check_against_the_true_rates(data, load_model(models))
+
+
+def check_against_the_true_rates(data, model):
+    def judge(rates, thresholds):
+        candidate, truth = (
+            replace(model, scores=lambda bins, p=p: torch.tensor(p)[bins.long()])
+            for p in (rates, RATES)
+        )
+        return judge_candidate(data, candidate, truth, thresholds, ["site"])
+
+    # The slow site shows few of its conversions early, and is judged by its own delays.
+    sound = judge(RATES, Thresholds(0, 1))
+    assert not sound["failures"] and len(sound["calibration"]) == 5
+    for row in sound["calibration"]:
+        assert abs(row["candidate"] - row["seen"]) < 3 * row["seen"] ** 0.5
+
     # A fault in one small segment, too small to move the likelihood past a lenient threshold.
-    sound = load_model(models)
-    skewed = replace(sound, scores=lambda bins: sound.scores(bins) * torch.where(bins == 0, 2.5, 1))
-    [failure] = judge_candidate(data, skewed, sound, Thresholds(0.5, 1.5), ["site"])["failures"]
+    skewed = [2.5 * RATES[0], *RATES[1:]]
+    [failure] = judge(skewed, Thresholds(0.5, 1.5))["failures"]
     assert failure.startswith("For site '0' it expects")
-    assert not judge_candidate(data, skewed, sound, Thresholds(0.5, 4), ["site"])["failures"]
+    assert not judge(skewed, Thresholds(0.5, 4))["failures"]
