@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
+import torch
 
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._progress import log, progress
@@ -48,9 +47,7 @@ def predict(
     clicks, bad_rows, first_bad = 0, 0, ""
     absent: frozenset[str] | None = None
 
-    def prepare(
-        task: tuple[Path, Chunk],
-    ) -> tuple[Chunk, pl.Series, NDArray[Any], pl.DataFrame, frozenset[str]]:
+    def score(task: tuple[Path, Chunk]) -> tuple[Chunk, pl.DataFrame, pl.DataFrame, frozenset[str]]:
         source, chunk = task
         parsed = chunk.parse()
         rows = parsed.rows
@@ -59,7 +56,8 @@ def predict(
                 pl.col("behaviour").is_in([v for v, m in spec.behaviours.items() if m == CLICK])
             )
         faults = parsed.faults.sort("line").with_columns(source=pl.lit(str(source)))
-        return chunk, rows["line"], predictor._bins(engine, rows), faults, parsed.absent
+        scores = predictor._scores(predictor._bins(engine, rows)).insert_column(0, rows["line"])
+        return chunk, scores, faults, parsed.absent
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
@@ -67,10 +65,9 @@ def predict(
         open_engine(Path(scratch)) as engine,
         progress("Scoring", sum(source.stat().st_size for source in sources), "B") as advance,
     ):
-        with _writing(Path(scratch) / path.name) as write:
+        with _writing(Path(scratch) / path.name) as write, _sharing_cores(engine.workers):
             tasks = ((source, chunk) for source in sources for chunk in _read(engine, source, spec))
-            for chunk, lines, bins, faults, lacking in engine.map(prepare, tasks):
-                scores = predictor._scores(bins).insert_column(0, lines)
+            for chunk, scores, faults, lacking in engine.map(score, tasks):
                 if len(faults):
                     scores = pl.concat([scores, faults.select("line")], how="diagonal").sort("line")
                     first_bad = first_bad or describe_fault(faults)
@@ -115,6 +112,17 @@ def _check_output(path: Path, sources: list[Path]) -> None:
         raise GdfmError(f"--out {path} must name a .csv or .parquet file.")
     if path.exists() and any(map(path.samefile, sources)):
         raise GdfmError(f"--out {path} is one of the logs. Give another file.")
+
+
+@contextmanager
+def _sharing_cores(workers: int) -> Iterator[None]:
+    """PyTorch's idle threads spin, which takes the cores from the workers that are parsing."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, threads // workers))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager
