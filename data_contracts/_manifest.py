@@ -22,6 +22,7 @@ FATES = {
     "inactive_user": "Dropped with a user who has too few events",
     "action_without_click": "Actions with no click to join",
     "action_before_click": "Actions earlier than their click",
+    "late_click": "Appended clicks from a closed time, whose id is no open click's",
     "late_action": "Appended actions whose click is closed or unknown",
     "ignored": "Behaviours that the spec ignores",
     "before_start": "Clicks before the spec's start",

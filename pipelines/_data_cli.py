@@ -64,7 +64,9 @@ def preprocess_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         help="give each id N times the spec's bins, for fewer collisions (default: 1)",
     )
-    parser.add_argument("--force", action="store_true", help="even if the inputs are unchanged")
+    parser.add_argument(
+        "--force", action="store_true", help="even if DATA is up to date or appended to"
+    )
     add_max_bad_share(parser)
     _add_memory_limit(parser)
     add_quiet(parser)

@@ -7,16 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gdfm.data_contracts._columns import MADE_UP_KEY
 from gdfm.data_contracts._errors import GdfmError
-from gdfm.data_contracts._manifest import FATES, Manifest, parse_manifest, read_manifest
+from gdfm.data_contracts._manifest import FATES, Input, Manifest, parse_manifest, read_manifest
 from gdfm.data_contracts._output import claim_output
 from gdfm.data_contracts._progress import log
 from gdfm.data_contracts._steps import StepWrapper, unwrapped
-from gdfm.data_contracts._times import format_moment, parse_duration
+from gdfm.data_contracts._times import HOUR_S, format_moment, parse_duration
 from gdfm.pipelines._engine import Engine, open_engine
 from gdfm.pipelines._preprocess.clicks import plan_parts
+from gdfm.pipelines._preprocess.held import earlier_held, read_held
 from gdfm.pipelines._preprocess.job import FOREVER_S, Job, check_share, file_stamp, parse_until
 from gdfm.pipelines._preprocess.matching import match_actions
+from gdfm.pipelines._preprocess.period import Tally
 from gdfm.pipelines._preprocess.publish import publish, sweep
 from gdfm.pipelines._preprocess.stage import Staged, stage
 from gdfm.pipelines._preprocess.steps import check_contracts
@@ -26,6 +29,8 @@ from gdfm.pipelines._reading.sources import AnyPath, find_sources
 from gdfm.pipelines._validation.contracts import start_importing_judge
 
 LATEST = "latest"
+_ENOUGH_AFTER_A_GAP = 0.05
+"""As a share of the clicks that the gap would usually hold."""
 
 
 def append(
@@ -61,7 +66,8 @@ def append(
             previous=previous,
             lines_read=unread,
         )
-        if not unread and (lag_s is not None or until_s <= previous.complete_until):
+        reach_s = until_s if lag_s is None or unread else _latest_s(job, previous, Tally()) - lag_s
+        if not unread and reach_s <= previous.complete_until:
             sweep(folder, previous)
             return previous.to_dict() | {"appended": None}
         if until_s < previous.complete_until:
@@ -77,8 +83,15 @@ def append(
 def _run_steps(job: Job, previous: Manifest, lag_s: int | None, step: StepWrapper) -> Manifest:
     start_importing_judge()
     staged = step(stage)(job)
+    _check_not_doubled(job, previous, staged)
     if lag_s is not None:
-        job = replace(job, until_s=max(previous.complete_until, _latest_s(staged) - lag_s))
+        job = replace(
+            job,
+            until_s=max(
+                previous.complete_until,
+                _latest_s(job, previous, staged.unmatched.click_times) - lag_s,
+            ),
+        )
     clicks = step(match_actions)(job, staged.unmatched)
     clicks.add(staged.spilled)
     manifest = step(write_tables)(job, staged, clicks, plan_parts(job, clicks), previous.bins)
@@ -107,27 +120,63 @@ def _lag_s(until: int | str) -> int | None:
     return parse_duration(lag) if minus else 0
 
 
-def _latest_s(staged: Staged) -> int:
-    """The second before the newest click, since more clicks of that second may follow."""
-    times = staged.unmatched.click_times
-    return -1 if times.hours.is_empty() else times.bulk_s()[1] - 1
+def _latest_s(job: Job, previous: Manifest, new: Tally) -> int:
+    """The second before the newest click, new or held, since more of that second may follow.
+
+    Closing a time cannot be undone. So a click after a gap counts only once enough others are there
+    too: a broken clock makes few.
+    """
+    times = Tally(new.hours)
+    for held in earlier_held(job, "clicks"):
+        times.add(Tally.of(read_held(job, held, ["click_time_s"]).to_series()))
+    first_s, latest_s = previous.parts[0].first_time_s, previous.parts[-1].last_time_s
+    clicks_per_s = previous.summary["clicks"] / max(HOUR_S, latest_s - first_s)
+    left = int(times.hours["rows"].sum())
+    for _, rows, from_s, to_s in times.hours.iter_rows():
+        if left < _ENOUGH_AFTER_A_GAP * clicks_per_s * (from_s - latest_s):
+            break
+        latest_s, left = to_s, left - rows
+    return latest_s - 1
+
+
+def _check_not_doubled(job: Job, previous: Manifest, staged: Staged) -> None:
+    """Without click ids, a file that was written anew would add its held clicks a second time."""
+    has_ids = job.spec.shape != "events" and job.spec.click_key not in ([], [MADE_UP_KEY])
+    paths = {source.source for source in previous.inputs}
+    rewritten = [path for path, lines in job.lines_read.items() if str(path) in paths and not lines]
+    if (
+        rewritten
+        and not has_ids
+        and staged.reasons["late_click"]
+        and any(earlier_held(job, "clicks"))
+    ):
+        raise GdfmError(
+            f"{rewritten[0]} has changed since it was read, and seems to repeat its clicks, which "
+            "would count twice.\nPut only the new rows in a file, or give the spec a click_id."
+        )
 
 
 def find_unread(engine: Engine, previous: Manifest, sources: list[Path]) -> dict[Path, int]:
     """The files with something new. One that has only grown comes with the lines already read."""
     stamps = {(source.source, source.stamp) for source in previous.inputs}
     known = {source.text_sha256 for source in previous.inputs}
-    by_name = {Path(source.source).name: source for source in previous.inputs}
+    by_name: dict[str, list[Input]] = {}
+    for source in previous.inputs:
+        by_name.setdefault(Path(source.source).name, []).append(source)
     unread = {}
     for path in sources:
         if (str(path), file_stamp(path)) in stamps:
             continue
-        earlier, digest, size, lines_read = by_name.get(path.name), hashlib.sha256(), 0, 0
+        digest, size, lines_read = hashlib.sha256(), 0, 0
         for chunk in read_log(engine, path, previous.spec):
-            if earlier and size < earlier.text_bytes <= size + len(chunk.content):
-                start = digest.copy()
-                start.update(chunk.content[: earlier.text_bytes - size])
-                lines_read = earlier.lines * (start.hexdigest() == earlier.text_sha256)
+            # The few latest of its name, and of its very path.
+            namesakes = by_name.get(path.name, [])
+            for earlier in [*namesakes[-3:], *[s for s in namesakes if s.source == str(path)][-1:]]:
+                if size < earlier.text_bytes <= size + len(chunk.content):
+                    start = digest.copy()
+                    start.update(chunk.content[: earlier.text_bytes - size])
+                    if start.hexdigest() == earlier.text_sha256:
+                        lines_read = max(lines_read, earlier.lines)
             digest.update(chunk.content)
             size += len(chunk.content)
         if digest.hexdigest() in known:

@@ -20,8 +20,10 @@ def hold(
     return [Held(kind, name, len(rows), rows.select(due_s).item(), first_click_id)]
 
 
-def read_held(job: Job, held: Held) -> pl.DataFrame:
-    return pl.read_parquet(job.stored(held.file), glob=False, hive_partitioning=False)
+def read_held(job: Job, held: Held, columns: list[str] | None = None) -> pl.DataFrame:
+    return pl.read_parquet(
+        job.stored(held.file), columns=columns, glob=False, hive_partitioning=False
+    )
 
 
 def earlier_held(job: Job, kind: HeldKind) -> Iterator[Held]:

@@ -52,8 +52,11 @@ def match_actions(job: Job, unmatched: Unmatched) -> Spilled:
         keys = [] if old is None else [old.select(_KEYS)]
         if clicks:
             due = hold_back_clicks(job, read_range(clicks, shard), spilled)
-            new = distinct_clicks(spec, due, old)
-            spilled.fates["repeat"] += len(due) - len(new)
+            distinct = distinct_clicks(spec, due, old)
+            new = distinct.filter(pl.col("click_time_s") > job.closed_until_s)
+            spilled.fates.update(
+                repeat=len(due) - len(distinct), late_click=len(distinct) - len(new)
+            )
             keys.append(new.select(_KEYS))
         matched = match(
             job.engine, spec, pl.concat(keys or [_no_keys()]), read_range(actions, shard)

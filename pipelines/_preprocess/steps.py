@@ -59,12 +59,25 @@ def preprocess(
         recipe = hashlib.sha256(
             repr([options, sources, *map(file_stamp, sources)]).encode()
         ).hexdigest()
+        if not force:
+            _check_not_appended(folder)
         if not force and (finished := _finished(folder, recipe)):
             log.info("%s was made from the same files already. --force makes it again.", folder)
             sweep(folder, finished)
             return finished.to_dict()
         job = Job(engine, spec, protocol, sources, folder, until_s, max_bad_share, recipe)
         return _run_steps(job, until, _step).to_dict()
+
+
+def _check_not_appended(folder: Path) -> None:
+    appends = 0
+    with suppress(GdfmError):
+        appends = len(parse_manifest(folder).earlier_versions)
+    if appends:
+        raise GdfmError(
+            f"{folder} has been appended to {appends:,} time(s), and preparing it again would "
+            "discard that.\nUse `gdfm append`, another --out, or --force."
+        )
 
 
 def _finished(folder: Path, recipe: str) -> Manifest | None:

@@ -73,11 +73,11 @@ def spill_unmatched(
     known_s = [actions["known_time_s"]]
     if clicks is not None:
         valid = clicks.filter(pl.col("click_time_s") >= spec.valid_from_s)
-        new = valid.filter(pl.col("click_time_s") > job.closed_until_s)
-        unmatched.fates.update(before_start=len(clicks) - len(valid), repeat=len(valid) - len(new))
-        unmatched.click_times = Tally.of(new["click_time_s"])
-        unmatched.clicks.append(spill_by_click(spec, new, path.with_suffix(".clicks")))
-        known_s += [new[time_name(action)] for action in spec.actions if not spec.click_key]
+        unmatched.fates["before_start"] = len(clicks) - len(valid)
+        times_s = valid["click_time_s"]
+        unmatched.click_times = Tally.of(times_s.filter(times_s > job.closed_until_s))
+        unmatched.clicks.append(spill_by_click(spec, valid, path.with_suffix(".clicks")))
+        known_s += [valid[time_name(action)] for action in spec.actions if not spec.click_key]
     unmatched.action_times = Tally.of(pl.concat(known_s))
     unmatched.actions.append(write_run(path.with_suffix(".actions"), actions, BY_REPEAT))
     return unmatched

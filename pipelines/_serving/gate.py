@@ -94,7 +94,16 @@ def judge_candidate(
     for name, column in columns.items():
         result["calibration"] += _calibration(young, name, column, shown[name])
     result["failures"] = _failures(result, thresholds)
-    result["is_weak"] = result["conversions"] < _FEW_CONVERSIONS
+    everything = result["calibration"][0]
+    # A model that learns from a dead feed fits it better than the published one does.
+    off, errors = _discrepancy(everything["seen"], everything["published"])
+    if published and off > 2 * thresholds.max_miscalibration and errors > _CALIBRATION_ERRORS:
+        result["failures"].append(
+            f"There are {everything['seen']:,} early conversions where the published model expects "
+            f"{everything['published']:,.1f}, so their feed may be broken. If the change is real, "
+            f"raise --max-miscalibration above {off / 2:.1f} for one run."
+        )
+    result["is_weak"] = max(everything["seen"], everything["published"]) < _FEW_CONVERSIONS
     return result
 
 
@@ -176,6 +185,12 @@ def _calibration(
     return [{"segment": name, **row} for row in largest.to_dicts()]
 
 
+def _discrepancy(seen: int, expected: float) -> tuple[float, float]:
+    """As a ratio from 1, and in standard errors of a Poisson count."""
+    ratio = (seen + 0.5) / (expected + 0.5)
+    return max(ratio, 1 / ratio), 2 * abs(math.sqrt(seen + 3 / 8) - math.sqrt(expected + 3 / 8))
+
+
 def _failures(result: dict[str, Any], thresholds: Thresholds) -> list[str]:
     """A difference counts only if it is past its threshold, and more than chance explains."""
     failures, (new, old) = [], (result["log_loss"][name] for name in _MODELS)
@@ -186,12 +201,7 @@ def _failures(result: dict[str, Any], thresholds: Thresholds) -> list[str]:
         )
     for row in result["calibration"]:
         seen, expected = row["seen"], row["candidate"]
-        off, rival_off = (
-            math.exp(abs(math.log((seen + 0.5) / (row[name] + 0.5)))) for name in _MODELS
-        )
-        errors = 2 * abs(
-            math.sqrt(seen + 3 / 8) - math.sqrt(expected + 3 / 8)
-        )  # of a Poisson count
+        (off, errors), (rival_off, _) = (_discrepancy(seen, row[name]) for name in _MODELS)
         row["fails"] = (
             off > max(thresholds.max_miscalibration, _CLEARLY_WORSE * rival_off)
             and errors > _CALIBRATION_ERRORS

@@ -100,9 +100,10 @@ def scoring_columns(spec: Spec) -> list[RawColumn]:
 
 def _as_text(clicks: Any, names: list[str]) -> dict[str, pl.Series]:
     """Values pass through text, so that they are read exactly as those of a file."""
-    if isinstance(clicks, Mapping):
-        raise GdfmError("Give a list of clicks, as in `score([click])`.")
-    if isinstance(clicks, Sequence):
+    is_list = isinstance(clicks, list | tuple) and all(isinstance(c, Mapping) for c in clicks)
+    if isinstance(clicks, Mapping | Sequence) and not is_list:
+        raise GdfmError("Give a table, or a list of dicts as in `score([click])`.")
+    if is_list:
         found = list(dict.fromkeys(key for click in clicks for key in click))
         values = {
             key: [None if (v := click.get(key)) is None else _spelled(v) for click in clicks]
@@ -112,7 +113,10 @@ def _as_text(clicks: Any, names: list[str]) -> dict[str, pl.Series]:
             values or {name: [] for name in names}, schema=dict.fromkeys(found or names, pl.String)
         )
     else:
-        frame = pl.DataFrame(clicks)
+        try:
+            frame = pl.DataFrame(clicks)
+        except (TypeError, ValueError) as error:
+            raise GdfmError(f"Give a table whose columns each have one type ({error}).") from error
     if missing := [name for name in names if not matches(name, frame.columns)]:
         raise GdfmError(
             f"The clicks have no {', '.join(map(repr, missing))}. Give None for a blank."

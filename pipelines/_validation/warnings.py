@@ -77,12 +77,12 @@ def _leaks(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
 
 
 def _late_clicks(scope: Scope) -> Caution | None:
-    late = scope.late_clicks()
+    late = scope.late_clicks() + scope.lines("late_click")
     if late <= _LATE * scope.lines("click"):
         return None
     return Caution(
         "late_clicks",
-        f"{late:,} click(s) came after their time was closed, and are quarantined.",
+        f"{late:,} click(s) came after their time was closed, and are left out.",
         "If exports overlap, this does no harm. If they lag, append with an earlier --until.",
     )
 

@@ -185,12 +185,13 @@ def test_a_row_that_is_exported_again_brings_its_conversion(tmp_path):
     (tmp_path / "spec.yaml").write_text(spec)
     first = write_lines(tmp_path / "1.csv", ["id,time,sold,ad", "a,10,,1"])
     preprocess(tmp_path / "spec.yaml", first, tmp_path / "data", until=100)
-    append(
+    manifest = append(
         tmp_path / "data",
-        write_lines(tmp_path / "2.csv", ["id,time,sold,ad", "a,10,150,1"]),
+        write_lines(tmp_path / "2.csv", ["id,time,sold,ad", "a,10,150,1", "b,20,,1"]),
         until=200,
     )
     assert rows(tmp_path / "data", "select id, delay_s from delays") == [("a", 140)]
+    assert (manifest["accounting"]["repeat"], manifest["accounting"]["late_click"]) == (1, 1)
 
 
 def test_a_refused_append_changes_nothing(data, criteo_data, taobao_data, tmp_path):
@@ -206,3 +207,29 @@ def test_a_refused_append_changes_nothing(data, criteo_data, taobao_data, tmp_pa
         with pytest.raises(GdfmError, match=message):
             append(target, raw, until=until)
     assert fingerprints(data) == before
+
+
+def test_watched_files_with_a_broken_clock_and_no_click_ids(tmp_path):
+    spec, data = tmp_path / "spec.yaml", tmp_path / "data"
+    spec.write_text(JOINED.replace("joined", "clicks").replace("click_id: id\n", ""))
+    hosts = [tmp_path / host / "clicks.csv" for host in "ab"]
+
+    def write(hours, first=0):
+        for ad, path in enumerate(hosts):
+            path.parent.mkdir(exist_ok=True)
+            times = [20 * HOUR, *range(first, hours * HOUR, 60)]
+            write_lines(path, ["time,sold,ad", *(f"{time},,{ad}" for time in times)])
+
+    write(3)
+    preprocess(spec, hosts, data, until="2h")
+    assert append(data, hosts, until="latest-30min")["complete_until"] == 3 * HOUR - 61 - 1_800
+    write(4)
+    assert append(data, hosts, until="latest")["complete_until"] == 4 * HOUR - 61
+    assert rows(data, "select count(*), count(distinct (click_time_s, ad)) from delays") == [
+        (478, 478)
+    ]
+    write(5, first=HOUR)
+    with pytest.raises(GdfmError, match="would count twice"):
+        append(data, hosts, until="latest")
+    with pytest.raises(GdfmError, match="appended to 2 time"):
+        preprocess(spec, hosts, data)

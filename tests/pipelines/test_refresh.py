@@ -97,10 +97,10 @@ def test_publishing_refusing_and_rolling_back(tmp_path, gdfm):
 
 
 def check_against_the_true_rates(data, model):
-    def judge(rates, thresholds):
+    def judge(rates, thresholds, published=RATES):
         candidate, truth = (
             replace(model, scores=lambda bins, p=p: torch.tensor(p)[bins.long()])
-            for p in (rates, RATES)
+            for p in (rates, published)
         )
         return judge_candidate(data, candidate, truth, thresholds, ["site"])
 
@@ -115,3 +115,7 @@ def check_against_the_true_rates(data, model):
     [failure] = judge(skewed, Thresholds(0.5, 1.5))["failures"]
     assert failure.startswith("For site '0' it expects")
     assert not judge(skewed, Thresholds(0.5, 4))["failures"]
+
+    # As if the feed had lost three quarters of the conversions, which the new model has learned.
+    [failure] = judge(RATES, Thresholds(0.01, 1.5), [4 * rate for rate in RATES])["failures"]
+    assert "their feed may be broken" in failure

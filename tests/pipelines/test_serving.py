@@ -108,6 +108,8 @@ def test_only_features_are_needed_and_a_bad_row_keeps_its_place(run, tmp_path):
     ]
     assert Predictor(run).score([]).columns == ["p", "p_small", "p_large"]
     for clicks, message in (
+        ("x.csv", "list of dicts"),
+        (pd.DataFrame([CLICK, CLICK | {"brand": 3}]), "one type"),
         ([{"item": 3}], "no 'brand', 'price'"),
         ([CLICK | {"item": "x"}], "index 0: item is 'x'"),
     ):
