@@ -15,6 +15,7 @@ from gdfm.training._cli import (
 )
 
 _RUN_HELP = "a run's folder, or a folder of published models"
+_LISTED_SHARE = 0.05
 
 
 def predict_arguments(parser: argparse.ArgumentParser) -> None:
@@ -156,6 +157,8 @@ def _describe_comparison(comparison: Mapping[str, Any]) -> str:
         f"{'Early conversions':<40}{'Clicks':>10}{'Seen':>8}{'New model':>11}{'Rival':>9}",
     ]
     for row in comparison["calibration"]:
+        if row["clicks"] < _LISTED_SHARE * comparison["clicks"] and not row["fails"]:
+            continue
         name = (
             "all clicks"
             if row["segment"] == "all" and row["value"] is None
