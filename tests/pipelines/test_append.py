@@ -146,6 +146,7 @@ def test_late_rows_on_paper(data, tmp_path, gdfm):
         assert reader.sql("select count(label) from clicks").fetchall() == [(1,)]
     del reader
     assert status == 0 and "Appended 2 clicks and 2 conversions" in out and "1 late_click" in out
+    assert "Warning: 1 click(s) came after their time was closed" in out
     assert "1  Appended actions whose click is closed or unknown" in out
     # a's first reveal was written without its conversion, which counts as known from 7201.
     assert rows(data, "select id, delay_s, raw_delay_s from delays") == [

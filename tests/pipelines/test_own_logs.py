@@ -115,6 +115,7 @@ def test_a_short_log_gets_its_dataset_and_report_and_train_says_what_is_missing(
     assert rows(tmp_path / "data", "select click_id, delta_s, conversion from snapshots") == [
         (0, 600, False)
     ]
+    assert manifest["warnings"] == ["The log is too short to train on."]
     assert "11.7 min" in report(tmp_path / "data").read_text()
     status, _, error = gdfm("train", tmp_path / "data", "--out", tmp_path / "run")
     assert status == 1
