@@ -47,6 +47,11 @@ def is_reserved(name: str, actions: list[str]) -> bool:
     return name.lower() in _RESERVED | of_actions or bool(re.match(r"\*$|\^", name))
 
 
+def has_click_ids(spec: Spec) -> bool:
+    """Whether the log itself gives each click an id."""
+    return spec.shape != "events" and spec.click_key not in ([], [MADE_UP_KEY])
+
+
 def time_name(action: str) -> str:
     """Of the time at which an action becomes known."""
     return f"{action}_time_s"

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -126,6 +127,10 @@ class Manifest:
 
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": self.format_version} | asdict(self)
+
+
+def pretraining_parts(spec: Spec, parts: Iterable[Part]) -> list[Part]:
+    return [part for part in parts if part.first_time_s < spec.stream_start_s]
 
 
 def sha256_of(path: Path) -> str:

@@ -145,6 +145,9 @@ class Spec:
     def all_bins(self) -> int:
         return sum({f.table or f.name: f.bins for f in self.features}.values())
 
+    def behaviours_of(self, *meanings: str) -> list[str]:
+        return [value for value, meaning in self.behaviours.items() if meaning in meanings]
+
     def can_grow(self, protocol: str) -> bool:
         """Whether its dataset can be appended to."""
         return protocol == "strict" and not self.events_of

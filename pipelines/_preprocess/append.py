@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gdfm.data_contracts._columns import MADE_UP_KEY
+from gdfm.data_contracts._columns import has_click_ids
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._manifest import FATES, Input, Manifest, parse_manifest, read_manifest
 from gdfm.data_contracts._output import claim_output
@@ -141,12 +141,11 @@ def _latest_s(job: Job, previous: Manifest, new: Tally) -> int:
 
 def _check_not_doubled(job: Job, previous: Manifest, staged: Staged) -> None:
     """Without click ids, a file that was written anew would add its held clicks a second time."""
-    has_ids = job.spec.shape != "events" and job.spec.click_key not in ([], [MADE_UP_KEY])
     paths = {source.source for source in previous.inputs}
     rewritten = [path for path, lines in job.lines_read.items() if str(path) in paths and not lines]
     if (
         rewritten
-        and not has_ids
+        and not has_click_ids(job.spec)
         and staged.reasons["late_click"]
         and any(earlier_held(job, "clicks"))
     ):
@@ -167,11 +166,12 @@ def find_unread(engine: Engine, previous: Manifest, sources: list[Path]) -> dict
     for path in sources:
         if (str(path), file_stamp(path)) in stamps:
             continue
+        # It may have grown from one of the few latest of its name, or the last of its very path.
+        namesakes = by_name.get(path.name, [])
+        origins = namesakes[-3:] + [s for s in namesakes if s.source == str(path)][-1:]
         digest, size, lines_read = hashlib.sha256(), 0, 0
         for chunk in read_log(engine, path, previous.spec):
-            # The few latest of its name, and of its very path.
-            namesakes = by_name.get(path.name, [])
-            for earlier in [*namesakes[-3:], *[s for s in namesakes if s.source == str(path)][-1:]]:
+            for earlier in origins:
                 if size < earlier.text_bytes <= size + len(chunk.content):
                     start = digest.copy()
                     start.update(chunk.content[: earlier.text_bytes - size])

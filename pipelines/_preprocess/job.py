@@ -43,19 +43,21 @@ class Job:
         return self.previous.complete_until if self.previous else -1
 
     @property
+    def stored_parts(self) -> list[Part]:
+        return self.previous.parts if self.previous else []
+
+    @property
     def open_parts(self) -> list[Part]:
         """The stored parts with a reveal still to come."""
         reach_s = self.closed_until_s - self.spec.label_window_s
-        return [
-            part
-            for part in (self.previous.parts if self.previous else [])
-            if part.last_time_s > reach_s
-        ]
+        return [part for part in self.stored_parts if part.last_time_s > reach_s]
+
+    def is_stored(self, name: str) -> bool:
+        return self.previous is not None and name in self.previous.file_sizes
 
     def locate(self, name: str) -> Path:
         """A file of the new manifest, or of the previous."""
-        is_stored = self.previous and name in self.previous.file_sizes
-        return (self.out if is_stored else self.built).resolve() / name
+        return (self.out if self.is_stored(name) else self.built).resolve() / name
 
     def stored(self, name: str) -> Path:
         """A file of the previous version, checked, since what is read from it will be kept."""

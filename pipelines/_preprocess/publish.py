@@ -27,7 +27,7 @@ def publish(job: Job, manifest: Manifest) -> None:
     write_json(job.built / MANIFEST_NAME, manifest.to_dict())
     (job.built / SCRIPT_NAME).write_text(views_script(Path(), manifest), encoding="utf-8")
     for name in manifest.file_sizes:
-        if not (job.previous and name in job.previous.file_sizes):
+        if not job.is_stored(name):
             publish_file(job.built / name, job.out / name)
     publish_folder(job.built / "validation", job.out / "validation")
     (job.out / "report" / "index.html").unlink(missing_ok=True)  # it shows the old version

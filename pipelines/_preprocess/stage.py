@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from gdfm.data_contracts._checks import raw_checks
-from gdfm.data_contracts._columns import MADE_UP_KEY, QUARANTINE_COLUMNS
+from gdfm.data_contracts._columns import QUARANTINE_COLUMNS, has_click_ids
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._manifest import Input
 from gdfm.data_contracts._progress import progress
@@ -37,7 +37,7 @@ class Staged:
     """Where the first quarantined row is and what is wrong with it, for messages."""
     measured: dict[bool, dict[str, Measured]] = field(default_factory=dict)
     """The raw contract's measurements, by whether the file holds conversions, then by source."""
-    absent: frozenset[str] | None = None
+    absent: frozenset[str] = frozenset()
     """The spec's columns that no row has."""
 
 
@@ -157,7 +157,7 @@ def _impossible(job: Job, rows: pl.DataFrame, holds_actions: bool) -> pl.DataFra
     spec = job.spec
     faults = job.query(f"{spec.rules or 'own'}_rejects", {"parsed": rows})
     # With a click id, a later row of a stored click is how its conversion gets here.
-    can_update = spec.shape == "clicks" and spec.click_key not in ([], [MADE_UP_KEY])
+    can_update = spec.shape == "clicks" and has_click_ids(spec)
     if not job.previous or holds_actions or can_update:
         return faults
     late = job.query("late_clicks", {"staged": rows}, closed_until_s=job.closed_until_s)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -59,8 +58,6 @@ def preprocess(
         recipe = hashlib.sha256(
             repr([options, sources, *map(file_stamp, sources)]).encode()
         ).hexdigest()
-        if not force:
-            _check_not_appended(folder)
         if not force and (finished := _finished(folder, recipe)):
             log.info("%s was made from the same files already. --force makes it again.", folder)
             sweep(folder, finished)
@@ -69,23 +66,20 @@ def preprocess(
         return _run_steps(job, until, _step).to_dict()
 
 
-def _check_not_appended(folder: Path) -> None:
-    appends = 0
-    with suppress(GdfmError):
-        appends = len(parse_manifest(folder).earlier_versions)
-    if appends:
+def _finished(folder: Path, recipe: str) -> Manifest | None:
+    """The dataset in `folder`, if this recipe made it. One that has been appended to is refused."""
+    try:
+        manifest = parse_manifest(folder)
+    except GdfmError:
+        return None
+    if appends := len(manifest.earlier_versions):
         raise GdfmError(
             f"{folder} has been appended to {appends:,} time(s), and preparing it again would "
             "discard that.\nUse `gdfm append`, another --out, or --force."
         )
-
-
-def _finished(folder: Path, recipe: str) -> Manifest | None:
-    with suppress(GdfmError):
-        manifest = parse_manifest(folder)
-        is_same = manifest.recipe == recipe and (folder / "validation" / "index.html").exists()
-        if is_same and all(is_as_written(folder, manifest, name) for name in manifest.file_sizes):
-            return manifest
+    is_same = manifest.recipe == recipe and (folder / "validation" / "index.html").exists()
+    if is_same and all(is_as_written(folder, manifest, name) for name in manifest.file_sizes):
+        return manifest
     return None
 
 
@@ -131,7 +125,7 @@ def check_contracts(job: Job, manifest: Manifest, staged: Staged) -> Manifest:
 
 
 def _check_complete(spec: Spec, staged: Staged) -> None:
-    """Either would give a dataset without a single conversion."""
+    """Refuse a log without clicks, or one that would give no conversion by mistake."""
     if staged.unmatched.click_times.hours.is_empty():
         staged.spilled.fates.update(staged.unmatched.fates)
         raise _no_click(staged.spilled, staged)

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from gdfm.data_contracts import _columns
-from gdfm.data_contracts._manifest import FATES, Held, Manifest, Part, sha256_of
+from gdfm.data_contracts._manifest import FATES, Held, Manifest, Part, pretraining_parts, sha256_of
 from gdfm.data_contracts._progress import progress
 from gdfm.pipelines._preprocess.bins import Rule
 from gdfm.pipelines._preprocess.clicks import PART_ROWS, Spilled, page_of
@@ -21,7 +21,7 @@ def write_tables(
     job: Job, staged: Staged, clicks: Spilled, ranges: list[KeyRange], bins: dict[str, Rule]
 ) -> Manifest:
     spec, previous = job.spec, job.previous
-    parts = {part.first_click_id: part for part in (previous.parts if previous else [])}
+    parts = {part.first_click_id: part for part in job.stored_parts}
     last_click_s = max([clicks.last_click_s, *(part.last_time_s for part in parts.values())])
     # Once the last click has closed, a later time would tell nothing more.
     complete_until = max(job.closed_until_s, min(job.until_s, last_click_s + spec.label_window_s))
@@ -39,7 +39,7 @@ def write_tables(
             held += awaited
             advance(part.rows)
 
-    early = [part for part in parts.values() if part.first_time_s < spec.stream_start_s]
+    early = pretraining_parts(spec, parts.values())
     is_counted = previous and not any(part.first_click_id in rewritten for part in early)
     manifest = Manifest(
         version_id=job.version_id,
@@ -65,7 +65,7 @@ def write_tables(
 
 
 def _plans(job: Job, clicks: Spilled, ranges: list[KeyRange]) -> list[Plan]:
-    stored = job.previous.parts if job.previous else []
+    stored = job.stored_parts
     awaited: dict[int | None, list[Held]] = {}
     for held in earlier_held(job, "outcomes"):
         awaited.setdefault(held.first_click_id, []).append(held)
@@ -98,7 +98,7 @@ def _plans(job: Job, clicks: Spilled, ranges: list[KeyRange]) -> list[Plan]:
 def _summary(job: Job, parts: list[Part], lost: Counter[str]) -> dict[str, int]:
     summary = Counter(
         clicks=sum(part.rows for part in parts),
-        pretrain_clicks=sum(p.rows for p in parts if p.first_time_s < job.spec.stream_start_s),
+        pretrain_clicks=sum(part.rows for part in pretraining_parts(job.spec, parts)),
     )
     for part in parts:
         summary.update(part.tally)

@@ -65,7 +65,7 @@ def spill_unmatched(
 ) -> Unmatched:
     spec, unmatched = job.spec, Unmatched()
     if "behaviour" in staged:
-        ignored = [value for value, meaning in spec.behaviours.items() if meaning == IGNORED]
+        ignored = spec.behaviours_of(IGNORED)
         unmatched.fates["ignored"] = int(staged["behaviour"].is_in(ignored).sum())
     clicks, actions = split_rows(job.engine, spec, staged, holds_actions=holds_actions)
     # An action that arrives after its reveal was written shows at the next one.

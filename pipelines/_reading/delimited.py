@@ -55,8 +55,13 @@ def _patterns(separator: str) -> tuple[str, str]:
     return f"^(?:{field}{mark})*{field}$", f"^(?:{field}{mark})*{_OPENED}$"
 
 
+def _quoted_field(separator: str) -> str:
+    """With the separator before it as its one group."""
+    return f'(^|{re.escape(separator)}){_OPENED}"'
+
+
 def _widths(separator: str) -> pl.Expr:
-    bare = _TEXT.str.replace_all(f'(^|{re.escape(separator)}){_OPENED}"', "$1")
+    bare = _TEXT.str.replace_all(_quoted_field(separator), "$1")
     return bare.str.count_matches(separator, literal=True) + 1
 
 
@@ -88,7 +93,7 @@ def _join_lines(
     if starts.is_empty():
         return lines, len(lines)
     texts: list[str | None] = lines["text"].to_list()
-    quoted = re.compile(f'(^|{re.escape(heading.separator)}){_OPENED}"')
+    quoted = re.compile(_quoted_field(heading.separator))
     used = len(texts)
     for start in starts:
         if (text := texts[start]) is None:

@@ -98,8 +98,7 @@ def _matters(column: RawColumn, deciding: dict[str, Typed], spec: Spec) -> pl.Se
         meanings = [CLICK, *spec.actions]
     else:
         meanings = [CLICK]
-    behaviours = [value for value, meaning in spec.behaviours.items() if meaning in meanings]
-    return deciding["behaviour"].values.is_in(behaviours).fill_null(False)
+    return deciding["behaviour"].values.is_in(spec.behaviours_of(*meanings)).fill_null(False)
 
 
 def _holds_actions(table: Table, spec: Spec) -> bool:

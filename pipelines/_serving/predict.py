@@ -52,9 +52,7 @@ def predict(
         parsed = chunk.parse()
         rows = parsed.rows
         if "behaviour" in rows:
-            rows = rows.filter(
-                pl.col("behaviour").is_in([v for v, m in spec.behaviours.items() if m == CLICK])
-            )
+            rows = rows.filter(pl.col("behaviour").is_in(spec.behaviours_of(CLICK)))
         faults = parsed.faults.sort("line").with_columns(source=pl.lit(str(source)))
         scores = predictor._scores(predictor._bins(engine, rows)).insert_column(0, rows["line"])
         return chunk, scores, faults, parsed.absent

@@ -13,7 +13,7 @@ import duckdb
 
 from gdfm.data_contracts import _checks
 from gdfm.data_contracts._checks import Check
-from gdfm.data_contracts._manifest import FATES, Part, is_as_written
+from gdfm.data_contracts._manifest import FATES, Part, is_as_written, pretraining_parts
 from gdfm.data_contracts._progress import progress
 from gdfm.pipelines._engine import Engine
 from gdfm.pipelines._validation.measure import Measured, measure
@@ -113,7 +113,7 @@ class Inspection:
         if not scope.is_new(name):
             return {}
         parts = self._manifest.parts
-        early = [part for part in parts if part.first_time_s < spec.stream_start_s] or parts[:1]
+        early = pretraining_parts(spec, parts) or parts[:1]
         stored = part_tables(scope.locate, early) | {"counts": parquet([scope.locate(name)])}
         checks = _checks.count_checks(spec)
         return {

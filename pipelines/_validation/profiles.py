@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
 
-from gdfm.data_contracts._manifest import Part
+from gdfm.data_contracts._manifest import Part, pretraining_parts
 from gdfm.pipelines._validation.scope import Scope
 
 _MOST_ROWS = 400_000
@@ -23,8 +23,8 @@ def read_sample(scope: Scope) -> pl.DataFrame:
     """Row groups spread evenly over time. `label` is null for a click not yet watched for W."""
     manifest, spec = scope.manifest, scope.manifest.spec
     names = ["click_id", "click_time_s", *spec.ids, *(feature.name for feature in spec.features)]
-    early = [part for part in manifest.parts if part.first_time_s < spec.stream_start_s]
-    late = [part for part in manifest.parts if part.first_time_s >= spec.stream_start_s]
+    early = pretraining_parts(spec, manifest.parts)
+    late = manifest.parts[len(early) :]
     most_rows = min(_MOST_ROWS, _MOST_CELLS // len(names))
     pieces = []
     for clicks, outcomes, group in _spread(scope, early, most_rows) + _spread(
