@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint benchmark
 
 install: $(INSTALLED)
 
@@ -17,6 +17,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/targets.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 GDFM = str(Path(sys.executable).with_name("gdfm"))
+CRITEO_ROWS, TAOBAO_ROWS = 15_898_883, 100_150_807
 
 
 @dataclass(frozen=True)

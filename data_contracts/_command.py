@@ -1,6 +1,7 @@
 """Runs a parsed command, and turns expected failures into a few lines and an exit status."""
 
 import argparse
+import atexit
 import gc
 import logging
 import os
@@ -15,6 +16,7 @@ def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> 
     """Call the `command` that the arguments select."""
     arguments = parser.parse_args(argv)
     gc.set_threshold(100_000)  # at the default, collections take 40% of the big libraries' import
+    atexit.register(gc.freeze)  # or exiting takes a second to collect what they loaded
     handler, level = logging.StreamHandler(), log.level
     log.addHandler(handler)
     log.setLevel(logging.WARNING if getattr(arguments, "quiet", False) else logging.INFO)

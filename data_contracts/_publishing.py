@@ -13,10 +13,10 @@ _SWAP = ".swap"
 
 def publish_file(source: Path, target: Path) -> None:
     """Put a file in place in one step, once its bytes are on the disk."""
-    _sync(source)
+    sync(source)
     target.parent.mkdir(parents=True, exist_ok=True)
     source.replace(target)
-    _sync(target.parent)
+    sync(target.parent)
 
 
 def publish_folder(source: Path, target: Path) -> None:
@@ -49,9 +49,9 @@ def publish_together(source: Path, target: Path, names: Sequence[str]) -> None:
     else:
         for name in names:
             _link(target / name, f"{_SWAP}/current/{name}", swap)
-        _sync(target)
+        sync(target)
         _link(swap / "current", "new", swap)
-        _sync(swap)
+        sync(swap)
     finish_publishing(target)
 
 
@@ -66,7 +66,7 @@ def finish_publishing(folder: Path) -> None:
                 (swap / "current" / path.name).replace(path)
             else:
                 path.unlink()
-    _sync(folder)
+    sync(folder)
     shutil.rmtree(swap)
 
 
@@ -100,7 +100,7 @@ def _link(path: Path, to: str, swap: Path) -> None:
     (swap / "link").replace(path)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     handle = os.open(path, os.O_RDONLY)
     try:
         os.fsync(handle)

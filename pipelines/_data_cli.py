@@ -1,6 +1,7 @@
 """The commands that make, check and read datasets. Each imports what it needs when it runs."""
 
 import argparse
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -69,11 +70,13 @@ def preprocess_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_max_bad_share(parser)
     _add_memory_limit(parser)
+    _add_cluster(parser)
     add_quiet(parser)
     parser.set_defaults(command=_preprocess)
 
 
 def _preprocess(arguments: argparse.Namespace) -> None:
+    os.environ.setdefault("POLARS_THP", "1")  # huge pages, which Polars reads on import
     from gdfm.pipelines._preprocess.steps import preprocess
 
     manifest = preprocess(
@@ -86,6 +89,7 @@ def _preprocess(arguments: argparse.Namespace) -> None:
         memory_limit=arguments.memory_limit,
         max_bad_share=arguments.max_bad_share,
         force=arguments.force,
+        cluster=arguments.cluster,
     )
     print(describe_dataset(manifest, arguments.out))
 
@@ -107,6 +111,7 @@ def add_append_arguments(parser: argparse.ArgumentParser, default_until: str | N
     )
     add_max_bad_share(parser)
     _add_memory_limit(parser)
+    _add_cluster(parser)
     add_quiet(parser)
 
 
@@ -124,6 +129,7 @@ def _append(arguments: argparse.Namespace) -> None:
         until=arguments.until,
         memory_limit=arguments.memory_limit,
         max_bad_share=arguments.max_bad_share,
+        cluster=arguments.cluster,
     )
     print(describe_append(manifest, arguments.data))
 
@@ -186,6 +192,14 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
 
 def _add_memory_limit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--memory-limit", default="2GB", metavar="SIZE", help="default: 2GB")
+
+
+def _add_cluster(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cluster",
+        metavar="ADDRESS",
+        help="of a Dask scheduler, whose workers see DATA at the same path and take the shards",
+    )
 
 
 def add_quiet(parser: argparse.ArgumentParser) -> None:

@@ -1,14 +1,16 @@
-"""DuckDB, a scratch folder and worker threads, all within one memory limit."""
+"""DuckDB, a scratch folder and workers, all within one memory limit."""
 
 import os
 import re
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 import polars as pl
@@ -16,6 +18,9 @@ import polars as pl
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._spec import Spec
 from gdfm.sql._loader import open_duckdb, render, run
+
+if TYPE_CHECKING:
+    from gdfm.pipelines._cluster import Cluster
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,6 +35,11 @@ class Engine:
     database: duckdb.DuckDBPyConnection
     scratch: Path
     memory_bytes: int
+    cluster: "Cluster | None" = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Sent to a cluster's worker, it gets a database of its own there."""
+        return _worker_engine, (self.scratch, self.memory_bytes)
 
     @property
     def workers(self) -> int:
@@ -56,28 +66,68 @@ class Engine:
         return rows
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Results in order, from threads. Unlike `Executor.map`, it reads few items ahead."""
+        """Results in order. Unlike `Executor.map`, it reads few items ahead.
+
+        `work` may run on another machine, and twice, so it must change nothing but its own files.
+        """
+        if self.cluster:
+            return _in_order(self.cluster.starter(work), items, 2 * self.cluster.threads())
+        return self._in_threads(work, items)
+
+    def _in_threads(
+        self, work: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         with ThreadPoolExecutor(self.workers) as pool:
-            running: deque[Future[Result]] = deque()
-            for item in items:
-                running.append(pool.submit(work, item))
-                if len(running) > self.workers:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
+            yield from _in_order(lambda item: pool.submit(work, item).result, items, self.workers)
 
 
 @contextmanager
-def open_engine(scratch: Path, memory_limit: str = "2GB") -> Iterator[Engine]:
+def open_engine(
+    scratch: Path, memory_limit: str = "2GB", cluster: str | None = None
+) -> Iterator[Engine]:
+    """With the address of a Dask scheduler, the limit is that of each process."""
     memory_bytes = _parse_size(memory_limit)
-    # The other half is for the rows that Polars holds and for the libraries themselves.
-    with open_duckdb(scratch / "duckdb", memory_limit=f"{memory_bytes // 2}B") as database:
+    with ExitStack() as stack:
+        joined = None
+        if cluster:
+            from gdfm.pipelines._cluster import join_cluster
+
+            # A folder of its own, since a killed run's last shards may still be running.
+            (scratch := scratch / uuid.uuid4().hex).mkdir()
+            joined = stack.enter_context(join_cluster(cluster, scratch))
+        engine = replace(_local_engine(scratch, memory_bytes), cluster=joined)
+        stack.enter_context(engine.database)
         try:
-            yield Engine(database, scratch, memory_bytes)
+            yield engine
         except duckdb.OutOfMemoryException as error:
             raise GdfmError(
                 f"--memory-limit {memory_limit} is too small for this log. Raise it."
             ) from error
+
+
+def _local_engine(scratch: Path, memory_bytes: int) -> Engine:
+    # The other half is for the rows that Polars holds and for the libraries themselves.
+    database = open_duckdb(
+        scratch / f"duckdb-{uuid.uuid4().hex}", memory_limit=f"{memory_bytes // 2}B"
+    )
+    return Engine(database, scratch, memory_bytes)
+
+
+@lru_cache(maxsize=1)
+def _worker_engine(scratch: Path, memory_bytes: int) -> Engine:
+    return _local_engine(scratch, memory_bytes)
+
+
+def _in_order(
+    start: Callable[[Item], Callable[[], Result]], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    running: deque[Callable[[], Result]] = deque()
+    for item in items:
+        running.append(start(item))
+        if len(running) > ahead:
+            yield running.popleft()()
+    while running:
+        yield running.popleft()()
 
 
 def _parse_size(text: str) -> int:

@@ -73,6 +73,7 @@ def preprocess(
     hash_width: int = 1,
     memory_limit: str = "2GB",
     max_bad_share: float = 0.01,
+    cluster: str | None = None,
 ) -> dict[str, Any]:
     """Turn raw logs into a validated, binned dataset. `dataset` is criteo, taobao or a spec."""
     from gdfm.pipelines._preprocess.steps import preprocess as run_steps
@@ -86,6 +87,7 @@ def preprocess(
         hash_width=hash_width,
         memory_limit=memory_limit,
         max_bad_share=max_bad_share,
+        cluster=cluster,
         _step=_as_task,
     )
     _report(f"{manifest['spec']['name']}-dataset", describe_dataset(manifest, Path(out)))
@@ -170,6 +172,7 @@ def refresh(
     settings: dict[str, Any] | None = None,
     memory_limit: str = "2GB",
     max_bad_share: float = 0.01,
+    cluster: str | None = None,
 ) -> dict[str, Any]:
     """Append, validate, train on, and publish the model unless it is worse than the last."""
     from gdfm.pipelines._serving.refresh import refresh as run_steps
@@ -196,6 +199,7 @@ def refresh(
         settings=settings,
         memory_limit=memory_limit,
         max_bad_share=max_bad_share,
+        cluster=cluster,
         _step=_as_task,
         _notify=notify,
     )

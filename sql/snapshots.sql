@@ -1,10 +1,11 @@
 -- Whether each action had happened by each revealing time; null where that time is still to come.
+-- Where even the last click's has come, the planner drops the condition.
 select
     click_id,
     click_time_s,
     {% for delta_s in spec.revealing_times_s %}
     {% for action in spec.actions %}
-    case when click_time_s + {{ delta_s }} <= $complete_until then
+    case when $last_s + {{ delta_s }} <= $complete_until or click_time_s + {{ delta_s }} <= $complete_until then
         coalesce({{ delay(action) }} <= {{ delta_s }}, false)
     end as {{ flag(action, delta_s) }},
     {% endfor %}

@@ -1,5 +1,4 @@
 -- The views in `asked`, in their order, each with the five stored clicks of its user before it.
-{% import "taobao_macros.sql" as taobao %}
 with timeline as (
     select user_id, item_id, category_id, event_time_s as click_time_s, line, null as stored
     from asked
@@ -39,7 +38,11 @@ select
     {% for slot in range(1, 6) %}
     past_{{ slot }}.item_id as past_item_{{ slot }},
     past_{{ slot }}.category_id as past_category_{{ slot }},
-    {{ taobao.past_action(slot, "past_%d.conversion_time_s" % slot, "past_%d.cart_time_s" % slot) }},
+    case
+        when past_{{ slot }}.conversion_time_s <= history_knows_until_s then 1
+        when past_{{ slot }}.cart_time_s <= history_knows_until_s then 2
+        when past_item_{{ slot }} is not null then 3
+    end::tinyint as past_action_{{ slot }},
     {% endfor %}
 from remembered
 order by line

@@ -1,15 +1,17 @@
 import os
+import random
 import sys
 from pathlib import Path
 
 import pytest
 
 from gdfm.pipelines import preprocess, simulate
-from gdfm.pipelines._preprocess import tables
+from gdfm.pipelines._preprocess import clicks, tables
+from gdfm.pipelines._reading import sources
 from gdfm.pipelines.cli import main
 
 import own_logs
-from helpers import real_slice, text_of, write_lines
+from helpers import criteo_line, real_slice, text_of, write_lines
 from reference import DAY
 
 
@@ -50,6 +52,20 @@ def real_data(tmp_path_factory):
     return data
 
 
+@pytest.fixture(scope="session")
+def sparse_data(tmp_path_factory):
+    """Empty, one-row and one-class windows, no conversion in pretraining, and open clicks."""
+    folder, rng = tmp_path_factory.mktemp("sparse"), random.Random(0)
+    times = [5, 9 * DAY, *(day * DAY + rng.randrange(9_000) for day in (10, 11, 40, 41) * 3)]
+    delays = [None, None, 0, 30 * DAY, 60, None, None, 900, None, 5, 901, None, None, None]
+    lines = [
+        criteo_line(time, "" if delay is None else time + delay, time % 7)
+        for time, delay in zip(times, delays, strict=True)
+    ]
+    preprocess("criteo", write_lines(folder / "log", lines), folder / "data", until="42d")
+    return folder / "data"
+
+
 def prepared_shop(folder, **changes):
     raw = own_logs.write_log(folder / "raw", own_logs.tables("events", *own_logs.shop(seed=0)))
     spec = own_logs.write_spec(folder / "shop.yaml", "events", **changes)
@@ -66,6 +82,15 @@ def shop_data(tmp_path_factory):
 @pytest.fixture(scope="session")
 def binary_shop_data(tmp_path_factory):
     return prepared_shop(tmp_path_factory.mktemp("shop"), outcome=None)
+
+
+@pytest.fixture
+def in_small_pieces(monkeypatch):
+    """Make a small log go through many blocks, shards and parts, as a large one does."""
+    monkeypatch.setattr(sources, "_PIECE_CHARS", 5_000)
+    monkeypatch.setattr(sources, "BLOCK_CHARS", 10_000)
+    monkeypatch.setattr(clicks, "_SHARD_ROWS", 400)
+    monkeypatch.setattr(clicks, "PART_ROWS", 100)
 
 
 @pytest.fixture

@@ -1,12 +1,15 @@
 """The `train` command. It imports torch only when it runs."""
 
 import argparse
+import logging
+import os
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._progress import log
 from gdfm.training._settings import PRESETS, Settings
 
 DESCRIPTION = "Pretrain a model, then score and learn from the stream, window by window."
@@ -78,10 +81,12 @@ def describe_run(metrics: Mapping[str, Any], out: Path) -> str:
         return f"{title:<18}" + "".join(f"{cell:>10}" for cell in cells)
 
     calibration = "n/a" if metrics["calibration"] is None else f"{metrics['calibration']:.3f}"
+    ranks = f", {metrics['ranks']} ranks" if metrics.get("ranks", 1) > 1 else ""
     lines = [
         f"Trained {metrics['method']} on {metrics['dataset']} under the {metrics['protocol']} "
-        f"protocol ({metrics['preset']} preset, seed {metrics['seed']}, {metrics['device']}): "
-        f"{metrics['stream_steps']:,} stream steps, {metrics['seconds']:.0f} s after pretraining.",
+        f"protocol ({metrics['preset']} preset, seed {metrics['seed']}, {metrics['device']}"
+        f"{ranks}): {metrics['stream_steps']:,} stream steps, {metrics['seconds']:.0f} s after "
+        "pretraining.",
         " " * 18 + "".join(f"{title:>10}" for title in METRICS.values()),
         row("Mean over windows", metrics),
         row("Pooled", metrics["pooled"]),
@@ -96,8 +101,14 @@ def describe_run(metrics: Mapping[str, Any], out: Path) -> str:
 
 
 def _train(arguments: argparse.Namespace) -> None:
+    from torch.distributed import is_torchelastic_launched
+
     from gdfm.training._run import train
 
+    is_distributed = is_torchelastic_launched()
+    is_first = not is_distributed or os.environ["RANK"] == "0"
+    if not is_first:
+        log.setLevel(logging.WARNING)
     metrics = train(
         arguments.data,
         arguments.out,
@@ -109,5 +120,7 @@ def _train(arguments: argparse.Namespace) -> None:
         resume=arguments.resume,
         force=arguments.force,
         checkpoint_every_s=arguments.checkpoint_every,
+        distributed=is_distributed,
     )
-    print(describe_run(metrics, arguments.out))
+    if is_first:
+        print(describe_run(metrics, arguments.out))

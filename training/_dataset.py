@@ -1,6 +1,7 @@
 """Reads a prepared dataset a row group at a time."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from gdfm.data_contracts._columns import delay_name, flag_name
 from gdfm.data_contracts._errors import GdfmError
@@ -68,6 +69,13 @@ class Dataset:
         """The time of the latest click that could have been watched for all of W."""
         self._checked: set[str] = set()
         self._in_use: WeakValueDictionary[tuple[int, int], Clicks] = WeakValueDictionary()
+        self._keep: Callable[[NDArray[np.int64]], NDArray[np.bool_]] | None = None
+
+    def only(self, keep: Callable[[NDArray[np.int64]], NDArray[np.bool_]]) -> "Dataset":
+        """The same dataset, from which `read` gives only the clicks with these ids."""
+        narrowed = copy.copy(self)
+        narrowed._keep, narrowed._in_use = keep, WeakValueDictionary()
+        return narrowed
 
     def row_groups(self, from_s: int, before_s: int) -> Iterator[RowGroup]:
         """In time order, of the parts that have clicks in this period."""
@@ -82,7 +90,10 @@ class Dataset:
         key = (group.part.first_click_id, group.index)
         clicks = self._in_use.get(key)
         if clicks is None:
-            clicks = self._in_use[key] = self._decode(group)
+            clicks = self._decode(group)
+            if self._keep:
+                clicks = clicks[self._keep(clicks.click_id)]
+            self._in_use[key] = clicks
         return clicks
 
     def labels(self, part: Part) -> tuple[NDArray[np.int64], NDArray[np.int8]]:
@@ -126,16 +137,16 @@ class Dataset:
         snapshots = columns("snapshots", flags)
         rows, is_narrow = len(clicks), all(feature.bins <= 2**15 for feature in spec.features)
         label = outcomes["label"].fill_null(UNKNOWN).to_numpy()
-        seen = _matrix(snapshots, flags, False).reshape(rows, -1, len(spec.actions))
+        seen = _matrix(snapshots, flags, False, np.bool_).reshape(rows, -1, len(spec.actions))
         if spec.classes:  # a conversion shows its class
             seen = seen.astype(np.int8)
             seen[:, :, 0] *= label[:, None]
         return Clicks(
             click_id=clicks["click_id"].to_numpy(),
             time_s=clicks["click_time_s"].to_numpy(),
-            features=_matrix(clicks, features, 0).astype(np.int16 if is_narrow else np.int32),
+            features=_matrix(clicks, features, 0, np.int16 if is_narrow else np.int32),
             label=label,
-            delay_s=_matrix(outcomes, delays, UNKNOWN),
+            delay_s=_matrix(outcomes, delays, UNKNOWN, np.int64),
             snapshots=seen,
             frozen=np.empty((rows, 0), np.float32),
         )
@@ -154,5 +165,13 @@ class Dataset:
             ) from error
 
 
-def _matrix(table: pa.Table, names: list[str], null: int) -> NDArray[Any]:
-    return np.stack([table[name].fill_null(null).to_numpy() for name in names], axis=1)
+def _matrix(table: pa.Table, names: list[str], null: int, dtype: DTypeLike) -> NDArray[Any]:
+    matrix = np.empty((len(table), len(names)), dtype)
+    for place, name in enumerate(names):
+        matrix[:, place] = _values(table[name], null)
+    return matrix
+
+
+def _values(column: pa.ChunkedArray, null: int) -> NDArray[Any]:
+    values: NDArray[Any] = (column.fill_null(null) if column.null_count else column).to_numpy()
+    return values

@@ -29,7 +29,21 @@ def latest_checkpoint(run: Path) -> Path | None:
     return next((path for path in paths if path.exists()), None)
 
 
-class Journal:
+class Position:
+    """Where a run stands. It is all that a rank other than the first keeps."""
+
+    def __init__(self, window: int = 0) -> None:
+        self.window = window
+        """The first that has not been learned from."""
+
+    def add_scores(self, click_id: NDArray[np.int64], p: NDArray[np.float32]) -> None:
+        pass
+
+    def end_window(self, state: Callable[[], dict[str, Any]]) -> None:
+        self.window += 1
+
+
+class Journal(Position):
     """Kept in a folder of its own, so that the last finished run stays whole beside it.
 
     A checkpoint stands at the start of a window, and vouches for the scores before it. Those of an
@@ -39,6 +53,7 @@ class Journal:
     def __init__(
         self, folder: Path, score_names: list[str], header: dict[str, Any], every_s: float
     ) -> None:
+        super().__init__()
         self.folder, self._header, self._every_s = folder, header, every_s
         self._record = np.dtype([("click_id", "<i8"), ("p", "<f4", (len(score_names),))])
         self._schema = pa.schema(
@@ -46,8 +61,6 @@ class Journal:
         )
         self._scores = folder / _SCORES_NAME
         self.has_checkpoints = every_s < math.inf
-        self.window = 0
-        """The first that has not been learned from."""
         self._written = self._settled = (0, 0)  # rows, and their CRC-32
         self._saved_at = time.monotonic()
         folder.mkdir(exist_ok=True)

@@ -1,20 +1,32 @@
 """The one score-then-learn loop, for every method and dataset."""
 
 import copy
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from gdfm.data_contracts._progress import progress
 from gdfm.training._cache import FrozenCache
-from gdfm.training._journal import Journal
+from gdfm.training._dataset import Clicks
+from gdfm.training._evaluation import Function, evaluate
+from gdfm.training._journal import Position
 from gdfm.training._learner import DivergedError, Learner
+from gdfm.training._methods import METHODS
 from gdfm.training._methods.base import Method
-from gdfm.training._networks import Scores, evaluate
+from gdfm.training._networks import Scores
 from gdfm.training._pretraining import Setup
-from gdfm.training._stream import Stream
+from gdfm.training._stream import Stream, Window
+
+_WINDOWS_AHEAD = 4
 
 
 class Trainer:
@@ -23,7 +35,11 @@ class Trainer:
     def __init__(self, method: Method, setup: Setup) -> None:
         self.method, self._fitted = method, setup.fitted
         learning = nn.ModuleList([method.model, *method.also_learns])
-        self.learner = Learner(learning, method.loss, setup.settings, is_new=False)
+        # A user's loss may branch on its data, which a recorded step would silently ignore.
+        is_static = type(method) in METHODS.values()
+        self.learner = Learner(
+            learning, method.loss, setup.settings, setup.ranks, is_static=is_static
+        )
         self.average = Average(method.model, setup.settings.average_windows)
 
     def state_dict(self) -> dict[str, Any]:
@@ -40,28 +56,26 @@ class Trainer:
         self.average.model.load_state_dict(state["average"])
 
 
-def run_stream(setup: Setup, trainer: Trainer, journal: Journal, scratch: Path) -> None:
+def run_stream(setup: Setup, trainer: Trainer, journal: Position, scratch: Path) -> None:
     """Score, then learn, window by window, from where the journal stands."""
-    method, scores = trainer.method, Scores(trainer.average.model)
+    method, scores, ranks = trainer.method, Scores(trainer.average.model), setup.ranks
+    dataset = setup.dataset.only(ranks.own) if ranks.is_joined else setup.dataset
     cache = _cache(setup, method, scratch)
-    stream = Stream(
-        setup.dataset, method.schedule(), setup.device, cache, journal.window, setup.until_s
-    )
-    with progress(f"Streaming {method.name}", len(stream), "window") as advance:
-        for window in stream:
+    stream = Stream(dataset, method.schedule(), setup.device, cache, journal.window, setup.until_s)
+    with (
+        progress(f"Streaming {method.name}", len(stream), "window") as advance,
+        # On a CPU, learning keeps every core busy, and reading ahead only gets in its way.
+        closing(iter(stream) if setup.device.type == "cpu" else _read_ahead(stream)) as windows,
+    ):
+        for window in windows:
             where = f"window {window.index} (from time {window.start_s})"
-            if clicks := window.to_score:
-                p = evaluate(scores, clicks.features, setup.device)
-                if not np.isfinite(p).all():
-                    raise DivergedError(
-                        f"Scores stopped being finite in {where}. Lower learning_rate."
-                    )
-                journal.add_scores(clicks.click_id, p)
-            if revealed := window.revealed:
+            _score(setup, scores, window.to_score, journal, where)
+            if any(ranks.each(window.revealed is not None)):
+                revealed = stream.nothing if window.revealed is None else window.revealed
                 # Random numbers follow from the seed and the window, so a checkpoint needs none.
                 with setup.seeded("torch", window.index):
-                    if rows := method.select(revealed):
-                        trainer.learner.learn(rows, setup.rng("window", window.index), where)
+                    rows = method.select(revealed) if revealed else revealed
+                    trainer.learner.learn(rows, setup.rng("window", window.index), where)
                     method.learn_auxiliaries(
                         revealed, setup.rng("auxiliaries", window.index), where
                     )
@@ -69,6 +83,28 @@ def run_stream(setup: Setup, trainer: Trainer, journal: Journal, scratch: Path) 
             if window.is_complete:
                 journal.end_window(trainer.state_dict)
             advance(1)
+
+
+def _score(
+    setup: Setup, scores: Scores, clicks: Clicks | None, journal: Position, where: str
+) -> None:
+    mine = (clicks.click_id, evaluate(scores, clicks.features, setup.device)) if clicks else None
+    if shares := [share for share in setup.ranks.each(mine) if share]:
+        click_id, p = (np.concatenate(column) for column in zip(*shares, strict=True))
+        if not np.isfinite(p).all():
+            raise DivergedError(f"Scores stopped being finite in {where}. Lower learning_rate.")
+        order = np.argsort(click_id, kind="stable")
+        journal.add_scores(click_id[order], p[order])
+
+
+def _read_ahead(stream: Stream) -> Generator[Window, None, None]:
+    """Decode the next windows, and send them to the GPU, while it learns from this one."""
+    windows = iter(stream)
+    with ThreadPoolExecutor(1) as reader:
+        coming = deque(reader.submit(next, windows, None) for _ in range(_WINDOWS_AHEAD))
+        while window := coming.popleft().result():
+            coming.append(reader.submit(next, windows, None))
+            yield window
 
 
 class Average:
@@ -91,7 +127,9 @@ def _cache(setup: Setup, method: Method, scratch: Path) -> FrozenCache | None:
     networks = method.frozen_outputs
     if networks is None:
         return None
-    return FrozenCache(
-        lambda clicks: evaluate(networks, clicks.features, setup.device),
-        scratch / "frozen" if setup.settings.cache_frozen else None,
-    )
+    folder = scratch / "frozen" if setup.settings.cache_frozen else None
+    return FrozenCache(partial(_run_frozen, networks, setup.device), folder)
+
+
+def _run_frozen(networks: Function, device: torch.device, clicks: Clicks) -> NDArray[np.float32]:
+    return evaluate(networks, clicks.features, device, is_bulk=True)

@@ -13,8 +13,9 @@ from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._spec import Spec
 from gdfm.training import _saved
 from gdfm.training._dataset import Dataset
+from gdfm.training._features import FeatureNetwork
 from gdfm.training._methods.alternative import ThroughActions
-from gdfm.training._networks import ConversionModel, Head, Scores, feature_network
+from gdfm.training._networks import ConversionModel, Head, Scores
 from gdfm.training._resuming import MODEL_NAME
 from gdfm.training._settings import make_settings
 
@@ -71,7 +72,7 @@ def load_model(run: Path) -> SavedModel:
                 network = ThroughActions(
                     *(
                         nn.Sequential(
-                            feature_network(spec.features, settings),
+                            FeatureNetwork(spec.features, settings),
                             Head(settings, weights[f"{name}.1.bias"]),
                         )
                         for name in ("labels", "actions")

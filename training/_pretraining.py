@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from gdfm.data_contracts._progress import progress
 from gdfm.data_contracts._spec import Spec
 from gdfm.training._dataset import Clicks, Dataset
-from gdfm.training._learner import Learner, Loss
+from gdfm.training._learner import Learner
 from gdfm.training._networks import ConversionModel, Head
+from gdfm.training._ranks import Ranks
 from gdfm.training._reveals import Reveals, reveal
 from gdfm.training._settings import Settings
+from gdfm.training._steppers import Loss
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -41,6 +43,7 @@ class Setup:
     """Learn nothing that was revealed later."""
     fitted: dict[str, dict[str, Any]] | None = None
     """The pretrained networks' weights by name, for a checkpoint or from one."""
+    ranks: Ranks = field(default_factory=Ranks)
 
     @property
     def spec(self) -> Spec:
@@ -88,14 +91,15 @@ def pretrain(
     def bound_loss(rows: Reveals) -> Tensor:
         return loss(network, rows)
 
-    learner = Learner(network, bound_loss, setup.settings, is_new=True)
+    learner = Learner(network, bound_loss, setup.settings, setup.ranks, is_new=True)
     clicks = int(setup.dataset.counts()[0, 0].sum())
     is_small = clicks < setup.settings.small_log_steps * setup.settings.batch_size
     held_out = int(clicks * _HELD_OUT_SHARE) if is_small else 0
     with progress(f"Pretraining the {name}", None if held_out else clicks, "click") as advance:
 
         def learn(rows: Reveals) -> int:
-            learner.learn(rows, rng, f"pretraining the {name}", advance)
+            own = rows[setup.ranks.index :: setup.ranks.count]
+            learner.learn(own, rng, f"pretraining the {name}", advance)
             return learner.steps
 
         if held_out:
@@ -104,7 +108,10 @@ def pretrain(
             _fit_until_no_gain(
                 network,
                 lambda: learn(rows[held_out:]),
-                lambda: _mean_loss(bound_loss, rows[:held_out], setup.settings.batch_size),
+                # One rank judges, so that all stop together even if their processors round apart.
+                lambda: setup.ranks.first(
+                    _mean_loss(bound_loss, rows[:held_out], setup.settings.batch_size)
+                ),
             )
         else:
             for rows in _pools(setup, rng, _SHUFFLED_ROW_GROUPS):

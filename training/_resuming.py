@@ -75,7 +75,7 @@ def check_continues(checkpoint: Checkpoint, setup: Setup, identity: Mapping[str,
         for run in (earlier, identity)
     )
     for key, value in before.items():
-        if now.get(key) != value and key != "cache_frozen":
+        if now.get(key) != value and key not in ("cache_frozen", "mixed_precision"):
             raise GdfmError(
                 f"{checkpoint.path} was trained with {key} {value}, not {now.get(key)}.\n"
                 "Leave that option out to carry on, or train without --resume."

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gdfm.training._dataset import UNKNOWN, Clicks
+from gdfm.training._devices import send
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,13 @@ class Reveals:
         return len(self.click_id)
 
     def __getitem__(self, rows: slice | Tensor) -> "Reveals":
+        if isinstance(rows, Tensor) and rows.dtype == torch.bool and rows.shape == (len(self),):
+            return self._take(rows.nonzero()[:, 0].to(self.click_id.device))
         return Reveals(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    def _take(self, rows: Tensor) -> "Reveals":
+        """The rows at these positions from 0, several times faster than by indexing."""
+        return Reveals(*(getattr(self, c.name).index_select(0, rows) for c in fields(self)))
 
 
 def reveal(
@@ -77,4 +84,4 @@ def reveal(
         "final_label": (clicks.label if final_label else np.full(len(clicks), UNKNOWN)).astype(int),
         "frozen": clicks.frozen,
     }
-    return Reveals(**{name: torch.from_numpy(array).to(device) for name, array in columns.items()})
+    return Reveals(**{name: send(torch.from_numpy(a), device) for name, a in columns.items()})

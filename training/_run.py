@@ -6,8 +6,10 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
@@ -20,8 +22,8 @@ from gdfm.data_contracts._progress import log
 from gdfm.data_contracts._publishing import publish_together
 from gdfm.data_contracts._steps import StepWrapper, unwrapped
 from gdfm.training._dataset import Dataset
-from gdfm.training._devices import find_device
-from gdfm.training._journal import CHECKPOINT_NAME, PREDICTIONS_NAME, UNFINISHED, Journal
+from gdfm.training._devices import find_device, reuse_freed_memory
+from gdfm.training._journal import CHECKPOINT_NAME, PREDICTIONS_NAME, UNFINISHED, Journal, Position
 from gdfm.training._learner import DivergedError
 from gdfm.training._loop import Trainer, run_stream
 from gdfm.training._methods import METHODS, find_method
@@ -30,6 +32,7 @@ from gdfm.training._methods.baselines import final_label_loss
 from gdfm.training._model import save_model
 from gdfm.training._networks import ConversionModel, score_names
 from gdfm.training._pretraining import Setup, pretrain
+from gdfm.training._ranks import Ranks, check_all_alike, join_ranks
 from gdfm.training._resuming import (
     METRICS_NAME,
     MODEL_NAME,
@@ -57,19 +60,28 @@ def train(
     resume: bool = False,
     force: bool = False,
     checkpoint_every_s: float = 60,
+    distributed: bool = False,
     _until_s: int | None = None,
     _step: StepWrapper = unwrapped,
 ) -> dict[str, Any]:
     """Train `method` on the dataset in `data`, write the run to `out`, and return its metrics.
 
     The defaults are `gdfm` and seed 0; with `resume`, those of the checkpoint in `out`. The same
-    run is not made twice, unless `force`.
+    run is not made twice, unless `force`. With `distributed`, all the processes of a `torchrun`
+    make this call, and train one model together.
     """
     if not checkpoint_every_s >= 0:
         raise GdfmError(f"--checkpoint-every must be 0 seconds or more, not {checkpoint_every_s}.")
     folder = Path(out).expanduser()
-    with claim_output(folder, "run") as scratch:
-        checkpoint = find_checkpoint(folder) if resume else None
+    with ExitStack() as stack:
+        ranks, found = Ranks(), find_device(device)
+        if distributed:
+            ranks, found = stack.enter_context(join_ranks(found))
+        if ranks.is_first:
+            scratch = stack.enter_context(claim_output(folder, "run"))
+        else:
+            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="gdfm-")))
+        checkpoint = ranks.first(find_checkpoint(folder) if resume and ranks.is_first else None)
         earlier: dict[str, Any] = (
             checkpoint.content if checkpoint else {"method": "gdfm", "seed": 0}
         )
@@ -81,19 +93,22 @@ def train(
         if checkpoint and preset in (None, earlier["preset"]):
             preset, settings = earlier["preset"], earlier["settings"] | dict(settings or {})
         setup = make_setup(
-            Path(data), earlier["seed"] if seed is None else seed, preset, device, settings
+            Path(data), earlier["seed"] if seed is None else seed, preset, str(found), settings
         )
-        setup = replace(setup, until_s=_until_s)
+        setup = replace(setup, until_s=_until_s, ranks=ranks)
         identity = identify(setup, method_class)
+        check_all_alike(ranks.each(identity))
         if checkpoint:
             check_continues(checkpoint, setup, identity)
         check_can_train(setup, method_class, needs_scores=not resume)
         is_wanted = force or (resume and not checkpoint)
-        if not is_wanted and (metrics := finished_metrics(folder, identity)):
+        metrics = finished_metrics(folder, identity) if ranks.is_first and not is_wanted else None
+        if metrics:
             log.info("%s holds this very run already. --force makes it again.", folder)
             _discard(folder / UNFINISHED, scratch)
-            return metrics
-        return _run(setup, method_class, folder, scratch, _step, checkpoint, checkpoint_every_s)
+        return ranks.first(metrics) or ranks.first(
+            _run(setup, method_class, folder, scratch, _step, checkpoint, checkpoint_every_s)
+        )
 
 
 def run_method(
@@ -139,18 +154,28 @@ def _run(
     every_s: float,
     pretrained: Callable[[], ConversionModel] | None = None,
 ) -> dict[str, Any]:
+    """Only the first rank writes the run, and has its metrics."""
+    reuse_freed_memory()
     fitted = dict(checkpoint.content["pretrained"]) if checkpoint else {}
     setup = replace(setup, settings=replace(setup.settings, **method.fixed_settings), fitted=fitted)
     header = identify(setup, method) | {"preset": setup.preset}
     model = pretrained() if pretrained else step(pretrain_model)(setup)
     started = time.perf_counter()
     trainer = Trainer(step(prepare_method)(setup, method, model), setup)
+    if not setup.ranks.is_first:
+        if checkpoint:
+            _restore(checkpoint, setup, trainer)
+        window = checkpoint.content["window"] if checkpoint else 0
+        run_stream(setup, trainer, Position(window), scratch)
+        return {}
 
     if not checkpoint:
         _discard(out / UNFINISHED, scratch)
     journal = Journal(out / UNFINISHED, score_names(setup.spec), header, every_s)
     if checkpoint:
-        _restore(checkpoint, setup, trainer, journal)
+        _restore(checkpoint, setup, trainer)
+        journal.rewind(checkpoint.content, checkpoint.path)
+        log.info("Carrying on from window %s.", f"{journal.window:,}")
     elif journal.has_checkpoints:
         journal.checkpoint(trainer.state_dict())
     try:
@@ -162,6 +187,7 @@ def _run(
     metrics = {
         **header,
         "device": str(setup.device),
+        "ranks": setup.ranks.count,
         "stream_steps": trainer.learner.steps,
         "learned_until_s": setup.spec.stream_start_s
         + journal.window * setup.spec.stream_window_s
@@ -175,7 +201,7 @@ def _run(
     return metrics
 
 
-def _restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer, journal: Journal) -> None:
+def _restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer) -> None:
     content = checkpoint.content
     has_grown = content["dataset_version_id"] != setup.dataset.manifest.version_id
     if has_grown and trainer.method.schedule().final_label:
@@ -190,8 +216,6 @@ def _restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer, journal: Jo
             f"{checkpoint.path} does not fit {trainer.method.name} as it is now ({error}).\n"
             "Train without --resume."
         ) from error
-    journal.rewind(content, checkpoint.path)
-    log.info("Carrying on from window %s.", f"{journal.window:,}")
 
 
 def pretrain_model(setup: Setup) -> ConversionModel:

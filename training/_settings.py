@@ -30,6 +30,7 @@ class Settings:
     shared_trunk: bool = False
     wait_s: int = 0
     cache_frozen: bool = True
+    mixed_precision: bool = True
 
     def __post_init__(self) -> None:
         for setting in fields(self):

@@ -1,7 +1,8 @@
 """The stream. It alone decides what is known when."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -63,7 +64,7 @@ class Stream:
     def __len__(self) -> int:
         return len(self._starts_s)
 
-    def __iter__(self) -> Iterator[Window]:
+    def __iter__(self) -> Generator[Window, None, None]:
         dataset, spec = self._dataset, self._dataset.spec
         start_s = scoring_start_s(dataset.manifest)
         arrivals = _Feed(
@@ -89,6 +90,12 @@ class Stream:
             if self._cache:
                 self._cache.forget_before(end_s - max(self._schedule.offsets_s, default=0))
 
+    @cached_property
+    def nothing(self) -> Reveals:
+        """No rows, in the usual shapes."""
+        clicks = self._dataset.read(next(self._dataset.row_groups(0, self._before_s)))[:0]
+        return self._reveal([(clicks, clicks.time_s, 0)])
+
     def _feeds(self) -> list["_Feed"]:
         dataset, spec = self._dataset, self._dataset.spec
         # Under `paper`, the later reveals of pretraining clicks enter the stream too.
@@ -111,7 +118,7 @@ class Stream:
 
     def _read(self, group: RowGroup) -> Clicks:
         clicks = self._dataset.read(group)
-        if self._cache and not clicks.frozen.shape[1]:
+        if self._cache and clicks and not clicks.frozen.shape[1]:
             clicks.frozen = self._cache.outputs(clicks)
         return clicks
 
@@ -160,9 +167,9 @@ class _Feed:
             self._next
             and max(self._read_to_s, self._next.part.first_time_s) + self._offset_s < end_s
         ):
-            clicks = self._read(self._next)
-            self._read_to_s = int(clicks.time_s[-1])
-            self._waiting.append(self._in_reveal_order(clicks))
+            if clicks := self._read(self._next):  # a rank may have none of a tiny row group
+                self._read_to_s = int(clicks.time_s[-1])
+                self._waiting.append(self._in_reveal_order(clicks))
             self._next = next(self._groups, None)
         pieces = []
         for clicks, times_s in self._waiting:

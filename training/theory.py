@@ -13,9 +13,10 @@ from torch.nn import functional
 
 from gdfm.data_contracts._errors import GdfmError
 from gdfm.training._dataset import Clicks
+from gdfm.training._evaluation import evaluate
 from gdfm.training._methods.auxiliary import action_loss, pretrain_action_model
 from gdfm.training._methods.weights import conditional_entropy, describe_terms
-from gdfm.training._networks import ActionModel, evaluate
+from gdfm.training._networks import ActionModel
 from gdfm.training._pretraining import Setup, pretrain
 from gdfm.training._run import make_setup, pretrain_model
 

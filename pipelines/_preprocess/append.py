@@ -40,6 +40,7 @@ def append(
     until: int | str,
     memory_limit: str = "2GB",
     max_bad_share: float = 0.01,
+    cluster: str | None = None,
     _step: StepWrapper = unwrapped,
 ) -> dict[str, Any]:
     """Add the logs `raw` to the dataset `data`, which then is complete up to `until`.
@@ -49,7 +50,11 @@ def append(
     folder = Path(data).expanduser()
     _check_can_grow(parse_manifest(folder), folder)
     check_share(max_bad_share)
-    with claim_output(folder, "dataset") as scratch, open_engine(scratch, memory_limit) as engine:
+    folder = folder.absolute() if cluster else folder  # the workers start elsewhere
+    with (
+        claim_output(folder, "dataset") as scratch,
+        open_engine(scratch, memory_limit, cluster) as engine,
+    ):
         previous = read_manifest(folder)
         lag_s = _lag_s(until)
         until_s = FOREVER_S if lag_s is not None else parse_until(until, previous.spec)

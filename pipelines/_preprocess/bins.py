@@ -31,13 +31,14 @@ def fit_bins(job: Job, clicks: Spilled, parts: list[KeyRange]) -> dict[str, Rule
     numbers = [feature for feature in spec.features if feature.kind == "number"]
     if not numbers:
         return rules
-    is_strict = job.protocol == "strict"
-    frames = (
-        read_range(clicks.runs, part, [feature.source for feature in numbers])
-        for part in parts
-        if not is_strict or part.first * 60 < spec.pretraining_s
-    )
-    return rules | (_quantiles if is_strict else _equal_widths)(numbers, frames)
+
+    def read(part: KeyRange) -> pl.DataFrame:
+        return read_range(clicks.runs, part, [feature.source for feature in numbers])
+
+    if job.protocol == "strict":
+        early = [part for part in parts if part.first * 60 < spec.pretraining_s]
+        return rules | _quantiles(numbers, map(read, early))
+    return rules | _equal_widths(numbers, job.engine.map(lambda p: _extremes(read(p)), parts))
 
 
 def binned_features(
@@ -65,13 +66,14 @@ def _binned(value: pl.Expr, rule: Rule, dtype: pl.DataType) -> pl.Expr:
     return pl.when(value.is_null()).then(rule["blank_bin"]).otherwise(below + rule["first_bin"])
 
 
+def _extremes(frame: pl.DataFrame) -> pl.DataFrame:
+    values = pl.all().fill_null(_PAPER_BLANK)
+    return pl.concat([frame.select(values.min()), frame.select(values.max())])
+
+
 def _equal_widths(features: list[Feature], frames: Iterable[pl.DataFrame]) -> dict[str, Rule]:
     """Over the whole log, closed on the right as in the authors' release, with blanks as -1."""
-    values = pl.all().fill_null(_PAPER_BLANK)
-    extremes = pl.concat(
-        frame.select(end) for frame in frames for end in (values.min(), values.max())
-    )
-    rules = {}
+    extremes, rules = pl.concat(frames), {}
     for feature in features:
         lowest, *_, highest = sorted(extremes[feature.source])
         # An integer exceeds an edge exactly when it exceeds its floor, so no rounding can creep in.

@@ -13,6 +13,7 @@ from gdfm.data_contracts._progress import progress
 from gdfm.data_contracts._spec import Spec
 from gdfm.data_contracts._times import DAY_S
 from gdfm.pipelines._preprocess.held import hold
+from gdfm.pipelines._preprocess.history import with_history
 from gdfm.pipelines._preprocess.job import Job
 from gdfm.pipelines._preprocess.spill import (
     KeyRange,
@@ -54,7 +55,12 @@ def spill_published(job: Job, staged: pl.DataFrame, path: Path) -> Spilled:
     """An event log's rows wait for the rest of their user's. Other rows become clicks at once."""
     if user := job.spec.events_of:
         return Spilled([write_run(path, staged.drop("input_row"), pl.col(user) % BUCKETS)])
-    return spill_clicks(job, job.query(f"{job.spec.rules}_clicks", {"staged": staged}), path)
+    return spill_clicks(job, published_clicks(staged), path)
+
+
+def published_clicks(staged: pl.DataFrame) -> pl.DataFrame:
+    """A Criteo row is a click already, and its times need no repair."""
+    return staged.with_columns(conversion_logged_time_s="conversion_time_s")
 
 
 def make_clicks(job: Job, staged: Spilled) -> Spilled:
@@ -67,7 +73,7 @@ def make_clicks(job: Job, staged: Spilled) -> Spilled:
     def shard_clicks(shard: KeyRange) -> Spilled:
         name = job.spec.rules
         merged = {"merged": job.query(f"{name}_merge", {"staged": read_range(staged.runs, shard)})}
-        clicks = job.query(f"{name}_clicks", merged)
+        clicks = with_history(job, job.query(f"{name}_clicks", merged))
         spilled = spill_clicks(job, clicks, folder / f"{shard.first}.arrow")
         spilled.fates.update(job.query(f"{name}_fates", merged).cast(pl.Int64).row(0, named=True))
         return spilled

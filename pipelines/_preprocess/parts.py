@@ -39,7 +39,8 @@ def write_part(
         pieces.append(_stored_rows(job, plan, plan.stored, clicks))
     if plan.minutes:
         first_id = plan.first_click_id + plan.rows - plan.minutes.rows
-        pieces.append(_numbered(job, read_range(clicks.runs, plan.minutes), first_id, bins))
+        new = read_range(clicks.runs, plan.minutes, order=["click_time_s", *spec.tie_break])
+        pieces.append(_numbered(job, new, first_id, bins))
     rows = pl.concat([piece.select(pieces[0].columns) for piece in pieces], how="vertical_relaxed")
 
     timing = rows.select("click_id", "click_time_s", *_action_columns(spec))
@@ -49,12 +50,14 @@ def write_part(
     is_awaited = pl.any_horizontal(pl.col(time_name(a)) > job.until_s for a in spec.actions)
     awaited = timing.filter(is_awaited).drop("click_time_s")
     held = hold(job, "outcomes", awaited, pl.min_horizontal(later_s), plan.first_click_id)
+    times = rows["click_time_s"]
     outcomes = job.query(
         "outcomes", {"numbered": known_by(job, timing)}, complete_until=complete_until
     )
-    snapshots = job.query("snapshots", {"outcomes": outcomes}, complete_until=complete_until)
+    snapshots = job.query(
+        "snapshots", {"outcomes": outcomes}, complete_until=complete_until, last_s=times[-1]
+    )
 
-    times = rows["click_time_s"]
     day = (times[0] - spec.valid_from_s) // DAY_S
     name = f"day={day:05}/{plan.first_click_id:012}-{job.version_id}.parquet"
     tables = {
@@ -80,9 +83,6 @@ def _action_columns(spec: Spec) -> list[str]:
 
 
 def _numbered(job: Job, rows: pl.DataFrame, first_id: int, bins: dict[str, Rule]) -> pl.DataFrame:
-    order = ["click_time_s", *job.spec.tie_break]
-    if not all(rows[name].is_sorted() for name in order):
-        rows = rows.sort(order)
     return rows.with_columns(
         *binned_features(job.engine, rows, job.spec, bins),
         click_id=pl.int_range(pl.len(), dtype=pl.Int64) + first_id,

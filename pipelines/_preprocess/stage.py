@@ -52,7 +52,9 @@ class _Task:
 
 @dataclass(frozen=True)
 class _Result:
-    task: _Task
+    path: Path
+    holds_actions: bool
+    file_bytes: int
     spilled: Spilled
     unmatched: Unmatched
     rejected: pl.DataFrame
@@ -74,11 +76,11 @@ def stage(job: Job) -> Staged:
     ):
         tasks = _tasks(job, staged.inputs)
         for result in job.engine.map(lambda task: _stage_chunk(job, task, folder), tasks):
-            kind, rejected = result.task.chunk.holds_actions, result.rejected
+            kind, rejected = result.holds_actions, result.rejected
             staged.spilled.add(result.spilled)
             staged.unmatched.add(result.unmatched)
             by_source = staged.measured.setdefault(kind, {})
-            by_source.setdefault(str(result.task.path), Measured()).add(result.measured)
+            by_source.setdefault(str(result.path), Measured()).add(result.measured)
             absent[kind] = absent.get(kind, result.absent) & result.absent
             if len(rejected):
                 out.write_table(conform(rejected, QUARANTINE_COLUMNS))
@@ -86,7 +88,7 @@ def stage(job: Job) -> Staged:
                 bad = rejected.filter(pl.col("reason") != "late_click")
                 if len(bad) and not staged.first_rejected:
                     staged.first_rejected = describe_fault(bad)
-            advance(result.task.chunk.file_bytes)
+            advance(result.file_bytes)
     staged.absent = frozenset().union(*absent.values())
     return staged
 
@@ -99,7 +101,9 @@ def _tasks(job: Job, inputs: list[Input]) -> Iterator[_Task]:
         digest, lines, size, stamp = hashlib.sha256(), 0, 0, file_stamp(path)
         for chunk in read_log(job.engine, path, job.spec):
             digest.update(chunk.content)
-            yield _Task(path, chunk, earlier_lines, number, is_first=not lines)
+            yield _Task(
+                path, replace(chunk, content=b""), earlier_lines, number, is_first=not lines
+            )
             lines, size, number = lines + chunk.lines, size + len(chunk.content), number + 1
         fingerprint = digest.hexdigest()
         # Quiet hours leave files that are empty but for their header, and so all alike.
@@ -149,7 +153,16 @@ def _stage_chunk(job: Job, task: _Task, folder: Path) -> _Result:
             spill_unmatched(job, kept, path, holds_actions=holds_actions),
         )
     spilled.fates.update(parsed.fates, quarantined=len(rejected))
-    return _Result(task, spilled, unmatched, rejected, measured, parsed.absent)
+    return _Result(
+        task.path,
+        holds_actions,
+        task.chunk.file_bytes,
+        spilled,
+        unmatched,
+        rejected,
+        measured,
+        parsed.absent,
+    )
 
 
 def _impossible(job: Job, rows: pl.DataFrame, holds_actions: bool) -> pl.DataFrame:

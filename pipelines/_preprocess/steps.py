@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from gdfm.data_contracts._errors import GdfmError
 from gdfm.data_contracts._manifest import Manifest, is_as_written, parse_manifest
 from gdfm.data_contracts._output import claim_output
 from gdfm.data_contracts._progress import log
+from gdfm.data_contracts._publishing import sync
 from gdfm.data_contracts._spec import PROTOCOLS, Spec
 from gdfm.data_contracts._spec_file import load_spec
 from gdfm.data_contracts._steps import StepWrapper, unwrapped
@@ -41,19 +44,25 @@ def preprocess(
     memory_limit: str = "2GB",
     max_bad_share: float = 0.01,
     force: bool = False,
+    cluster: str | None = None,
     _step: StepWrapper = unwrapped,
 ) -> dict[str, Any]:
     """Prepare the files, folders or globs `raw` as a dataset in `out`, and return its manifest.
 
     `dataset` is `criteo`, `taobao` or the path of a spec. A dataset that was made from the same
-    files in the same way is left as it is, unless `force`.
+    files in the same way is left as it is, unless `force`. `cluster` is the address of a Dask
+    scheduler, whose workers then take the shards.
     """
     spec = load_spec(dataset).with_wider_hashes(hash_width)
     protocol = _protocol(protocol, spec)
     check_share(max_bad_share)
     until_s, sources = parse_until(until, spec), find_sources(raw, spec)
     folder = Path(out).expanduser()
-    with claim_output(folder, "dataset") as scratch, open_engine(scratch, memory_limit) as engine:
+    folder = folder.absolute() if cluster else folder  # the workers start elsewhere
+    with (
+        claim_output(folder, "dataset") as scratch,
+        open_engine(scratch, memory_limit, cluster) as engine,
+    ):
         options = [version("gdfm"), spec, protocol, str(until), max_bad_share]
         recipe = hashlib.sha256(
             repr([options, sources, *map(file_stamp, sources)]).encode()
@@ -107,12 +116,24 @@ def _run_steps(job: Job, until: int | str | None, step: StepWrapper) -> Manifest
         clicks.add(staged.spilled)
     if not clicks.fates["click"]:
         raise _no_click(clicks, staged)
+    if clicks is not staged.spilled:
+        shutil.rmtree(job.engine.scratch / "staged")  # which halves the room that a run needs
     parts = plan_parts(job, clicks)
     bins = step(fit_bins)(job, clicks, parts)
     manifest = step(write_tables)(job, staged, clicks, parts, bins)
-    manifest = step(check_contracts)(job, manifest, staged)
+    with ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.submit(_settle, job, clicks, manifest)
+        manifest = step(check_contracts)(job, manifest, staged)
     step(publish)(job, manifest)
     return manifest
+
+
+def _settle(job: Job, clicks: Spilled, manifest: Manifest) -> None:
+    """The disk's part of clearing up and publishing, which then find it done."""
+    for run in clicks.runs:
+        run.path.unlink()
+    for name in manifest.file_sizes:
+        sync(job.built / name)
 
 
 def check_contracts(job: Job, manifest: Manifest, staged: Staged) -> Manifest:

@@ -36,13 +36,20 @@ def write_table(path: Path, rows: pl.DataFrame, columns: list[Column]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # These encodings leave a compressor little to gain, and it would double the time to write.
     repeated = [c.name for c in columns if c.sql_type in ("UINTEGER", "VARCHAR", "DOUBLE")]
-    packed = [c.name for c in columns if c.name not in repeated and c.sql_type != "BOOLEAN"]
+    flags = [c.name for c in columns if c.sql_type == "BOOLEAN"]
+    packed = [c.name for c in columns if c.name not in repeated + flags]
+    table = conform(rows, columns)
+    # A column that cannot be null is quicker both ways. One that is after all is for validation.
+    required = {c.name for c in columns if not (c.nullable or table[c.name].null_count)}
+    schema = pa.schema(field.with_nullable(field.name not in required) for field in table.schema)
     pq.write_table(
-        conform(rows, columns),
+        table.cast(schema),
         path,
         row_group_size=ROW_GROUP_ROWS,
         compression="none",
         use_dictionary=repeated,
-        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
+        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED")
+        | dict.fromkeys(flags, "PLAIN"),
+        write_batch_size=ROW_GROUP_ROWS,
         write_statistics=["click_id", "click_time_s"],
     )

@@ -9,7 +9,7 @@ import polars as pl
 from gdfm.data_contracts._columns import time_name
 from gdfm.data_contracts._spec import IGNORED, Spec
 from gdfm.pipelines._engine import Engine
-from gdfm.pipelines._preprocess.clicks import BUCKETS
+from gdfm.pipelines._preprocess.clicks import BUCKETS, published_clicks
 from gdfm.pipelines._preprocess.job import Job
 from gdfm.pipelines._preprocess.period import Tally
 from gdfm.pipelines._preprocess.spill import Run, write_run
@@ -52,10 +52,12 @@ def split_rows(
     engine: Engine, spec: Spec, staged: pl.DataFrame, *, holds_actions: bool
 ) -> tuple[pl.DataFrame | None, pl.DataFrame]:
     """The clicks, if this kind of file has any, and the actions that must find theirs."""
+    if spec.rules:
+        return published_clicks(staged), ACTIONS.to_frame()
     frames = {"staged": staged}
     has_actions = holds_actions or (spec.click_key and spec.shape != "joined")
     return (
-        None if holds_actions else engine.query(f"{spec.rules or 'own'}_clicks", spec, frames),
+        None if holds_actions else engine.query("own_clicks", spec, frames),
         engine.query("own_actions", spec, frames) if has_actions else ACTIONS.to_frame(),
     )
 

@@ -105,9 +105,9 @@ def _tidy(lines: pl.DataFrame, layout: Layout) -> tuple[pl.DataFrame, pl.DataFra
 
 def _typed(text: bytes, line: pl.Series, layout: Layout) -> pl.DataFrame:
     schema = {
-        column.name: pl.String() if column.kind in ("hash", "choice") else pl.Int64()
+        column.name: pl.String() if column.kind == "hash" else pl.Int64()
         for column in layout.columns
-    }
+    } | {column.name: pl.Enum(column.choices) for column in layout.columns if column.choices}
     rows = (
         pl.read_csv(
             text, separator=layout.separator, has_header=False, quote_char=None, schema=schema

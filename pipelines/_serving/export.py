@@ -19,8 +19,9 @@ from gdfm.pipelines._engine import open_engine
 from gdfm.pipelines._preprocess.bins import binned_features
 from gdfm.pipelines._reading.own import type_texts
 from gdfm.pipelines._reading.values import blanks_of
+from gdfm.training._evaluation import evaluate
 from gdfm.training._model import SavedModel, load_model
-from gdfm.training._networks import evaluate, score_names
+from gdfm.training._networks import score_names
 
 EXPORT_FORMAT_VERSION = 1
 EXPORT_FILES = ["model.onnx", "features.json", "test_vectors.json"]

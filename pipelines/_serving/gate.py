@@ -19,8 +19,8 @@ from gdfm.data_contracts._manifest import Manifest
 from gdfm.data_contracts._spec import Spec
 from gdfm.sql._loader import part_tables, render, run
 from gdfm.sql._views import open_dataset
+from gdfm.training._evaluation import evaluate
 from gdfm.training._model import SavedModel
-from gdfm.training._networks import evaluate
 
 _MOST_CLICKS = 1_000_000
 _MOST_SEGMENTS, _VALUES = 5, 10

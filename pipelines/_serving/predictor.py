@@ -22,8 +22,9 @@ from gdfm.pipelines._reading.own import sources_of, type_texts
 from gdfm.pipelines._reading.table import matches, place_of
 from gdfm.sql._loader import part_tables, render, run
 from gdfm.training._devices import find_device
+from gdfm.training._evaluation import evaluate
 from gdfm.training._model import load_model
-from gdfm.training._networks import evaluate, score_names
+from gdfm.training._networks import score_names
 
 
 class Predictor:

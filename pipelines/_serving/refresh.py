@@ -42,6 +42,7 @@ def refresh(
     settings: Mapping[str, object] | None = None,
     memory_limit: str = "2GB",
     max_bad_share: float = 0.01,
+    cluster: str | None = None,
     _step: StepWrapper = unwrapped,
     _notify: Callable[[str, dict[str, Any]], None] = lambda *_: None,
 ) -> dict[str, Any]:
@@ -66,6 +67,7 @@ def refresh(
             until=until,
             memory_limit=memory_limit,
             max_bad_share=max_bad_share,
+            cluster=cluster,
             _step=_step,
         )
         _notify("manifest", manifest)

@@ -1,6 +1,7 @@
 """Checks the files as they were written against the contracts."""
 
 import importlib
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import duckdb
 
 from gdfm.data_contracts import _checks
 from gdfm.data_contracts._checks import Check
-from gdfm.data_contracts._manifest import FATES, Part, is_as_written, pretraining_parts
+from gdfm.data_contracts._manifest import FATES, Manifest, Part, is_as_written, pretraining_parts
 from gdfm.data_contracts._progress import progress
 from gdfm.pipelines._engine import Engine
 from gdfm.pipelines._validation.measure import Measured, measure
@@ -52,7 +53,17 @@ def start_importing_judge() -> None:
     """Load Great Expectations, which takes seconds, while DuckDB and Polars work."""
     # Arrow imports pandas on first use; two threads importing it at once can see it half made.
     importlib.import_module("pandas")
-    threading.Thread(target=importlib.import_module, args=[_SUITES_MODULE], daemon=True).start()
+    threading.Thread(target=_import_judge, daemon=True).start()
+
+
+def _import_judge() -> None:
+    # A worker needs the interpreter's lock between its calls, and would wait 5 ms each time.
+    interval_s = sys.getswitchinterval()
+    sys.setswitchinterval(min(interval_s, 0.0003))
+    try:
+        importlib.import_module(_SUITES_MODULE)
+    finally:
+        sys.setswitchinterval(interval_s)
 
 
 class Inspection:
@@ -61,6 +72,7 @@ class Inspection:
     def __init__(self, engine: Engine, scope: Scope) -> None:
         self._engine, self._scope, self._manifest = engine, scope, scope.manifest
         self._unreadable: dict[str, str] = {}
+        self._inspect = partial(_inspect, engine, scope.manifest)
 
     def tables(self) -> Tables:
         return self._accounting() | self._parts() | self._counts()
@@ -132,45 +144,54 @@ class Inspection:
         }
         tables: Tables = {table: (of(spec), {}) for table, of in checks.items()}
 
-        def measure_part(part: Part) -> list[dict[str, Measured]]:
-            previous, stored = (
-                before.get(part.first_click_id),
-                part_tables(self._scope.locate, [part]),
-            )
+        inspect, locate = self._inspect, self._scope.locate
+
+        def measure_part(part: Part) -> list[Measured | str]:
+            previous, stored = before.get(part.first_click_id), part_tables(locate, [part])
             return [
-                self._measure(
-                    part.files[table],
+                inspect(
                     render(f"checked_{table}", spec, stored=stored),
-                    table_checks,
+                    of(spec),
                     first_click_id=previous.first_click_id + previous.rows if previous else 0,
                     previous_time_s=previous.last_time_s if previous else spec.valid_from_s,
                     first_time_s=part.first_time_s,
                     last_time_s=part.last_time_s,
                     day=part.day,
                 )
-                for table, (table_checks, _) in tables.items()
+                for table, of in checks.items()
             ]
 
         with progress("Validating", sum(part.rows for part in parts), "click") as advance:
-            results = self._engine.map(measure_part, parts)
-            for part, measured in zip(parts, results, strict=True):
-                for (_, by_file), of_table in zip(tables.values(), measured, strict=True):
-                    by_file.update(of_table)
+            for part, found in zip(parts, self._engine.map(measure_part, parts), strict=True):
+                for (table, (_, by_file)), of_table in zip(tables.items(), found, strict=True):
+                    by_file.update(self._noted(part.files[table], of_table))
                 advance(part.rows)
         return tables
 
     def _measure(
         self, name: str, rows: str, checks: list[Check], **values: object
     ) -> dict[str, Measured]:
-        values["complete_until"] = self._manifest.complete_until
-        try:
-            with self._engine.cursor() as cursor:
-                return {name: measure(cursor, self._manifest.spec, rows, checks, **values)}
-        except (duckdb.OutOfMemoryException, duckdb.InterruptException):
-            raise
-        except duckdb.Error as error:
-            self._unreadable[name] = str(error).splitlines()[0]
-            return {}
+        return self._noted(name, self._inspect(rows, checks, **values))
+
+    def _noted(self, name: str, found: Measured | str) -> dict[str, Measured]:
+        if isinstance(found, Measured):
+            return {name: found}
+        self._unreadable[name] = found
+        return {}
+
+
+def _inspect(
+    engine: Engine, manifest: Manifest, rows: str, checks: list[Check], **values: object
+) -> Measured | str:
+    """The measurements, or why the rows cannot be read."""
+    values["complete_until"] = manifest.complete_until
+    try:
+        with engine.cursor() as cursor:
+            return measure(cursor, manifest.spec, rows, checks, **values)
+    except (duckdb.OutOfMemoryException, duckdb.InterruptException):
+        raise
+    except duckdb.Error as error:
+        return str(error).splitlines()[0]
 
 
 def judge(data_docs: Path, tables: Tables) -> list[Suite]:

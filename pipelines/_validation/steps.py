@@ -1,6 +1,7 @@
 """Validation, of a dataset that is being built and of one that is stored."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +72,10 @@ def check_and_report(
     }
     of_rows = inspection.tables()
     tables = inspection.files(scope.locate("") if raw is None else None) | of_input | of_rows
-    suites = judge(fresh_folder(folder) / "data_docs", tables)
+    with ThreadPoolExecutor(1) as meanwhile:
+        warnings = meanwhile.submit(find_warnings, engine, scope)  # unsound files may fail it
+        suites = judge(fresh_folder(folder) / "data_docs", tables)
     is_sound = not any(suite.failures for suite in suites)
-    verdict = Verdict(suites, find_warnings(engine, scope) if is_sound else [])
+    verdict = Verdict(suites, warnings.result() if is_sound else [])
     write_report(engine, scope, verdict, folder / "index.html", is_new=raw is not None)
     return verdict

@@ -7,21 +7,10 @@ import random
 import pytest
 
 from gdfm.pipelines import preprocess
-from gdfm.pipelines._preprocess import clicks
-from gdfm.pipelines._reading import sources
 
 import reference
 from helpers import criteo_line, real_slice, rows, stored_tables, text_of, write_lines
 from reference import CRITEO_DELTAS, DAY, TAOBAO_DELTAS, TAOBAO_END, TAOBAO_START
-
-
-@pytest.fixture
-def in_small_pieces(monkeypatch):
-    """Make a small log go through many blocks, shards and parts, as a large one does."""
-    monkeypatch.setattr(sources, "_PIECE_CHARS", 5_000)
-    monkeypatch.setattr(sources, "BLOCK_CHARS", 10_000)
-    monkeypatch.setattr(clicks, "_SHARD_ROWS", 400)
-    monkeypatch.setattr(clicks, "PART_ROWS", 100)
 
 
 def test_the_real_slice_has_the_known_figures(real_data):

@@ -86,6 +86,7 @@ def other_flows(port, folder, shell):
     raw = write_log(folder / "raw", tables("events", *shop(seed=0)))
     preprocess(write_spec(folder / "shop.yaml", "events"), raw, folder / "shop", until="2d")
     script = f"""
+from distributed import LocalCluster
 from prefect import flow
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import flows
@@ -103,13 +104,16 @@ def twice():
 
 print(twice(return_state=True).name, len(errors))
 settings = {SMALL_NETWORK!r}
-print(flows.refresh("shop", "raw", "run", "models", until="3d", settings=settings)["version"])
+with LocalCluster(n_workers=1, processes=False, host="127.0.0.1", dashboard_address=None) as dask:
+    options = dict(until="3d", settings=settings, cluster=dask.scheduler_address)
+    print(flows.refresh("shop", "raw", "run", "models", **options)["version"])
 print(*flows.compare("shop", "both", "vanilla", seeds=1, references=False, settings=settings))
 """
     # A step is tried again after a disk error, but not after bad input.
     assert (
         subprocess.run([sys.executable, "-c", script], **shell).stdout == "Failed 1\n1\nvanilla\n"
     )
+    assert call_api(port, "task_runs/count", {"task_runs": {"name": {"like_": "shard-"}}}) > 3
     assert "vanilla" in artifact(port, "comparison")
     assert "Appended" in artifact(port, "shop-refresh-dataset")
     assert "Log loss" in artifact(port, "shop-refresh-metrics")

@@ -8,8 +8,8 @@ import torch
 
 from gdfm.pipelines import preprocess, simulate
 from gdfm.training import train
+from gdfm.training._evaluation import evaluate
 from gdfm.training._methods import METHODS
-from gdfm.training._networks import evaluate
 from gdfm.training._run import make_setup, prepare_method, pretrain_model
 
 from helpers import (
@@ -139,20 +139,6 @@ def test_a_click_scores_the_same_alone_or_in_a_batch(method, settings, taobao_da
         with torch.no_grad():
             alone = model(torch.from_numpy(bins[row : row + 1]))
         assert alone[0].tolist() == pytest.approx(together[row], abs=1e-5)
-
-
-@pytest.fixture(scope="module")
-def sparse_data(tmp_path_factory):
-    """Empty, one-row and one-class windows, no conversion in pretraining, and open clicks."""
-    folder, rng = tmp_path_factory.mktemp("sparse"), random.Random(0)
-    times = [5, 9 * DAY, *(day * DAY + rng.randrange(9_000) for day in (10, 11, 40, 41) * 3)]
-    delays = [None, None, 0, 30 * DAY, 60, None, None, 900, None, 5, 901, None, None, None]
-    lines = [
-        criteo_line(time, "" if delay is None else time + delay, time % 7)
-        for time, delay in zip(times, delays, strict=True)
-    ]
-    preprocess("criteo", write_lines(folder / "log", lines), folder / "data", until="42d")
-    return folder / "data"
 
 
 @every_method

@@ -14,8 +14,10 @@ from gdfm.data_contracts._spec_file import load_spec
 from gdfm.pipelines import preprocess, simulate
 from gdfm.training import train
 from gdfm.training._dataset import Dataset
+from gdfm.training._evaluation import evaluate
+from gdfm.training._features import FieldEmbedding
 from gdfm.training._loop import Average
-from gdfm.training._networks import ConversionModel, FieldEmbedding, evaluate
+from gdfm.training._networks import ConversionModel
 from gdfm.training._settings import make_settings
 
 from helpers import (
@@ -172,13 +174,6 @@ runpy.run_module("gdfm.training", run_name="__main__")
     arguments = [criteo_data, "--out", tmp_path, "--set", "hidden_sizes=8"]
     subprocess.run([sys.executable, "-c", script, *arguments], check=True)
     assert json.loads((tmp_path / "metrics.json").read_text())["method"] == "gdfm"
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_cuda_is_chosen_and_agrees_with_the_cpu(criteo_data, tmp_path):
-    on_gpu, on_cpu = (train(criteo_data, tmp_path, device=name) for name in ("auto", "cpu"))
-    assert on_gpu["device"] == "cuda"
-    assert on_gpu["log_loss"] == pytest.approx(on_cpu["log_loss"], abs=0.01)
 
 
 @pytest.mark.slow

@@ -63,7 +63,7 @@ class GdfmAlt(AtEveryReveal):
     def __init__(self, model: ConversionModel, setup: Setup) -> None:
         super().__init__(model, setup)
         self.model = ThroughActions.fitted_on(model, setup).eval()
-        self._weights = repeat_weights(len(self.spec.revealing_times_s)).to(setup.device)
+        self._weights = repeat_weights(len(self.spec.revealing_times_s), setup.device)
 
     def loss(self, rows: Reveals) -> Tensor:
         log_seen = _of_seen(self.model.actions(rows.features).log_softmax(dim=2), rows)

@@ -25,7 +25,7 @@ class Auxiliary(Generic[Network]):
     ) -> None:
         self.network, self.learns = network, learns
         self._learner = Learner(
-            network, lambda rows: loss(network, rows), setup.settings, is_new=False
+            network, lambda rows: loss(network, rows), setup.settings, setup.ranks
         )
 
     @torch.no_grad()
@@ -44,7 +44,8 @@ class Auxiliary(Generic[Network]):
 
     def learn(self, rows: Reveals, rng: np.random.Generator, where: str) -> None:
         """From the clicks that have reached W. Early conversions alone are a biased sample."""
-        if self.learns and (mature := rows[rows.due[:, -1]]):
+        if self.learns:
+            mature = rows[rows.due[:, -1]]
             self._learner.learn(
                 replace(mature, final_label=mature.seen[:, -1, 0].long()), rng, where
             )

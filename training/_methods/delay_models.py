@@ -26,7 +26,6 @@ class WithDelayHead(AtEveryReveal):
 
     def __init__(self, model: ConversionModel, setup: Setup) -> None:
         super().__init__(model, setup)
-        self._device = setup.device
 
         def head_loss(outputs: Tensor, rows: Reveals) -> Tensor:
             log_label = functional.one_hot(1 - rows.final_label, 2) * _NEVER
@@ -64,7 +63,7 @@ class Mmdfm(WithDelayHead):
         log_seen = log_q[:, 1:] + functional.logsigmoid(logits)
         log_unseen = torch.logaddexp(log_q[:, :1], log_q[:, 1:] + functional.logsigmoid(-logits))
         terms = torch.where(rows.seen[:, :, 0], log_seen, log_unseen)
-        weights = repeat_weights(logits.shape[1]).to(self._device)
+        weights = repeat_weights(logits.shape[1], logits.device)
         return -(terms * weights * rows.due).sum() / rows.due.sum()
 
 

@@ -5,6 +5,7 @@ Systems", NeurIPS 2022. Nothing here is limited to two classes of y or of a.
 """
 
 import copy
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -47,7 +48,8 @@ def gdfm_loss(
     due                [rows, times]
     weights            [times, actions]
     """
-    log_evidence = (log_action + log_q[:, :, None, None]).logsumexp(dim=1)
+    # Over so few classes this is much faster than `logsumexp`.
+    log_evidence = reduce(torch.logaddexp, (log_action + log_q[:, :, None, None]).unbind(dim=1))
     fit = -(log_evidence * weights * due[:, :, None]).sum() / due.sum()
     drift = functional.kl_div(log_q, log_anchor, reduction="batchmean", log_target=True)
     return fit + anchor_weight * drift

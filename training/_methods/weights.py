@@ -21,9 +21,9 @@ def lateness(deltas_s: list[int]) -> Tensor:
     return torch.tensor(deltas_s, dtype=torch.float64) / max(deltas_s)
 
 
-def repeat_weights(times: int) -> Tensor:
+def repeat_weights(times: int, device: torch.device | None = None) -> Tensor:
     """1/(m−j+1), which offsets that term j is seen again at each of the later reveals."""
-    return 1 / torch.arange(times, 0, -1)
+    return 1 / torch.arange(times, 0, -1, device=device)
 
 
 def information_weights(counts: Tensor, deltas_s: list[int], alpha: float, beta: float) -> Tensor:

@@ -1,0 +1,189 @@
+"""The speed and memory targets on simulated logs, printed as the table in docs/benchmarks.md."""
+
+import argparse
+import cProfile
+import json
+import pstats
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from measuring import CRITEO_ROWS, GDFM, TAOBAO_ROWS, Usage, measure, simulated_log
+
+LAYOUTS = {
+    "criteo": ("\t", ["BIGINT"] * 10 + ["VARCHAR"] * 9),
+    "taobao": (",", ["BIGINT"] * 3 + ["VARCHAR", "BIGINT"]),
+}
+# Taking the maximum of every column makes DuckDB parse them all; count(*) would not.
+SCAN = """
+import sys, duckdb
+path, separator, *types = sys.argv[1:]
+columns = {f"c{position}": name for position, name in enumerate(types)}
+duckdb.execute(
+    "select max(columns(*)) from "
+    "read_csv(?, delim = ?, columns = ?, header = false, auto_detect = false)",
+    [path, separator, columns],
+).fetchall()
+"""
+AS_IN_THE_RELEASE = {"embedding_size": 16, "small_log_steps": 0}
+QUERIES = [
+    ("select median(delay_s) from delays",),
+    ("delay_quantiles",),
+    ("delay_curve",),
+    ("conversion_rates",),
+    ("delay_by_day",),
+    ("delay_by_segment", "--by", "campaign"),
+]
+
+
+@dataclass(frozen=True)
+class Figure:
+    what: str
+    values: list[float]
+    unit: str = ""
+    at_most: float | None = None
+
+    def __str__(self) -> str:
+        middle, lowest, highest = (f"{f(self.values):.3g}" for f in (median, min, max))
+        spread = f" ({lowest} to {highest})" if lowest != highest else ""
+        verdict = ""
+        if self.at_most is not None:
+            is_met = median(self.values) <= self.at_most
+            verdict = f"{self.at_most:g}{self.unit}: {'met' if is_met else '**missed**'}"
+        return f"| {self.what} | {middle}{self.unit}{spread} | {verdict} |"
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    scale: float
+    repeats: int
+
+    def log(self, dataset: str, rows: int) -> Path:
+        return simulated_log(self.folder, dataset, round(rows * self.scale))
+
+    def prepared(self, rows: int) -> Path:
+        raw = self.log("criteo", rows)
+        measure(GDFM, "preprocess", "criteo", raw, "--out", raw.with_suffix(""), "-q")
+        return raw.with_suffix("")
+
+    def preprocess(self, dataset: str, raw: Path) -> Usage:
+        shutil.rmtree(raw.with_suffix(""), ignore_errors=True)
+        return measure(GDFM, "preprocess", dataset, raw, "--out", raw.with_suffix(""), "-q")
+
+
+def preprocessing(
+    bench: Bench, dataset: str, rows: int, most_scans: float, most_gb: float
+) -> Iterator[Figure]:
+    logs = [bench.log(dataset, n) for n in (rows, rows // 10, 10_000)]
+    separator, types = LAYOUTS[dataset]
+    scan = (sys.executable, "-c", SCAN, logs[0], separator, *types)
+    measure(*scan)  # both sides then read from the page cache
+    ratios, tenfold, net_tenfold, usages = [], [], [], []
+    for _ in range(bench.repeats):
+        before, full, after = measure(*scan), bench.preprocess(dataset, logs[0]), measure(*scan)
+        tenth, tiny = (bench.preprocess(dataset, raw).seconds for raw in logs[1:])
+        ratios.append(2 * full.seconds / (before.seconds + after.seconds))
+        tenfold.append(full.seconds / tenth)
+        net_tenfold.append((full.seconds - tiny) / (tenth - tiny))
+        usages.append(full)
+    name = f"Preprocess {rows * bench.scale / 1e6:.3g}M {dataset.title()} rows"
+    yield Figure(name, [usage.seconds for usage in usages], " s")
+    yield Figure("… over a bare scan", ratios, "×", most_scans)
+    yield Figure("… peak memory", [usage.peak_gb for usage in usages], " GB", most_gb)
+    yield Figure("… over a tenth of the rows", tenfold, "×", 12)
+    yield Figure("… the same, less the time of a tiny log", net_tenfold, "×")
+
+
+def gdfm(bench: Bench) -> Iterator[Figure]:
+    import torch._dynamo  # every optimizer imports it, and neither side should pay for that
+    from baseline import train_plainly
+
+    from gdfm.training import train
+    from gdfm.training._settings import make_settings
+
+    data, settings = bench.prepared(1_000_000), make_settings("paper", AS_IN_THE_RELEASE)
+
+    def ours(seed: int) -> dict[str, Any]:
+        options = {"device": "cpu", "settings": AS_IN_THE_RELEASE, "force": True}
+        return train(data, bench.folder / "run", seed=seed, **options)
+
+    def timed(run: Callable[[int], dict[str, Any]], seed: int) -> tuple[float, float]:
+        started, auc = time.perf_counter(), run(seed)["auc"]
+        return time.perf_counter() - started, auc
+
+    def plain(seed: int) -> dict[str, Any]:
+        return train_plainly(data, settings, torch.device("cpu"), seed)
+
+    pairs = [(*timed(ours, seed), *timed(plain, seed)) for seed in range(bench.repeats)]
+    seconds, auc, plain_seconds, plain_auc = map(list, zip(*pairs, strict=True))
+    yield Figure(f"GDFM on {bench.scale:g}M clicks", seconds, " s")
+    ratios = [theirs / mine for theirs, mine in zip(plain_seconds, seconds, strict=True)]
+    yield Figure("… times faster than the plain loop", ratios, "×")
+    yield Figure("… AUC × 1,000, over seeds", [1000 * value for value in auc])
+    yield Figure("… the plain loop's", [1000 * value for value in plain_auc])
+
+    with cProfile.Profile() as profile:
+        ours(0)
+    calls = pstats.Stats(profile).stats
+
+    def spent(*places: str) -> float:
+        named = {f"{Path(file).stem}.{name}": v[3] for (file, _, name), v in calls.items()}
+        return sum(named[place] for place in places)
+
+    loading = spent("_run.make_setup", "_stream.__iter__", "_pretraining._pools")
+    loading -= spent("_loop._run_frozen")  # the stream calls the anchor and the action model
+    share = (loading + spent("_loop._score", "_scoring.score_predictions")) / spent("_run.train")
+    yield Figure("… loading and scoring", [100 * share], "%", 15)
+
+
+def full_training(bench: Bench) -> Iterator[Figure]:
+    run = bench.folder / "run"
+    data = bench.prepared(CRITEO_ROWS)
+    usage = measure(GDFM, "train", data, "--out", run, "--device=cpu", "--force", "-q")
+    steps = json.loads((run / "metrics.json").read_bytes())["stream_steps"]
+    name = f"GDFM on {CRITEO_ROWS * bench.scale / 1e6:.3g}M clicks, {steps:,} stream steps"
+    yield Figure(name, [usage.seconds], " s")
+    yield Figure("… peak memory", [usage.peak_gb], " GB", 2)
+
+
+def commands(bench: Bench) -> Iterator[Figure]:
+    def seconds(*arguments: object) -> list[float]:
+        return [measure(GDFM, *arguments).seconds for _ in range(1 + 2 * bench.repeats)][1:]
+
+    yield Figure("`gdfm --help`", seconds("--help"), " s", 0.3)
+    data = bench.prepared(CRITEO_ROWS)
+    for query in QUERIES:
+        yield Figure(f"`gdfm query`: `{' '.join(query)}`", seconds("query", data, *query), " s", 1)
+
+
+SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    "criteo": lambda bench: preprocessing(bench, "criteo", CRITEO_ROWS, 3.5, 1.5),
+    "taobao": lambda bench: preprocessing(bench, "taobao", TAOBAO_ROWS, 7, 4),
+    "commands": commands,
+    "full-training": full_training,
+    "gdfm": gdfm,  # last, since a child's peak memory starts at its parent's
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="of every log, for a trial")
+    parser.add_argument("--folder", type=Path, default=Path("data/benchmarks"))
+    options = parser.parse_args()
+    bench = Bench(options.folder, options.scale, options.repeats)
+    print("| Work | Median and range | Target |\n| --- | --- | --- |")
+    for name, section in SECTIONS.items():
+        for figure in section(bench) if name in options.only else ():
+            print(figure, flush=True)
+
+
+if __name__ == "__main__":
+    main()

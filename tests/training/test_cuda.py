@@ -1,0 +1,132 @@
+"""The GPU path against the plain one. With `pytest --noconftest`, a bare GPU host can run these."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from synthetic import write_dataset
+
+from gdfm.training import Method, Schedule, _learner, _loop, _steppers, train
+from gdfm.training._journal import Journal
+from gdfm.training._methods import METHODS
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+# Small enough that every method's windows hold full batches.
+QUICK = {"hidden_sizes": "32,16", "embedding_size": 8, "batch_size": 128, "small_log_steps": 0}
+OPTIONS = [
+    ("gdfm", "shared_trunk"),
+    ("gdfm", "anchor_learns"),
+    ("sequential", "action_model_learns"),
+]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """A day of pretraining and 24 windows, in which clicks reach W."""
+    return write_dataset(tmp_path_factory.mktemp("data"), 24_000, 2, 1, [0, 900, 3600, 36_000])
+
+
+def scores(run):
+    return pq.read_table(run / "predictions.parquet")["p"].to_numpy()
+
+
+@pytest.mark.parametrize(("method", "option"), [(name, None) for name in METHODS] + OPTIONS)
+def test_replayed_steps_equal_plain_ones(method, option, data, tmp_path, monkeypatch):
+    settings, replays = QUICK | ({option: True} if option else {}), []
+    replay = torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
+    metrics = train(data, tmp_path / "replayed", method=method, settings=settings)
+    monkeypatch.setattr(_learner, "GraphStepper", lambda *parts: _steppers.Stepper(*parts[:2]))
+    monkeypatch.setattr(_loop, "_read_ahead", iter)
+    replayed = len(replays)
+    train(data, tmp_path / "plain", method=method, settings=settings)
+    assert metrics["device"] == "cuda"
+    assert len(replays) == replayed > 50
+    assert np.array_equal(scores(tmp_path / "replayed"), scores(tmp_path / "plain"))
+
+
+@pytest.mark.parametrize("method", ["gdfm", "sequential"])
+def test_mixed_precision_and_float32_agree_with_the_cpu(method, data, tmp_path):
+    runs = {"cpu": ("cpu", False), "float32": ("cuda", False), "mixed": ("cuda", True)}
+    for name, (device, is_mixed) in runs.items():
+        settings = QUICK | {"batch_size": 1024, "mixed_precision": is_mixed}
+        train(data, tmp_path / name, method=method, device=device, settings=settings)
+    cpu, float32, mixed = (scores(tmp_path / name) for name in runs)
+    assert cpu.std() > 0.02
+    assert np.abs(float32 - cpu).mean() < 1e-3
+    assert 0 < np.abs(mixed - float32).mean() < 2e-3
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_no_step_waits_for_the_gpu(method, data, tmp_path, monkeypatch):
+    steps, step = [], _steppers.Stepper.step
+
+    def watched(*arguments):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            steps.append(step(*arguments))
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return steps[-1]
+
+    monkeypatch.setattr(_steppers.Stepper, "step", watched)
+    monkeypatch.setattr(_loop, "_read_ahead", iter)  # that thread may wait
+    train(data, tmp_path, method=method, settings=QUICK)
+    assert len(steps) > 10
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_a_run_resumes_on_either_device(device, data, tmp_path, monkeypatch):
+    train(data, tmp_path / "whole", settings=QUICK)
+    end_window = Journal.end_window
+
+    def interrupt(journal, state):
+        end_window(journal, state)
+        if journal.window == 10:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Journal, "end_window", interrupt)
+        train(data, tmp_path / "broken", settings=QUICK, checkpoint_every_s=0)
+    train(data, tmp_path / "broken", resume=True, device=device)
+    difference = np.abs(scores(tmp_path / "whole") - scores(tmp_path / "broken")).mean()
+    assert difference == 0 if device == "cuda" else difference < 5e-3
+
+
+def test_a_user_s_loss_runs_at_every_step(data, tmp_path):
+    calls = []
+
+    class Branching(Method):
+        name = "branching"
+
+        def schedule(self):
+            return Schedule(offsets_s=(900,))
+
+        def loss(self, rows):
+            calls.append(int(rows.converted.sum()))
+            return torch.nn.functional.nll_loss(self.model(rows.features), rows.converted.long())
+
+    assert train(data, tmp_path, method=Branching, settings=QUICK)["stream_steps"] == len(calls)
+
+
+@pytest.mark.parametrize(("ranks", "device"), [(1, "cuda"), (2, "cuda:0")], ids=["nccl", "gloo"])
+def test_torchrun(ranks, device, data, tmp_path):
+    alone = train(data, tmp_path / "alone", settings=QUICK)
+    subprocess.run(
+        [
+            *(sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"),
+            *(f"--master-port={29_600 + ranks}", f"--nproc-per-node={ranks}"),
+            *("-m", "gdfm.training", data, "--out", tmp_path / "run", "--device", device),
+            *(f"--set={key}={value}" for key, value in QUICK.items()),
+        ],
+        check=True,
+        timeout=300,
+    )
+    metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
+    assert (metrics["ranks"], metrics["scored_clicks"]) == (ranks, alone["scored_clicks"])
+    assert metrics["auc"] == pytest.approx(alone["auc"], abs=0.02)
