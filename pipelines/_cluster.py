@@ -7,7 +7,7 @@ shard writes only files of its own, so Dask can run it again when its worker die
 import os
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import Any
 os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it on import
 
 import cloudpickle
-from distributed import Future, KilledWorker, wait
+from distributed import Future, KilledWorker
 from distributed.client import ClosedClientError, FutureCancelledError
 from distributed.comm import CommClosedError
 from prefect import task
@@ -72,9 +72,10 @@ class Cluster:
 
     def _result(self, future: Future, item_file: str) -> Any:
         while not future.done():
-            with suppress(TimeoutError):
-                wait(future, timeout=_LOOK_EVERY_S)
-            self.threads()
+            try:
+                future.exception(timeout=_LOOK_EVERY_S)
+            except TimeoutError:
+                self.threads()  # which gives up if the last worker has gone for good
         result = cloudpickle.loads(future.result())
         future.release()  # or Dask would run it again if its worker died later
         Path(item_file).unlink()

@@ -26,7 +26,8 @@ def list_queries(data: Path | None, output_format: str, out: TextIO) -> None:
 def write_query(data: Path, sql: str, by: str | None, output_format: str, out: TextIO) -> None:
     if not sql.strip(" ;\n"):
         raise GdfmError('The query is empty. Try "select * from clicks limit 5".')
-    connection, manifest = open_dataset(data)
+    name = _as_name(sql)
+    connection, manifest = open_dataset(data, only_for=name if name in QUERIES else "")
     with connection:
         sql = _as_sql(sql, by, manifest.spec)
         try:
@@ -40,8 +41,12 @@ def write_query(data: Path, sql: str, by: str | None, output_format: str, out: T
             ) from error
 
 
+def _as_name(text: str) -> str:
+    return text.strip().lower().replace("-", "_").removesuffix("()")
+
+
 def _as_sql(text: str, by: str | None, spec: Spec) -> str:
-    name = text.strip().lower().replace("-", "_").removesuffix("()")
+    name = _as_name(text)
     if QUERIES.get(name):
         return f"from {name}({literal(_segment(by, spec))})"
     if by is not None:

@@ -66,7 +66,7 @@ class Learner:
         advance: Callable[[int], object] = lambda _: None,
     ) -> None:
         """One shuffled pass. Every rank must call it, also one that has no rows."""
-        counts = self._ranks.each(len(rows))
+        counts = self._ranks.counts(len(rows))
         if not any(counts):
             return
         device = rows.features.device

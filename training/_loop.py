@@ -69,8 +69,9 @@ def run_stream(setup: Setup, trainer: Trainer, journal: Position, scratch: Path)
     ):
         for window in windows:
             where = f"window {window.index} (from time {window.start_s})"
-            _score(setup, scores, window.to_score, journal, where)
-            if any(ranks.each(window.revealed is not None)):
+            if any(ranks.counts(window.to_score is not None)):
+                _score(setup, scores, window.to_score, journal, where)
+            if any(ranks.counts(window.revealed is not None)):
                 revealed = stream.nothing if window.revealed is None else window.revealed
                 # Random numbers follow from the seed and the window, so a checkpoint needs none.
                 with setup.seeded("torch", window.index):
@@ -89,12 +90,12 @@ def _score(
     setup: Setup, scores: Scores, clicks: Clicks | None, journal: Position, where: str
 ) -> None:
     mine = (clicks.click_id, evaluate(scores, clicks.features, setup.device)) if clicks else None
-    if shares := [share for share in setup.ranks.each(mine) if share]:
-        click_id, p = (np.concatenate(column) for column in zip(*shares, strict=True))
-        if not np.isfinite(p).all():
-            raise DivergedError(f"Scores stopped being finite in {where}. Lower learning_rate.")
-        order = np.argsort(click_id, kind="stable")
-        journal.add_scores(click_id[order], p[order])
+    shares = filter(None, setup.ranks.each(mine))
+    click_id, p = (np.concatenate(column) for column in zip(*shares, strict=True))
+    if not np.isfinite(p).all():
+        raise DivergedError(f"Scores stopped being finite in {where}. Lower learning_rate.")
+    order = np.argsort(click_id, kind="stable")
+    journal.add_scores(click_id[order], p[order])
 
 
 def _read_ahead(stream: Stream) -> Generator[Window, None, None]:

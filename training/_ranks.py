@@ -37,6 +37,12 @@ class Ranks:
             distributed.all_reduce(value := value.clone())
         return value
 
+    def counts(self, count: int) -> list[int]:
+        """Every rank's count, in order."""
+        if not self.is_joined:
+            return [count]
+        return self.total(count * (torch.arange(self.count) == self.index)).tolist()
+
     def each(self, value: Value) -> list[Value]:
         """Every rank's value, in order."""
         values = [value] * self.count

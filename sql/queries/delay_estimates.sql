@@ -1,28 +1,33 @@
 -- The share of clicks converted by each delay, allowing for open clicks (Kaplan-Meier).
 with leaving as (
     -- A click leaves the count when it converts, or when it has been watched for no longer.
-    select
-        coalesce(delay_s, least(watched_s, {{ W }})) as delay_s,
-        count(*) as clicks,
-        count(delay_s) as conversions
-    from delays
+    select conversion_delay_s::integer as delay_s, count(*) as clicks, count(*) as conversions
+    from {{ stored.outcomes }}
+    where conversion_delay_s is not null
     group by 1
+    {% if open %}
+    union all
+    select ({{ complete_until }} - click_time_s)::integer, count(*), 0
+    from {{ open.clicks }} as click
+    positional join {{ open.outcomes }} as outcome
+    where label is null
+    group by 1
+    {% endif %}
 ),
 at_risk as (
+    -- Windows without an order of their own stream over sorted rows, which is twice as fast.
     select
-        delay_s,
+        delay_s::bigint as delay_s,
         conversions,
-        (sum(clicks) over (order by delay_s desc rows unbounded preceding))::bigint as clicks_watched
-    from leaving
-    qualify conversions > 0
+        ({{ all_clicks }} + clicks - sum(clicks) over so_far)::bigint as clicks_watched,
+        (sum(conversions) over so_far)::bigint as conversions_so_far
+    from (from leaving order by delay_s, conversions desc)
+    window so_far as (rows unbounded preceding)
 ),
 estimated as (
-    select
-        *,
-        (sum(conversions) over so_far)::bigint as conversions_so_far,
-        1 - product(1 - conversions / clicks_watched) over so_far as estimated_rate
+    select *, 1 - product(1 - conversions / clicks_watched) over (rows unbounded preceding) as estimated_rate
     from at_risk
-    window so_far as (order by delay_s rows unbounded preceding)
+    where conversions > 0
 )
 select
     *,

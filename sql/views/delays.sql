@@ -7,7 +7,7 @@ select
     {{ complete_until }} - click.click_time_s as watched_s,
     {% for column in spec.id_columns %}
     {% set name = column.name | identifier %}
-    {% if column.kind == "hash" %}
+    {% if column.kind == "hash" and keeps_hashes_as_numbers is undefined %}
     printf('%08x', click.{{ name }}) as {{ name }},
     {% else %}
     click.{{ name }},

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 
 def scheduler():
-    return LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None)
+    return LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0")
 
 
 @pytest.fixture(scope="module")

@@ -104,7 +104,7 @@ def twice():
 
 print(twice(return_state=True).name, len(errors))
 settings = {SMALL_NETWORK!r}
-with LocalCluster(n_workers=1, processes=False, host="127.0.0.1", dashboard_address=None) as dask:
+with LocalCluster(n_workers=1, processes=False, dashboard_address="127.0.0.1:0") as dask:
     options = dict(until="3d", settings=settings, cluster=dask.scheduler_address)
     print(flows.refresh("shop", "raw", "run", "models", **options)["version"])
 print(*flows.compare("shop", "both", "vanilla", seeds=1, references=False, settings=settings))
