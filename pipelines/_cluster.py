@@ -4,6 +4,7 @@ A shard's work and its input go through that folder, so the scheduler carries on
 shard writes only files of its own, so Dask can run it again when its worker dies.
 """
 
+import logging
 import os
 import uuid
 from collections.abc import Callable, Iterator
@@ -37,7 +38,7 @@ class Cluster:
     def __init__(self, client: PrefectDaskClient, address: str, folder: Path) -> None:
         self._client, self._address, self._folder = client, address, folder
         # In a flow each shard is a task run. A command needs no Prefect server.
-        as_task = task(_run_shard, name="shard", cache_policy=NO_CACHE)
+        as_task = task(name="shard", cache_policy=NO_CACHE)(_run_shard)
         self._run = as_task if FlowRunContext.get() else _run_shard
 
     def threads(self) -> int:
@@ -86,12 +87,12 @@ class Cluster:
 def join_cluster(address: str, folder: Path) -> Iterator[Cluster]:
     try:
         client = PrefectDaskClient(address, timeout=_CONNECT_S, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, TypeError, ValueError) as error:
         raise GdfmError(
             f"No Dask scheduler answers at {address} ({error}).\n"
             "--cluster takes the address that `dask scheduler` prints, such as tcp://HOST:8786."
         ) from error
-    with client:
+    with _quietly(), client:
         try:
             yield Cluster(client, address, folder)
         except KilledWorker as error:
@@ -103,6 +104,18 @@ def join_cluster(address: str, folder: Path) -> Iterator[Cluster]:
             raise GdfmError(
                 f"Lost the Dask scheduler at {address}. Nothing was changed: run this again."
             ) from error
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Dask's client logs a traceback for each fault that we go on to name."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _versions() -> str:

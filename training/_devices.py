@@ -29,7 +29,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """In hardware. Emulated, it is several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return bool(torch.cpu.get_capabilities().get("amx_bf16"))
+    return any(map(torch.cpu.get_capabilities().get, ("amx_bf16", "avx512_bf16")))
 
 
 def send(values: Tensor, device: torch.device) -> Tensor:

@@ -14,8 +14,10 @@ from gdfm.training._evaluation import Function, shortcuts
 from gdfm.training._folding import Folding
 from gdfm.training._settings import Settings
 
-FEWEST_ROWS_FOR_STATISTICS = 32
-_FEWEST_ROWS_FOR_BFLOAT16 = 1024  # below, the conversions cost more than they save
+_FEWEST_ROWS_FOR_STATISTICS = 32
+# In smaller products, bfloat16 has too little to save to pay for its conversions.
+_FEWEST_ROWS_FOR_BFLOAT16, _LEAST_WIDTH_FOR_BFLOAT16 = 1024, 64
+_BFLOAT16_ROW_STEP = 128
 
 
 class FieldEmbedding(nn.Module):
@@ -48,7 +50,7 @@ class SteadyBatchNorm(nn.BatchNorm1d):
             self.running_var,
             self.weight,
             self.bias,
-            training=self.training and len(rows) >= FEWEST_ROWS_FOR_STATISTICS,
+            training=self.training and len(rows) >= _FEWEST_ROWS_FOR_STATISTICS,
             momentum=self.momentum or 0.0,
             eps=self.eps,
         )
@@ -69,16 +71,29 @@ class FeatureNetwork(nn.Sequential):
         for size in settings.hidden_sizes:
             self.extend([nn.Linear(width, size), nn.ReLU(inplace=True), SteadyBatchNorm(size)])
             width = size
-        self._folding, self._is_mixed = Folding(embedding.tables), settings.mixed_precision
+        self._built, self._folding = list(self), Folding(embedding.tables)
+        self._is_mixed = (
+            settings.mixed_precision and min(settings.hidden_sizes) >= _LEAST_WIDTH_FOR_BFLOAT16
+        )
+
+    def __getitem__(self, place: slice | int) -> nn.Module:
+        layers = list(self)[place]
+        return nn.Sequential(*layers) if isinstance(layers, list) else layers
 
     def forward(self, bins: Tensor) -> Tensor:
+        plain: Function = super().forward
         if self.training:
-            return self._learning(bins)
+            return self._learning(bins) if self._is_as_built() else plain(bins)
         if bins.is_cpu and (known := shortcuts.get()) is not None:
             if self not in known:
-                known[self] = self._shortcut()
+                known[self] = self._shortcut() if self._is_as_built() else plain
             return known[self](bins)
-        return cast(Tensor, super().forward(bins))
+        return plain(bins)
+
+    def _is_as_built(self) -> bool:
+        """A user's method may have changed or hooked a layer, which the faster forms would miss."""
+        is_hooked = any(layer._forward_hooks or layer._forward_pre_hooks for layer in self)
+        return list(self) == self._built and not is_hooked
 
     def _learning(self, bins: Tensor) -> Tensor:
         embedding, first, *later = self
@@ -89,9 +104,15 @@ class FeatureNetwork(nn.Sequential):
         is_mixed = (
             self._is_mixed and len(bins) >= _FEWEST_ROWS_FOR_BFLOAT16 and has_bfloat16(bins.device)
         )
+        # A CPU compiles and keeps a bfloat16 kernel for each size, so it is shown only a few.
+        padding = -len(bins) % _BFLOAT16_ROW_STEP if is_mixed and bins.is_cpu else 0
         # A CUDA graph would replay a cached cast of weights that have since changed.
         with torch.autocast(bins.device.type, torch.bfloat16, is_mixed, cache_enabled=False):
             for layer in layers:
+                if padding and isinstance(layer, nn.Linear):
+                    rows = functional.pad(rows, (0, 0, 0, padding))
+                elif padding and isinstance(layer, SteadyBatchNorm):
+                    rows = rows[: len(bins)]
                 rows = layer(rows)
         return rows.float()
 

@@ -36,7 +36,7 @@ class Trainer:
         self.method, self._fitted = method, setup.fitted
         learning = nn.ModuleList([method.model, *method.also_learns])
         # A user's loss may branch on its data, which a recorded step would silently ignore.
-        is_static = type(method) in METHODS.values()
+        is_static = _is_built_in(method)
         self.learner = Learner(
             learning, method.loss, setup.settings, setup.ranks, is_static=is_static
         )
@@ -62,10 +62,11 @@ def run_stream(setup: Setup, trainer: Trainer, journal: Position, scratch: Path)
     dataset = setup.dataset.only(ranks.own) if ranks.is_joined else setup.dataset
     cache = _cache(setup, method, scratch)
     stream = Stream(dataset, method.schedule(), setup.device, cache, journal.window, setup.until_s)
+    # On a CPU, learning keeps every core busy. A user's frozen outputs may share its layers.
+    reads_ahead = setup.device.type == "cuda" and (_is_built_in(method) or not cache)
     with (
         progress(f"Streaming {method.name}", len(stream), "window") as advance,
-        # On a CPU, learning keeps every core busy, and reading ahead only gets in its way.
-        closing(iter(stream) if setup.device.type == "cpu" else _read_ahead(stream)) as windows,
+        closing(_read_ahead(stream) if reads_ahead else iter(stream)) as windows,
     ):
         for window in windows:
             where = f"window {window.index} (from time {window.start_s})"
@@ -84,6 +85,10 @@ def run_stream(setup: Setup, trainer: Trainer, journal: Position, scratch: Path)
             if window.is_complete:
                 journal.end_window(trainer.state_dict)
             advance(1)
+
+
+def _is_built_in(method: Method) -> bool:
+    return type(method) in METHODS.values()
 
 
 def _score(

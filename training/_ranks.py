@@ -30,7 +30,7 @@ class Ranks:
         return self.index == 0
 
     def own(self, click_id: NDArray[np.int64]) -> NDArray[np.bool_]:
-        return click_id % self.count == self.index
+        return np.equal(click_id % self.count, self.index)
 
     def total(self, value: Tensor) -> Tensor:
         if self.is_joined:

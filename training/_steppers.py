@@ -71,7 +71,9 @@ class SharedStepper(Stepper):
     ) -> None:
         super().__init__(loss, optimizer)
         self._ranks = ranks
-        self._objective = DistributedDataParallel(_Objective(network, loss))
+        self._objective = DistributedDataParallel(
+            _Objective(network, loss), find_unused_parameters=True
+        )
         self._objective.broadcast_buffers = False  # the learner pools them once a pass
 
     def step(self, rows: Reveals, batch: Tensor, batch_rows: int) -> Tensor:
@@ -84,8 +86,11 @@ class _Objective(nn.Module):
     def __init__(self, network: nn.Module, loss: Loss) -> None:
         super().__init__()
         self.network, self._loss = network, loss
+        # A rank without rows joins the others' sum only if it has some gradient. And DDP warns
+        # if it looks for unused parameters in vain. No optimizer has these two.
+        zero = torch.zeros((), device=next(network.parameters()).device)
+        self.always_used, self.never_used = nn.Parameter(zero), nn.Parameter(zero.clone())
 
     def forward(self, rows: Reveals, weight: float) -> Tensor:
-        # The other ranks wait for every parameter's gradient, even from a rank without rows.
-        nothing = 0 * torch.stack([p.sum() for p in self.parameters() if p.requires_grad]).sum()
+        nothing = 0 * self.always_used
         return nothing + weight * self._loss(rows) if rows else nothing

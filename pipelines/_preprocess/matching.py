@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from gdfm.data_contracts._columns import logged_time_name, time_name
-from gdfm.data_contracts._manifest import HeldKind
+from gdfm.data_contracts._manifest import HeldKind, Part
 from gdfm.data_contracts._progress import progress
 from gdfm.data_contracts._spec import CONVERSION, Spec
 from gdfm.pipelines._engine import Engine
@@ -125,16 +125,17 @@ def _released(job: Job, kind: HeldKind, folder: Path, total: Spilled) -> list[Ru
 
 def _open_clicks(job: Job, folder: Path) -> list[Run]:
     """The keys of the stored clicks that an action can still reach, and the actions they have."""
-    runs = []
-    for part in job.open_parts:
+
+    def spill(part: Part) -> Run:
         stored = part_tables(job.locate, [part])
         with job.engine.cursor() as cursor:
             query = render("open_clicks", job.spec, stored=stored)
             rows = run(
                 cursor, query, job.spec, closed_until_s=job.closed_until_s, id_offset=_ID_OFFSET
             ).pl()
-        runs.append(write_run(folder / f"{part.first_click_id}.open", rows, BY_CLICK))
-    return runs
+        return write_run(folder / f"{part.first_click_id}.open", rows, BY_CLICK)
+
+    return list(job.engine.map(spill, job.open_parts))
 
 
 def _update_stored(

@@ -26,6 +26,8 @@ class Tally:
         return Tally(tally.cast(pl.Int64).sort("hour"))
 
     def add(self, other: "Tally") -> None:
+        if other.hours.is_empty():
+            return
         merged = pl.concat([self.hours, other.hours]).group_by("hour")
         totals = merged.agg(pl.sum("rows"), pl.min("first_s"), pl.max("last_s"))
         self.hours = totals.sort("hour")

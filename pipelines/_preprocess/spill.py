@@ -83,7 +83,7 @@ def read_range(
     order: Sequence[str] = (),
 ) -> pl.DataFrame:
     """The rows of a range, run by run or in `order`. Files are mapped, so only those are read."""
-    pieces, narrowed = [], set[str]()
+    pieces, narrowed = list[pa.Table](), set[str]()
     for run in runs:
         start, end = run.starts[run.keys.searchsorted((keys.first, keys.last + 1))]
         if end > start or (run is runs[-1] and not pieces):

@@ -122,8 +122,9 @@ def _run_steps(job: Job, until: int | str | None, step: StepWrapper) -> Manifest
     bins = step(fit_bins)(job, clicks, parts)
     manifest = step(write_tables)(job, staged, clicks, parts, bins)
     with ThreadPoolExecutor(1) as meanwhile:
-        meanwhile.submit(_settle, job, clicks, manifest)
+        settled = meanwhile.submit(_settle, job, clicks, manifest)
         manifest = step(check_contracts)(job, manifest, staged)
+    settled.result()
     step(publish)(job, manifest)
     return manifest
 

@@ -38,12 +38,8 @@ def write_table(path: Path, rows: pl.DataFrame, columns: list[Column]) -> None:
     repeated = [c.name for c in columns if c.sql_type in ("UINTEGER", "VARCHAR", "DOUBLE")]
     flags = [c.name for c in columns if c.sql_type == "BOOLEAN"]
     packed = [c.name for c in columns if c.name not in repeated + flags]
-    table = conform(rows, columns)
-    # A column that cannot be null is quicker both ways. One that is after all is for validation.
-    required = {c.name for c in columns if not (c.nullable or table[c.name].null_count)}
-    schema = pa.schema(field.with_nullable(field.name not in required) for field in table.schema)
     pq.write_table(
-        table.cast(schema),
+        conform(rows, columns),
         path,
         row_group_size=ROW_GROUP_ROWS,
         compression="none",

@@ -1,6 +1,6 @@
 """Reads a user's own log by its spec: finds the columns, types them and sets bad rows aside."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
@@ -28,8 +28,9 @@ def read_own_log(engine: Engine, path: Path, spec: Spec) -> Iterator[Chunk]:
     columns = spec.action_columns if holds_actions else spec.raw_columns
     _check_columns(table, columns, "conversion" if holds_actions else "click", spec)
     wanted = sources_of(columns)
+    described = replace(table, chunks=_no_chunks)  # an open file cannot be sent to a worker
     for chunk in table.chunks(wanted):
-        parse = partial(_parse, chunk, table, spec, columns)
+        parse = partial(_parse, chunk.parse, described, spec, columns)
         yield replace(chunk, parse=parse, holds_actions=holds_actions)
 
 
@@ -45,7 +46,7 @@ def type_texts(
         {cell(place): texts[name] for place, name in enumerate(sources_of(columns))}
     )
     cells = cells.with_columns(line=pl.int_range(pl.len(), dtype=pl.Int64))
-    table = table or Table(Path("The clicks"), list(texts), lambda _: iter(()))
+    table = table or Table(Path("The clicks"), list(texts), _no_chunks)
     return _type_rows(Parsed(cells, pl.LazyFrame()), table, spec, columns)
 
 
@@ -79,8 +80,14 @@ def _type_rows(cells: Parsed, table: Table, spec: Spec, columns: list[RawColumn]
     return replace(cells, rows=good, faults=pl.concat([cells.faults, faults]))
 
 
-def _parse(chunk: Chunk, table: Table, spec: Spec, columns: list[RawColumn]) -> Parsed:
-    return _type_rows(chunk.parse(), table, spec, columns)
+def _parse(
+    split: Callable[[], Parsed], table: Table, spec: Spec, columns: list[RawColumn]
+) -> Parsed:
+    return _type_rows(split(), table, spec, columns)
+
+
+def _no_chunks(_: list[str]) -> Iterator[Chunk]:
+    return iter(())
 
 
 def _matters(column: RawColumn, deciding: dict[str, Typed], spec: Spec) -> pl.Series | None:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import polars as pl
 import pytest
 from distributed import Client, LocalCluster
 
@@ -65,8 +66,15 @@ def test_criteo_from_the_command_line(criteo_log, criteo_data, dask, tmp_path, g
     assert stored_tables(Path("data")) == stored_tables(criteo_data)
 
 
-def test_an_own_log_and_an_append(dask, tmp_path):
-    raw = write_log(tmp_path / "raw", tables("joined", *shop(seed=0)))
+def test_an_own_log_in_every_format_and_an_append(dask, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_PIECE_CHARS", 5_000)
+    monkeypatch.setattr(sources, "BLOCK_CHARS", 5_000)
+    [clicks_file, sales_file] = sorted(write_log(tmp_path / "raw", tables("joined", *shop(seed=0))))
+    sales, raw = pl.read_csv(sales_file, infer_schema=False), tmp_path / "raw"
+    sales[:100].write_parquet(raw / "early.parquet")
+    sales[100:].write_ndjson(raw / "late.jsonl")
+    sales_file.unlink()
+    assert clicks_file.stat().st_size > 15_000
     spec, made = write_spec(tmp_path / "shop.yaml", "joined"), []
     for data, cluster in ((tmp_path / "local", None), (tmp_path / "shared", dask.address)):
         preprocess(spec, raw, data, until="1d", cluster=cluster)

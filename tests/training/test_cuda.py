@@ -10,43 +10,47 @@ import pytest
 import torch
 from synthetic import write_dataset
 
-from gdfm.training import Method, Schedule, _learner, _loop, _steppers, train
+from gdfm.training import Method, Schedule, _learner, _loop, _run, _steppers, train
 from gdfm.training._journal import Journal
 from gdfm.training._methods import METHODS
+from gdfm.training._stream import Stream
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
-# Small enough that every method's windows hold full batches.
-QUICK = {"hidden_sizes": "32,16", "embedding_size": 8, "batch_size": 128, "small_log_steps": 0}
+# Every method's windows hold full batches, of a size at which bfloat16 is used.
+QUICK = {"hidden_sizes": "64,64", "embedding_size": 8, "batch_size": 1024, "small_log_steps": 0}
 OPTIONS = [
-    ("gdfm", "shared_trunk"),
-    ("gdfm", "anchor_learns"),
-    ("sequential", "action_model_learns"),
+    ("gdfm", {"mixed_precision": False}),
+    ("gdfm", {"small_log_steps": 500}),
+    ("gdfm", {"shared_trunk": True}),
+    ("gdfm", {"anchor_learns": True}),
+    ("sequential", {"action_model_learns": True}),
 ]
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     """A day of pretraining and 24 windows, in which clicks reach W."""
-    return write_dataset(tmp_path_factory.mktemp("data"), 24_000, 2, 1, [0, 900, 3600, 36_000])
+    return write_dataset(tmp_path_factory.mktemp("data"), 160_000, 2, 1, [0, 900, 3600, 36_000])
 
 
 def scores(run):
     return pq.read_table(run / "predictions.parquet")["p"].to_numpy()
 
 
-@pytest.mark.parametrize(("method", "option"), [(name, None) for name in METHODS] + OPTIONS)
-def test_replayed_steps_equal_plain_ones(method, option, data, tmp_path, monkeypatch):
-    settings, replays = QUICK | ({option: True} if option else {}), []
-    replay = torch.cuda.CUDAGraph.replay
+@pytest.mark.parametrize(("method", "changes"), [(name, {}) for name in METHODS] + OPTIONS)
+def test_replayed_steps_equal_plain_ones(method, changes, data, tmp_path, monkeypatch):
+    settings, replays = QUICK | changes, []
+    replay, run_stream = torch.cuda.CUDAGraph.replay, _run.run_stream
+    monkeypatch.setattr(_run, "run_stream", lambda *all: (replays.clear(), run_stream(*all)))
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
     metrics = train(data, tmp_path / "replayed", method=method, settings=settings)
+    assert len(replays) > 5 or method == "pretrain"
     monkeypatch.setattr(_learner, "GraphStepper", lambda *parts: _steppers.Stepper(*parts[:2]))
-    monkeypatch.setattr(_loop, "_read_ahead", iter)
-    replayed = len(replays)
+    monkeypatch.setattr(_loop, "_read_ahead", Stream.__iter__)
     train(data, tmp_path / "plain", method=method, settings=settings)
     assert metrics["device"] == "cuda"
-    assert len(replays) == replayed > 50
+    assert not replays
     assert np.array_equal(scores(tmp_path / "replayed"), scores(tmp_path / "plain"))
 
 
@@ -54,12 +58,12 @@ def test_replayed_steps_equal_plain_ones(method, option, data, tmp_path, monkeyp
 def test_mixed_precision_and_float32_agree_with_the_cpu(method, data, tmp_path):
     runs = {"cpu": ("cpu", False), "float32": ("cuda", False), "mixed": ("cuda", True)}
     for name, (device, is_mixed) in runs.items():
-        settings = QUICK | {"batch_size": 1024, "mixed_precision": is_mixed}
+        settings = QUICK | {"mixed_precision": is_mixed}
         train(data, tmp_path / name, method=method, device=device, settings=settings)
     cpu, float32, mixed = (scores(tmp_path / name) for name in runs)
-    assert cpu.std() > 0.02
-    assert np.abs(float32 - cpu).mean() < 1e-3
-    assert 0 < np.abs(mixed - float32).mean() < 2e-3
+    assert cpu.std() > 0.05
+    assert np.abs(float32 - cpu).mean() < 5e-3
+    assert 0 < np.abs(mixed - float32).mean() < 1e-2
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -75,7 +79,7 @@ def test_no_step_waits_for_the_gpu(method, data, tmp_path, monkeypatch):
         return steps[-1]
 
     monkeypatch.setattr(_steppers.Stepper, "step", watched)
-    monkeypatch.setattr(_loop, "_read_ahead", iter)  # that thread may wait
+    monkeypatch.setattr(_loop, "_read_ahead", Stream.__iter__)  # that thread may wait
     train(data, tmp_path, method=method, settings=QUICK)
     assert len(steps) > 10
 

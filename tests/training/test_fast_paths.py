@@ -69,10 +69,28 @@ def test_scoring_equals_the_plain_layers_and_follows_new_weights(features):
         assert np.array_equal(evaluate(network, bins[777:778].numpy(), CPU)[0], scores[777])
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda network: network.append(nn.Tanh()),
+        lambda network: network.__setitem__(2, nn.GELU()),
+        lambda network: network[1].register_forward_hook(lambda *all: -all[-1]),
+    ],
+    ids=["added", "replaced", "hooked"],
+)
+def test_a_network_that_a_method_has_changed_is_run_as_it_stands(change):
+    network, bins = network_and_bins(FIELDS["odd sizes"])
+    change(network)
+    torch.testing.assert_close(network(bins), network[3:](network[:3](bins)))
+    with torch.no_grad():
+        plain = network.eval()[:](bins)
+    np.testing.assert_allclose(evaluate(network, bins.numpy(), CPU), plain, atol=1e-5)
+
+
 @pytest.mark.parametrize("has_bfloat16", [False, True])
 def test_bfloat16_is_close_and_only_where_the_processor_has_it(has_bfloat16, monkeypatch):
     monkeypatch.setattr(_features, "has_bfloat16", lambda _: has_bfloat16)
-    settings = Settings(embedding_size=4, hidden_sizes=(32, 16))
+    settings = Settings(embedding_size=4, hidden_sizes=(64, 64))
     network, bins = network_and_bins(FIELDS["all folded"], settings)
     plain = outputs_and_gradients(copy.deepcopy(network), nn.Sequential.forward, bins)
     mixed = outputs_and_gradients(network, FeatureNetwork.forward, bins)

@@ -52,6 +52,20 @@ for name, options in json.loads(sys.argv[1]).items():
 json.dump(outcomes, open(f"outcomes.{rank}.json", "w"))
 sys.exit(main(["train", options["data"], "--out=dense", "--resume"]))
 """
+HEAD_ONLY = """
+import torch
+from gdfm.training import Method, Schedule
+
+class HeadOnly(Method):
+    name = "head-only"
+
+    def schedule(self):
+        return Schedule(offsets_s=(36_000,))
+
+    def loss(self, rows):
+        log_q = self.model.classify(self.model.features(rows.features).detach())
+        return torch.nn.functional.nll_loss(log_q, rows.converted.long())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +81,9 @@ def runs(sparse_data, shop_data, tmp_path_factory):
         "broken": dense | {"method": "sequential", "checkpoint_every_s": 0},
         "resumed": dense | {"out": "broken", "resume": True},
         "unlike": dense,
+        "head": dense | {"method": f"{folder / 'mine.py'}:HeadOnly"},
     }
+    (folder / "mine.py").write_text(HEAD_ONLY)
     (folder / "ranks.py").write_text(SCRIPT)
     printed = subprocess.run(
         [
@@ -105,6 +121,14 @@ def test_two_ranks_match_one_process_within_seed_noise(runs, tmp_path):
     aucs = [train(out=tmp_path, seed=seed, **options["dense"])["auc"] for seed in range(4)]
     assert min(aucs) > 0.6
     assert abs(outcomes["dense"]["auc"] - aucs[0]) < np.ptp(aucs)
+
+
+def test_weights_that_a_loss_does_not_reach_stay_as_they_are(runs):
+    folder = runs[0] / "head"
+    [before] = torch.load(folder / "checkpoint.pt")["pretrained"].values()
+    after = torch.load(folder / "model.pt")["weights"]
+    assert torch.equal(before["features.1.weight"], after["features.1.weight"])
+    assert not torch.equal(before["head.weight"], after["head.weight"])
 
 
 def test_a_resumed_run_equals_an_unbroken_one(runs):
