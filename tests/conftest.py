@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gdfm.pipelines import preprocess, simulate
-from gdfm.pipelines._preprocess import clicks, tables
+from gdfm.pipelines._preprocess import clicks, spill, tables
 from gdfm.pipelines._reading import sources
 from gdfm.pipelines.cli import main
 
@@ -91,6 +91,8 @@ def in_small_pieces(monkeypatch):
     monkeypatch.setattr(sources, "BLOCK_CHARS", 10_000)
     monkeypatch.setattr(clicks, "_SHARD_ROWS", 400)
     monkeypatch.setattr(clicks, "PART_ROWS", 100)
+    monkeypatch.setattr(spill, "_BATCH_ROWS", 50)
+    monkeypatch.setattr(spill, "_SCATTERED_BATCH_ROWS", 7)
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ from gdfm.pipelines._preprocess.spill import (
 )
 
 PART_ROWS = 500_000
-_SHARD_ROWS = 500_000
+_SHARD_ROWS, _FEW_SHARDS = 500_000, 64
 BUCKETS = 4093  # a prime, so that ids in steps of 2 or 10 spread evenly too
 
 
@@ -87,8 +87,13 @@ def make_clicks(job: Job, staged: Spilled) -> Spilled:
 
 
 def plan_shards(job: Job, runs: list[Run], what: str) -> list[KeyRange]:
-    """Ranges of buckets, of a size that several threads can each hold."""
-    shards = plan_ranges(runs, min(_SHARD_ROWS, job.engine.most_rows_in_memory // 8))
+    """Ranges of buckets, of a size that several threads can each hold.
+
+    Small shards are quicker to sort. But every part reads from every shard, so there are few.
+    """
+    rows = sum(int(run.starts[-1]) for run in runs)
+    wanted = max(_SHARD_ROWS, rows // _FEW_SHARDS)
+    shards = plan_ranges(runs, min(wanted, job.engine.most_rows_in_memory // 4))
     job.check_fit(max((shard.rows for shard in shards), default=0), what)
     return shards
 

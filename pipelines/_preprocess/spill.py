@@ -13,6 +13,10 @@ from numpy.typing import NDArray
 
 from gdfm.pipelines._preprocess.ordering import in_order, sort_order
 
+# A file is read by whole batches. If its rows came in no order, every range has only a few.
+_BATCH_ROWS, _SCATTERED_BATCH_ROWS = 65_536, 4_096
+_READ_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -25,6 +29,7 @@ class Run:
     """The row at which each key starts, and then the number of rows."""
     narrowed: frozenset[str]
     """The 64-bit columns that it holds in 32."""
+    batch_rows: int
 
 
 @dataclass(frozen=True)
@@ -46,13 +51,16 @@ def write_run(path: Path, rows: pl.DataFrame, key: pl.Expr) -> Run:
     keys = rows.select(key).to_series()
     narrowed = frozenset(column.name for column in rows.iter_columns() if _fits_32_bits(column))
     rows = rows.cast(dict.fromkeys(narrowed, pl.Int32))
+    batch_rows = _BATCH_ROWS
     if not keys.is_sorted():
         order = sort_order(keys.to_frame())
-        rows, keys = rows[order], keys.gather(order)
-    rows.write_ipc(path, compat_level=pl.CompatLevel.oldest(), record_batch_size=max(1, len(rows)))
+        rows, keys, batch_rows = rows[order], keys.gather(order), _SCATTERED_BATCH_ROWS
+    table = rows.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    with pa.ipc.new_file(str(path), table.schema) as file:
+        file.write_table(table, batch_rows)
     lengths, values = keys.rle().struct.unnest()
     starts = np.concatenate([[0], np.cumsum(lengths.to_numpy(), dtype=np.int64)])
-    return Run(path, values.to_numpy().astype(np.int64), starts, narrowed)
+    return Run(path, values.to_numpy().astype(np.int64), starts, narrowed, batch_rows)
 
 
 def plan_ranges(
@@ -82,14 +90,15 @@ def read_range(
     columns: list[str] | None = None,
     order: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """The rows of a range, run by run or in `order`. Files are mapped, so only those are read."""
+    """The rows of a range, run by run or in `order`."""
     pieces, narrowed = list[pa.Table](), set[str]()
     for run in runs:
         start, end = run.starts[run.keys.searchsorted((keys.first, keys.last + 1))]
         if end > start or (run is runs[-1] and not pieces):
-            pieces.append(_read_rows(run.path, start, end, columns))
+            pieces.append(_read_rows(run, int(start), int(end), columns))
             narrowed |= run.narrowed
     joined = pa.concat_tables(pieces, promote_options="permissive").combine_chunks()
+    pieces.clear()
     rows = pl.DataFrame(joined)
     rows = in_order(rows, rows.select(order))
     return rows.cast(dict.fromkeys(narrowed.intersection(rows.columns), pl.Int64))
@@ -102,11 +111,10 @@ def _fits_32_bits(column: pl.Series) -> bool:
     return (lowest or 0) >= -(2**31) and (highest or 0) < 2**31
 
 
-def _read_rows(path: Path, start: int, end: int, columns: list[str] | None) -> pa.Table:
-    with pa.memory_map(str(path)) as file:
-        rows = pa.ipc.open_file(file).read_all().slice(start, end - start)
-    rows = rows.select(columns) if columns else rows
-    if end == start:
-        return rows.schema.empty_table()
-    # A copy, so that the file is unmapped: the system maps megabytes around each byte touched.
-    return pa.table(pa.concat_batches(rows.to_batches()))
+def _read_rows(run: Run, start: int, end: int, columns: list[str] | None) -> pa.Table:
+    numbers = range(start // run.batch_rows, -(-end // run.batch_rows)) if end > start else ()
+    with pa.OSFile(str(run.path)) as file:
+        reader = pa.ipc.open_file(file, options=_READ_OPTIONS)
+        batches = [reader.get_batch(number) for number in numbers]
+    rows = pa.Table.from_batches(batches, reader.schema).slice(start % run.batch_rows, end - start)
+    return rows.select(columns) if columns else rows

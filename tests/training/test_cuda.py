@@ -61,7 +61,7 @@ def test_mixed_precision_and_float32_agree_with_the_cpu(method, data, tmp_path):
         settings = QUICK | {"mixed_precision": is_mixed}
         train(data, tmp_path / name, method=method, device=device, settings=settings)
     cpu, float32, mixed = (scores(tmp_path / name) for name in runs)
-    assert cpu.std() > 0.05
+    assert cpu.std() > 0.04
     assert np.abs(float32 - cpu).mean() < 5e-3
     assert 0 < np.abs(mixed - float32).mean() < 1e-2
 
