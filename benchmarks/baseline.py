@@ -1,7 +1,7 @@
 """GDFM as a plain eager float32 loop: the standing baseline of the training benchmarks.
 
-It shares gdfm's stream, weights and metrics. Its networks have the same sizes, but are written the
-obvious way, and the frozen ones run again at every step.
+It shares gdfm's stream, weights, base rates and metrics. Its networks have the same sizes, but are
+written the obvious way, and the frozen ones run again at every step.
 """
 
 import copy
@@ -17,6 +17,7 @@ from torch.nn import functional
 from gdfm.training._dataset import Dataset
 from gdfm.training._methods.weights import information_weights
 from gdfm.training._metrics import Scorer
+from gdfm.training._networks import base_action_logits, log_shares
 from gdfm.training._pretraining import Setup, _pools
 from gdfm.training._reveals import Reveals, Schedule
 from gdfm.training._settings import Settings
@@ -24,14 +25,17 @@ from gdfm.training._stream import Stream
 
 
 class Network(nn.Module):
-    def __init__(self, bins: list[int], settings: Settings, outputs: int) -> None:
+    def __init__(self, bins: list[int], settings: Settings, start: Tensor) -> None:
+        """Its outputs begin at `start`."""
         super().__init__()
         self.tables = nn.ModuleList(nn.Embedding(n, settings.embedding_size) for n in bins)
         self.layers, width = nn.Sequential(), len(bins) * settings.embedding_size
         for size in settings.hidden_sizes:
             self.layers.extend([nn.Linear(width, size), nn.ReLU(), nn.BatchNorm1d(size)])
             width = size
-        self.layers.append(nn.Linear(width, outputs))
+        head = nn.Linear(width, start.numel())
+        head.load_state_dict({"weight": 0 * head.weight, "bias": start.flatten()})
+        self.layers.append(head)
 
     def forward(self, bins: Tensor) -> Tensor:
         fields = zip(self.tables, bins.long().T, strict=True)
@@ -48,8 +52,8 @@ def train_plainly(
     bins, deltas_s = [feature.bins for feature in spec.features], spec.revealing_times_s
     weights = information_weights(setup.counts(), deltas_s, settings.alpha, settings.beta)
     weights = weights.to(device)
-    model = Network(bins, settings, 2).to(device)
-    actions = Network(bins, settings, 2 * weights.numel()).to(device)
+    model = Network(bins, settings, log_shares(setup.counts()[0, 0].sum(0), dim=0)).to(device)
+    actions = Network(bins, settings, base_action_logits(setup.counts())).to(device)
 
     def log_actions(rows: Reveals) -> Tensor:
         logits = actions(rows.features).view(-1, 2, *weights.shape)

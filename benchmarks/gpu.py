@@ -29,14 +29,14 @@ def main() -> None:
     data = options.data or write_dataset(options.folder / "synthetic", options.rows)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
     print(f"{name}, PyTorch {torch.__version__}, {data}")
-    for is_mixed in (True, False):
+    for changes in ([], ["mixed_precision=false"], ["cuda_graphs=false"]):
         usage = measure(
             *(sys.executable, "-m", "gdfm.training", data, "--out", run, "--force", "-q"),
-            *("--device", device, "--set", f"mixed_precision={is_mixed}"),
+            *("--device", device, *(f"--set={change}" for change in changes)),
         )
         metrics = json.loads((run / "metrics.json").read_bytes())
         print(
-            f"gdfm, {'mixed precision' if is_mixed else 'float32'}: {usage.seconds:.1f} s for the "
+            f"{' '.join(['gdfm', *changes])}: {usage.seconds:.1f} s for the "
             f"whole process, {metrics['stream_steps']:,} stream steps, AUC {metrics['auc']:.4f}, "
             f"{usage.peak_gb:.1f} GB on the host",
             flush=True,

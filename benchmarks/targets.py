@@ -47,9 +47,10 @@ class Figure:
     values: list[float]
     unit: str = ""
     at_most: float | None = None
+    digits: int = 3
 
     def __str__(self) -> str:
-        middle, lowest, highest = (f"{f(self.values):.3g}" for f in (median, min, max))
+        middle, lowest, highest = (f"{f(self.values):.{self.digits}g}" for f in (median, min, max))
         spread = f" ({lowest} to {highest})" if lowest != highest else ""
         verdict = ""
         if self.at_most is not None:
@@ -125,8 +126,8 @@ def gdfm(bench: Bench) -> Iterator[Figure]:
     yield Figure(f"GDFM on {bench.scale:g}M clicks", seconds, " s")
     ratios = [theirs / mine for theirs, mine in zip(plain_seconds, seconds, strict=True)]
     yield Figure("… times faster than the plain loop", ratios, "×")
-    yield Figure("… AUC × 1,000, over seeds", [1000 * value for value in auc])
-    yield Figure("… the plain loop's", [1000 * value for value in plain_auc])
+    yield Figure("… AUC, over seeds", auc, digits=4)
+    yield Figure("… the plain loop's", plain_auc, digits=4)
 
     with cProfile.Profile() as profile:
         ours(0)
@@ -159,7 +160,12 @@ def commands(bench: Bench) -> Iterator[Figure]:
     yield Figure("`gdfm --help`", seconds("--help"), " s", 0.3)
     data = bench.prepared(CRITEO_ROWS)
     for query in QUERIES:
-        yield Figure(f"`gdfm query`: `{' '.join(query)}`", seconds("query", data, *query), " s", 1)
+        yield Figure(
+            f"`gdfm query`: `{' '.join(query)}`",
+            seconds("query", data, *query, "--format=csv"),
+            " s",
+            1,
+        )
 
 
 SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {

@@ -149,6 +149,14 @@ def is_as_written(
     return is_trusted or sha256_of(path) == manifest.file_sha256[name]
 
 
+def check_version(path: Path, found: int, newest_known: int) -> None:
+    if found > newest_known:
+        raise GdfmError(
+            f"{path} has format version {found}, and this gdfm reads up to version "
+            f"{newest_known}. Upgrade gdfm."
+        )
+
+
 def changed_file_error(path: Path) -> GdfmError:
     return GdfmError(
         f"{path} is missing or has changed since it was written.\n"
@@ -175,11 +183,7 @@ def parse_manifest(data: Path) -> Manifest:
         )
     try:
         fields = json.loads(path.read_bytes())
-        if fields["format_version"] > FORMAT_VERSION:
-            raise GdfmError(
-                f"{path} has format version {fields['format_version']}, and this gdfm reads up to "
-                f"version {FORMAT_VERSION}. Upgrade gdfm."
-            )
+        check_version(path, fields["format_version"], FORMAT_VERSION)
         nested = {
             "spec": Spec.from_dict(fields["spec"]),
             "inputs": [Input(**source) for source in fields["inputs"]],

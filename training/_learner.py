@@ -37,7 +37,10 @@ class Learner:
         """`is_static` says that `loss` runs the same kernels for any batch of one size."""
         self.steps = 0
         self._network, self._loss, self._ranks = network, loss, ranks
-        self._batch_size, self._is_static = settings.batch_size, is_static
+        self._batch_size, self._is_recorded = (
+            settings.batch_size,
+            is_static and settings.cuda_graphs,
+        )
         self._optimizer = torch.optim.Adam(
             network.parameters(),
             lr=settings.learning_rate,
@@ -94,7 +97,7 @@ class Learner:
     def _stepper(self) -> Stepper:
         if self._ranks.is_joined:
             return SharedStepper(self._loss, self._optimizer, self._network, self._ranks)
-        if self._is_static and next(self._network.parameters()).is_cuda:
+        if self._is_recorded and next(self._network.parameters()).is_cuda:
             return GraphStepper(self._loss, self._optimizer, self._batch_size)
         return Stepper(self._loss, self._optimizer)
 

@@ -17,6 +17,7 @@ from gdfm.training._pretraining import Setup
 
 MODEL_NAME, METRICS_NAME = "model.pt", "metrics.json"
 RUN_FILES = (MODEL_NAME, PREDICTIONS_NAME, "windows.parquet", METRICS_NAME)
+_ONLY_FOR_SPEED = ("cache_frozen", "mixed_precision", "cuda_graphs")
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def check_continues(checkpoint: Checkpoint, setup: Setup, identity: Mapping[str,
         for run in (earlier, identity)
     )
     for key, value in before.items():
-        if now.get(key) != value and key not in ("cache_frozen", "mixed_precision"):
+        if now.get(key) != value and key not in _ONLY_FOR_SPEED:
             raise GdfmError(
                 f"{checkpoint.path} was trained with {key} {value}, not {now.get(key)}.\n"
                 "Leave that option out to carry on, or train without --resume."

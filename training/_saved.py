@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts._manifest import check_version
 
 RUN_FORMAT_VERSION = 1
 
@@ -36,11 +37,7 @@ def load(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]:
             OSError,
         ) as error:
             raise damaged(path) from error
-    if version > RUN_FORMAT_VERSION:
-        raise GdfmError(
-            f"{path} has format version {version}, and this gdfm reads up to version "
-            f"{RUN_FORMAT_VERSION}. Upgrade gdfm."
-        )
+    check_version(path, version, RUN_FORMAT_VERSION)
     return content
 
 

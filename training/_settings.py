@@ -31,6 +31,7 @@ class Settings:
     wait_s: int = 0
     cache_frozen: bool = True
     mixed_precision: bool = True
+    cuda_graphs: bool = True
 
     def __post_init__(self) -> None:
         for setting in fields(self):

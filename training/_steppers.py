@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from gdfm.data_contracts._errors import GdfmError
 from gdfm.training._ranks import Ranks
 from gdfm.training._reveals import Reveals
 
@@ -37,12 +38,13 @@ class GraphStepper(Stepper):
 
     def __init__(self, loss: Loss, optimizer: torch.optim.Optimizer, full_rows: int) -> None:
         super().__init__(loss, optimizer)
-        self._full_rows, self._steps = full_rows, 0
+        self._full_rows, self._full_steps = full_rows, 0
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def step(self, rows: Reveals, batch: Tensor, batch_rows: int) -> Tensor:
-        self._steps += 1
-        if batch_rows != self._full_rows or self._steps <= WARM_UP_STEPS:
+        self._full_steps += batch_rows == self._full_rows
+        # Libraries set themselves up on first use, which cannot be recorded.
+        if batch_rows != self._full_rows or self._full_steps <= WARM_UP_STEPS:
             return super().step(rows, batch, batch_rows)
         graph = self._graph or self._record(rows._take(batch))
         for column in fields(rows):
@@ -56,12 +58,19 @@ class GraphStepper(Stepper):
         [options] = self._optimizer.param_groups
         options["capturable"] = True  # only for now: a checkpoint must load on a CPU too
         # The thread that reads ahead goes on using the GPU meanwhile.
-        with (
-            torch.cuda.device(inputs.features.device),
-            torch.cuda.graph(self._graph, None, torch.cuda.Stream(), "thread_local"),
-        ):
-            self._output = self._descend(self._loss(inputs))
-        options["capturable"] = False
+        try:
+            with (
+                torch.cuda.device(inputs.features.device),
+                torch.cuda.graph(self._graph, None, torch.cuda.Stream(), "thread_local"),
+            ):
+                self._output = self._descend(self._loss(inputs))
+        except RuntimeError as error:
+            raise GdfmError(
+                f"A step could not be recorded as a CUDA graph ({str(error).splitlines()[0]}).\n"
+                "Train with --set cuda_graphs=false."
+            ) from error
+        finally:
+            options["capturable"] = False
         return self._graph
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gdfm.data_contracts._errors import GdfmError
-from gdfm.data_contracts._manifest import sha256_of
+from gdfm.data_contracts._manifest import check_version, sha256_of
 from gdfm.data_contracts._output import claim_output, write_json
 from gdfm.data_contracts._publishing import publish_file, publish_together
 
@@ -28,8 +28,7 @@ def read_index(models: Path) -> dict[str, Any]:
         }
     try:
         index: dict[str, Any] = json.loads(path.read_bytes())
-        if index["format_version"] > MODELS_FORMAT_VERSION:
-            raise GdfmError(f"{path} has format version {index['format_version']}. Upgrade gdfm.")
+        check_version(path, index["format_version"], MODELS_FORMAT_VERSION)
         if not all(isinstance(version["number"], int) for version in index["versions"]):
             raise ValueError("a version has no number")
     except (ValueError, KeyError, TypeError) as error:

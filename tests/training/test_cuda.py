@@ -10,7 +10,7 @@ import pytest
 import torch
 from synthetic import write_dataset
 
-from gdfm.training import Method, Schedule, _learner, _loop, _run, _steppers, train
+from gdfm.training import Method, Schedule, _loop, _run, _steppers, train
 from gdfm.training._journal import Journal
 from gdfm.training._methods import METHODS
 from gdfm.training._stream import Stream
@@ -34,6 +34,13 @@ def data(tmp_path_factory):
     return write_dataset(tmp_path_factory.mktemp("data"), 160_000, 2, 1, [0, 900, 3600, 36_000])
 
 
+@pytest.fixture(autouse=True)
+def repeatable():
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 def scores(run):
     return pq.read_table(run / "predictions.parquet")["p"].to_numpy()
 
@@ -46,9 +53,8 @@ def test_replayed_steps_equal_plain_ones(method, changes, data, tmp_path, monkey
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
     metrics = train(data, tmp_path / "replayed", method=method, settings=settings)
     assert len(replays) > 5 or method == "pretrain"
-    monkeypatch.setattr(_learner, "GraphStepper", lambda *parts: _steppers.Stepper(*parts[:2]))
     monkeypatch.setattr(_loop, "_read_ahead", Stream.__iter__)
-    train(data, tmp_path / "plain", method=method, settings=settings)
+    train(data, tmp_path / "plain", method=method, settings=settings | {"cuda_graphs": False})
     assert metrics["device"] == "cuda"
     assert not replays
     assert np.array_equal(scores(tmp_path / "replayed"), scores(tmp_path / "plain"))

@@ -123,7 +123,8 @@ def steady():
     return KnownWorld([0.8, 0.2], [0.8, 0.2])
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "pretrain"])
+# With λ at 0 already, gdfm-no-lambda is gdfm.
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"pretrain", "gdfm-no-lambda"}))
 def test_a_constant_rate_is_recovered(method, steady, tmp_path):
     assert settle(METHODS[method], steady, tmp_path)[1] == pytest.approx(0.2, abs=0.01)
 
