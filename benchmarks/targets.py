@@ -149,7 +149,7 @@ def full_training(bench: Bench) -> Iterator[Figure]:
     usage = measure(GDFM, "train", data, "--out", run, "--device=cpu", "--force", "-q")
     steps = json.loads((run / "metrics.json").read_bytes())["stream_steps"]
     name = f"GDFM on {CRITEO_ROWS * bench.scale / 1e6:.3g}M clicks, {steps:,} stream steps"
-    yield Figure(name, [usage.seconds], " s")
+    yield Figure(name, [usage.seconds], " s", digits=4)
     yield Figure("… peak memory", [usage.peak_gb], " GB", 2)
 
 
