@@ -9,6 +9,7 @@ from pathlib import Path
 
 GDFM = str(Path(sys.executable).with_name("gdfm"))
 CRITEO_ROWS, TAOBAO_ROWS = 15_898_883, 100_150_807
+_ENVIRONMENT = dict(os.environ)  # a local Dask cluster would leave its thread and malloc settings
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,9 @@ class Usage:
 
 def measure(*command: object) -> Usage:
     started = time.perf_counter()
-    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [str(word) for word in command], stdout=subprocess.DEVNULL, env=_ENVIRONMENT
+    )
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:

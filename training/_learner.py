@@ -37,10 +37,8 @@ class Learner:
         """`is_static` says that `loss` runs the same kernels for any batch of one size."""
         self.steps = 0
         self._network, self._loss, self._ranks = network, loss, ranks
-        self._batch_size, self._is_recorded = (
-            settings.batch_size,
-            is_static and settings.cuda_graphs,
-        )
+        self._batch_size = settings.batch_size
+        self._is_recorded = is_static and settings.cuda_graphs
         self._optimizer = torch.optim.Adam(
             network.parameters(),
             lr=settings.learning_rate,
