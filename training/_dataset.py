@@ -104,7 +104,7 @@ class Dataset:
         ):
             return (
                 times.read(["click_time_s"])[0].to_numpy(),
-                labels.read(["label"])[0].fill_null(UNKNOWN).to_numpy(),
+                _values(labels.read(["label"])[0], UNKNOWN),
             )
 
     def counts(self) -> NDArray[np.int64]:
@@ -136,7 +136,7 @@ class Dataset:
         outcomes = columns("outcomes", ["label", *delays])
         snapshots = columns("snapshots", flags)
         rows, is_narrow = len(clicks), all(feature.bins <= 2**15 for feature in spec.features)
-        label = outcomes["label"].fill_null(UNKNOWN).to_numpy()
+        label = _values(outcomes["label"], UNKNOWN)
         seen = _matrix(snapshots, flags, False, np.bool_).reshape(rows, -1, len(spec.actions))
         if spec.classes:  # a conversion shows its class
             seen = seen.astype(np.int8)

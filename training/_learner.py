@@ -87,7 +87,8 @@ class Learner:
         self._network.eval()
         for norm in self._new_norms:
             norm.momentum = _MOMENTUM
-        self._pool_statistics(counts)
+        if self._ranks.is_joined:
+            self._pool_statistics(counts)
         if not self._ranks.total(total).isfinite():
             raise DivergedError(f"The loss stopped being finite in {where}. Lower learning_rate.")
 
@@ -102,7 +103,7 @@ class Learner:
     def _pool_statistics(self, counts: list[int]) -> None:
         """Each rank's BatchNorm has seen its own rows, and all must score alike."""
         buffers = [b for b in self._network.buffers() if b.is_floating_point()]
-        if self._ranks.is_joined and buffers:
+        if buffers:
             # In float64 a buffer that is the same on every rank comes back as it was.
             mine = torch.cat([b.flatten() for b in buffers]).double() * counts[self._ranks.index]
             pooled = self._ranks.total(mine) / sum(counts)

@@ -1,4 +1,4 @@
-"""Sorts by several integer columns, about five times faster than Polars or DuckDB do.
+"""Sorts by several integer columns, faster than comparing them one by one.
 
 The columns' leading bits and the row number are packed into one word, which NumPy sorts with
 vector instructions. Only rows that those bits leave tied are compared in full.

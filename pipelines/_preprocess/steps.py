@@ -117,7 +117,7 @@ def _run_steps(job: Job, until: int | str | None, step: StepWrapper) -> Manifest
     if not clicks.fates["click"]:
         raise _no_click(clicks, staged)
     if clicks is not staged.spilled:
-        shutil.rmtree(job.engine.scratch / "staged")  # which halves the room that a run needs
+        shutil.rmtree(job.engine.scratch / "staged")  # its rows are all in `clicks` by now
     parts = plan_parts(job, clicks)
     bins = step(fit_bins)(job, clicks, parts)
     manifest = step(write_tables)(job, staged, clicks, parts, bins)

@@ -3,7 +3,6 @@
 import importlib
 import sys
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -138,12 +137,8 @@ class Inspection:
     def _parts(self) -> Tables:
         spec, parts = self._manifest.spec, self._scope.parts
         before = {later.first_click_id: part for part, later in pairwise(self._manifest.parts)}
-        checks: dict[str, Callable[..., list[Check]]] = {
-            "clicks": _checks.click_checks,
-            "snapshots": _checks.snapshot_checks,
-        }
-        tables: Tables = {table: (of(spec), {}) for table, of in checks.items()}
-
+        checks = {"clicks": _checks.click_checks(spec), "snapshots": _checks.snapshot_checks(spec)}
+        tables: Tables = {table: (of_table, {}) for table, of_table in checks.items()}
         inspect, locate = self._inspect, self._scope.locate
 
         def measure_part(part: Part) -> list[Measured | str]:
@@ -151,14 +146,14 @@ class Inspection:
             return [
                 inspect(
                     render(f"checked_{table}", spec, stored=stored),
-                    of(spec),
+                    table_checks,
                     first_click_id=previous.first_click_id + previous.rows if previous else 0,
                     previous_time_s=previous.last_time_s if previous else spec.valid_from_s,
                     first_time_s=part.first_time_s,
                     last_time_s=part.last_time_s,
                     day=part.day,
                 )
-                for table, of in checks.items()
+                for table, table_checks in checks.items()
             ]
 
         with progress("Validating", sum(part.rows for part in parts), "click") as advance:
