@@ -1,0 +1,47 @@
+"""All that a program could rely on in the release 33ba00e is still there. More may be added."""
+
+import json
+
+import pytest
+
+from released import observe
+
+
+def recorded(topic):
+    return json.loads((observe.HERE / f"{topic}.json").read_bytes())
+
+
+@pytest.fixture(scope="module")
+def names():
+    return observe.names()
+
+
+@pytest.fixture(scope="module")
+def outputs(tmp_path_factory):
+    return observe.outputs(tmp_path_factory.mktemp("outputs"))
+
+
+@pytest.mark.parametrize("name", recorded("names"))
+def test_a_public_name_takes_the_same_arguments(name, names):
+    then, now = recorded("names")[name], names[name]
+    assert {key: now.get(key) for key in then} == then
+    assert all("empty" not in now[key]["default"] for key in now.keys() - then.keys())
+
+
+@pytest.mark.parametrize("command", recorded("flags"))
+def test_a_command_takes_the_same_flags(command):
+    then, now = recorded("flags")[command], observe.flags()[command]
+    assert {flag: now.get(flag) for flag in then} == then
+    assert not any(now[flag]["required"] for flag in now.keys() - then.keys())
+
+
+@pytest.mark.parametrize("output", recorded("outputs"))
+def test_an_output_has_the_same_columns(output, outputs):
+    assert set(recorded("outputs")[output]) <= set(outputs[output])
+
+
+@pytest.mark.parametrize("log", observe.LOGS)
+def test_a_real_log_has_the_same_views(log, tmp_path):
+    if not observe.SHARED.exists():
+        pytest.skip("the real logs in ../shared/data are absent")
+    assert observe.views(log, tmp_path / "data") == recorded("views")[log]
