@@ -14,14 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gdfm.training._dataset import Dataset
-from gdfm.training._methods.weights import information_weights
-from gdfm.training._metrics import Scorer
-from gdfm.training._networks import base_action_logits, log_shares
-from gdfm.training._pretraining import Setup, _pools
-from gdfm.training._reveals import Reveals, Schedule
-from gdfm.training._settings import Settings
-from gdfm.training._stream import Stream
+from gdfm.training.data.dataset import Dataset
+from gdfm.training.data.reveals import Reveals, Schedule
+from gdfm.training.data.stream import Stream
+from gdfm.training.evaluation.metrics import Scorer
+from gdfm.training.methods.weights import information_weights
+from gdfm.training.networks.models import base_action_logits, log_shares
+from gdfm.training.optimize.pretraining import Setup, _pools
+from gdfm.training.settings import Settings
 
 
 class Network(nn.Module):

@@ -11,7 +11,7 @@ from baseline import train_plainly
 from measuring import CRITEO_ROWS, measure
 from synthetic import write_dataset
 
-from gdfm.training._settings import Settings
+from gdfm.training.settings import Settings
 
 
 def main() -> None:

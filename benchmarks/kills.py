@@ -27,7 +27,7 @@ import pyarrow.parquet as pq
 import torch
 import torch._dynamo  # so that each child does not import it again, as Adam would
 
-import gdfm.data_contracts._suites  # noqa: F401
+import gdfm.data_contracts.expectations.suites  # noqa: F401
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import append, preprocess
 from gdfm.sql import connect

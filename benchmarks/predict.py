@@ -12,7 +12,7 @@ from measuring import simulated_log
 from gdfm.pipelines import predict, preprocess
 from gdfm.sql import connect
 from gdfm.training import train
-from gdfm.training._model import load_model
+from gdfm.training.persistence.model import load_model
 
 
 def seconds(work, *arguments) -> float:

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gdfm.data_contracts._columns import flag_name
-from gdfm.data_contracts._manifest import MANIFEST_NAME, Manifest, Part, sha256_of
-from gdfm.data_contracts._output import write_json
-from gdfm.data_contracts._spec import Feature, Spec
-from gdfm.data_contracts._times import DAY_S
+from gdfm.data_contracts.columns import flag_name
+from gdfm.data_contracts.manifest import MANIFEST_NAME, Manifest, Part, sha256_of
+from gdfm.data_contracts.spec.model import Feature, Spec
+from gdfm.data_contracts.support.output import write_json
+from gdfm.data_contracts.support.times import DAY_S
 
 BINS = [64, 16, 128, 64, 128, 64, 512, 512, 512, 128, 256, 256, 64, 256, 256, 16, 256]
 DELTAS_S = [0, 360, 900, 3600, DAY_S, 7 * DAY_S, 30 * DAY_S]

@@ -106,7 +106,7 @@ def gdfm(bench: Bench) -> Iterator[Figure]:
     from baseline import train_plainly
 
     from gdfm.training import train
-    from gdfm.training._settings import make_settings
+    from gdfm.training.settings import make_settings
 
     data, settings = bench.prepared(1_000_000), make_settings("paper", AS_IN_THE_RELEASE)
 
@@ -137,9 +137,9 @@ def gdfm(bench: Bench) -> Iterator[Figure]:
         named = {f"{Path(file).stem}.{name}": v[3] for (file, _, name), v in calls.items()}
         return sum(named[place] for place in places)
 
-    loading = spent("_run.make_setup", "_stream.__iter__", "_pretraining._pools")
-    loading -= spent("_loop._run_frozen")  # the stream calls the anchor and the action model
-    share = (loading + spent("_loop._score", "_scoring.score_predictions")) / spent("_run.train")
+    loading = spent("run.make_setup", "stream.__iter__", "pretraining._pools")
+    loading -= spent("loop._run_frozen")  # the stream calls the anchor and the action model
+    share = (loading + spent("loop._score", "scoring.score_predictions")) / spent("run.train")
     yield Figure("… loading and scoring", [100 * share], "%", 15)
 
 

@@ -1,5 +1,5 @@
 """What a dataset is: its spec, its columns, its manifest and the rules that it must meet."""
 
-from gdfm.data_contracts._errors import GdfmError
+from gdfm.data_contracts.support.errors import GdfmError
 
 __all__ = ["GdfmError"]

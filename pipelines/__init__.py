@@ -2,21 +2,21 @@
 
 from typing import TYPE_CHECKING
 
-from gdfm.data_contracts._lazy import lazy_exports
+from gdfm.data_contracts.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from gdfm.pipelines._compare.steps import compare
-    from gdfm.pipelines._init import init
-    from gdfm.pipelines._preprocess.append import append
-    from gdfm.pipelines._preprocess.steps import preprocess
-    from gdfm.pipelines._report import report
-    from gdfm.pipelines._serving.export import export
-    from gdfm.pipelines._serving.predict import predict
-    from gdfm.pipelines._serving.predictor import Predictor
-    from gdfm.pipelines._serving.refresh import refresh
-    from gdfm.pipelines._serving.registry import rollback
-    from gdfm.pipelines._simulate import simulate
-    from gdfm.pipelines._validation.steps import validate
+    from gdfm.pipelines.draft_spec import init
+    from gdfm.pipelines.prepare.append import append
+    from gdfm.pipelines.prepare.steps import preprocess
+    from gdfm.pipelines.reports.comparison.steps import compare
+    from gdfm.pipelines.reports.delays import report
+    from gdfm.pipelines.serving.export import export
+    from gdfm.pipelines.serving.predict import predict
+    from gdfm.pipelines.serving.predictor import Predictor
+    from gdfm.pipelines.serving.refresh import refresh
+    from gdfm.pipelines.serving.registry import rollback
+    from gdfm.pipelines.simulation import simulate
+    from gdfm.pipelines.validation.steps import validate
 
 __all__ = [
     "Predictor",
@@ -35,17 +35,17 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
-        "Predictor": "_serving.predictor",
-        "append": "_preprocess.append",
-        "compare": "_compare.steps",
-        "export": "_serving.export",
-        "init": "_init",
-        "predict": "_serving.predict",
-        "preprocess": "_preprocess.steps",
-        "refresh": "_serving.refresh",
-        "report": "_report",
-        "rollback": "_serving.registry",
-        "simulate": "_simulate",
-        "validate": "_validation.steps",
+        "Predictor": "serving.predictor",
+        "append": "prepare.append",
+        "compare": "reports.comparison.steps",
+        "export": "serving.export",
+        "init": "draft_spec",
+        "predict": "serving.predict",
+        "preprocess": "prepare.steps",
+        "refresh": "serving.refresh",
+        "report": "reports.delays",
+        "rollback": "serving.registry",
+        "simulate": "simulation",
+        "validate": "validation.steps",
     },
 )

@@ -17,12 +17,12 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.states import Failed
 
-from gdfm.data_contracts._errors import GdfmError
-from gdfm.data_contracts._progress import log
-from gdfm.pipelines._compare.cli import DEFAULT_METHODS, describe_comparison
-from gdfm.pipelines._serving.cli import describe_outcome, describe_step
-from gdfm.pipelines._summaries import describe_dataset
-from gdfm.training._cli import describe_run
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.progress import log
+from gdfm.pipelines.cli.comparing import DEFAULT_METHODS, describe_comparison
+from gdfm.pipelines.cli.serving import describe_outcome, describe_step
+from gdfm.pipelines.reports.summaries import describe_dataset
+from gdfm.training.cli import describe_run
 
 __all__ = ["compare", "preprocess", "refresh", "train"]
 
@@ -76,7 +76,7 @@ def preprocess(
     cluster: str | None = None,
 ) -> dict[str, Any]:
     """Turn raw logs into a validated, binned dataset. `dataset` is criteo, taobao or a spec."""
-    from gdfm.pipelines._preprocess.steps import preprocess as run_steps
+    from gdfm.pipelines.prepare.steps import preprocess as run_steps
 
     manifest = run_steps(
         dataset,
@@ -107,7 +107,7 @@ def train(
     resume: bool = False,
 ) -> dict[str, Any]:
     """Train and score one method. By default the run goes to runs/<data's name>-<method>."""
-    from gdfm.training._run import train as run_steps
+    from gdfm.training.run import train as run_steps
 
     folder = Path(out or f"runs/{Path(data).name}-{(method or 'gdfm').rpartition(':')[2]}")
     metrics = run_steps(
@@ -138,7 +138,7 @@ def compare(
     settings: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Train methods over seeds, and write results.csv and index.html."""
-    from gdfm.pipelines._compare.steps import compare as run_steps
+    from gdfm.pipelines.reports.comparison.steps import compare as run_steps
 
     rows = run_steps(
         data,
@@ -175,7 +175,7 @@ def refresh(
     cluster: str | None = None,
 ) -> dict[str, Any]:
     """Append, validate, train on, and publish the model unless it is worse than the last."""
-    from gdfm.pipelines._serving.refresh import refresh as run_steps
+    from gdfm.pipelines.serving.refresh import refresh as run_steps
 
     def notify(kind: str, content: dict[str, Any]) -> None:
         topic = {"manifest": "dataset", "comparison": "calibration"}.get(kind, kind)

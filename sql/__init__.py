@@ -1,5 +1,5 @@
 """The transformations and analysis views, as DuckDB SQL."""
 
-from gdfm.sql._views import connect
+from gdfm.sql.connection import connect
 
 __all__ = ["connect"]

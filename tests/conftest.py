@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from gdfm.pipelines import preprocess, simulate
-from gdfm.pipelines._preprocess import clicks, spill, tables
-from gdfm.pipelines._reading import sources
 from gdfm.pipelines.cli import main
+from gdfm.pipelines.engine import spill
+from gdfm.pipelines.ingest import sources
+from gdfm.pipelines.prepare import clicks, tables
 
 import own_logs
 from helpers import criteo_line, real_slice, text_of, write_lines

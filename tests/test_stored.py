@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from gdfm.pipelines import Predictor, append, validate
-from gdfm.pipelines._serving.registry import read_index
+from gdfm.pipelines.serving.registry import read_index
 from gdfm.training import train
 
 from helpers import ROOT, predictions, rows

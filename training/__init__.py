@@ -2,15 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from gdfm.data_contracts._lazy import lazy_exports
+from gdfm.data_contracts.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from gdfm.training._methods.base import Method
-    from gdfm.training._reveals import Reveals, Schedule
-    from gdfm.training._run import train
+    from gdfm.training.data.reveals import Reveals, Schedule
+    from gdfm.training.methods.base import Method
+    from gdfm.training.run import train
 
 __all__ = ["Method", "Reveals", "Schedule", "train"]
 __getattr__ = lazy_exports(
     __name__,
-    {"Method": "_methods.base", "Reveals": "_reveals", "Schedule": "_reveals", "train": "_run"},
+    {
+        "Method": "methods.base",
+        "Reveals": "data.reveals",
+        "Schedule": "data.reveals",
+        "train": "run",
+    },
 )

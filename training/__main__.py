@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from gdfm.data_contracts._command import run_command
-from gdfm.training._cli import DESCRIPTION, add_arguments
+from gdfm.data_contracts.support.command import run_command
+from gdfm.training.cli import DESCRIPTION, add_arguments
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m gdfm.training", description=DESCRIPTION)

@@ -11,14 +11,14 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch.nn import functional
 
-from gdfm.data_contracts._errors import GdfmError
-from gdfm.training._dataset import Clicks
-from gdfm.training._evaluation import evaluate
-from gdfm.training._methods.auxiliary import action_loss, pretrain_action_model
-from gdfm.training._methods.weights import conditional_entropy, describe_terms
-from gdfm.training._networks import ActionModel
-from gdfm.training._pretraining import Setup, pretrain
-from gdfm.training._run import make_setup, pretrain_model
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.training.data.dataset import Clicks
+from gdfm.training.methods.auxiliary import action_loss, pretrain_action_model
+from gdfm.training.methods.weights import conditional_entropy, describe_terms
+from gdfm.training.networks.inference import evaluate
+from gdfm.training.networks.models import ActionModel
+from gdfm.training.optimize.pretraining import Setup, pretrain
+from gdfm.training.run import make_setup, pretrain_model
 
 __all__ = ["Recovery", "action_weights", "entropy_simulation", "recover", "recoverability"]
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from gdfm.data_contracts import _checks
-from gdfm.data_contracts._manifest import read_manifest
-from gdfm.pipelines._engine import open_engine
-from gdfm.pipelines._validation.measure import measure
-from gdfm.pipelines._validation.scope import Scope
-from gdfm.pipelines._validation.steps import check_and_report
+from gdfm.data_contracts import checks as _checks
+from gdfm.data_contracts.manifest import read_manifest
+from gdfm.pipelines.engine.local import open_engine
+from gdfm.pipelines.validation.measure import measure
+from gdfm.pipelines.validation.scope import Scope
+from gdfm.pipelines.validation.steps import check_and_report
 
 from reference import DAY, TAOBAO_END, TAOBAO_START
 

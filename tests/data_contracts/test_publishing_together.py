@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gdfm.data_contracts._publishing import finish_publishing, publish_together
+from gdfm.data_contracts.support.publishing import finish_publishing, publish_together
 
 NAMES = ["a", "b", "new"]
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from gdfm.data_contracts import GdfmError
-from gdfm.data_contracts._spec_file import load_spec, parse_spec
-from gdfm.data_contracts._times import parse_duration
+from gdfm.data_contracts.spec.loading import load_spec, parse_spec
+from gdfm.data_contracts.support.times import parse_duration
 
 from helpers import ROOT
 from own_logs import write_spec

@@ -12,9 +12,10 @@ import pytest
 from distributed import Client, LocalCluster
 
 from gdfm.data_contracts import GdfmError
-from gdfm.pipelines import _cluster, append, preprocess
-from gdfm.pipelines._preprocess import clicks, steps
-from gdfm.pipelines._reading import sources
+from gdfm.pipelines import append, preprocess
+from gdfm.pipelines.engine import cluster as clustering
+from gdfm.pipelines.ingest import sources
+from gdfm.pipelines.prepare import clicks, steps
 
 from helpers import rows, stored_tables
 from own_logs import shop, tables, write_log, write_spec
@@ -99,7 +100,7 @@ def test_a_worker_reports_a_file_that_it_cannot_read(criteo_log, dask, tmp_path)
 
 
 def test_a_worker_with_other_versions_is_refused(criteo_log, dask, tmp_path, monkeypatch):
-    monkeypatch.setattr(_cluster, "_MUST_MATCH", ("polars",))
+    monkeypatch.setattr(clustering, "_MUST_MATCH", ("polars",))
     with pytest.raises(GdfmError, match="Install the same there"):
         preprocess("criteo", criteo_log, tmp_path / "data", cluster=dask.address)
 
@@ -119,8 +120,8 @@ def test_taobao_when_a_worker_is_killed_midway(taobao_log, dask, tmp_path):
 
 
 def test_a_cluster_without_workers_or_scheduler_does_not_hang(criteo_log, tmp_path, monkeypatch):
-    monkeypatch.setattr(_cluster, "_WITHOUT_WORKERS_S", 0.2)
-    monkeypatch.setattr(_cluster, "_CONNECT_S", 1)
+    monkeypatch.setattr(clustering, "_WITHOUT_WORKERS_S", 0.2)
+    monkeypatch.setattr(clustering, "_CONNECT_S", 1)
     with scheduler() as cluster, pytest.raises(GdfmError, match="has had no worker"):
         address = cluster.scheduler_address
         preprocess("criteo", criteo_log, tmp_path / "data", cluster=address)

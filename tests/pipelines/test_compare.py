@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 
 from gdfm.data_contracts import GdfmError
-from gdfm.data_contracts._manifest import Input, read_manifest
+from gdfm.data_contracts.manifest import Input, read_manifest
 from gdfm.pipelines import compare
-from gdfm.pipelines._compare import page
-from gdfm.pipelines._compare.published import published_results
-from gdfm.pipelines._compare.statistics import Run, paired_interval, relative_performance
+from gdfm.pipelines.datasets.published import published_results
+from gdfm.pipelines.reports.comparison import page
+from gdfm.pipelines.reports.comparison.statistics import Run, paired_interval, relative_performance
 from gdfm.training import train
 
 from helpers import ROOT, SMALL_NETWORK

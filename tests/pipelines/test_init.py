@@ -9,7 +9,7 @@ import yaml
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import init, preprocess
-from gdfm.pipelines._init import sample
+from gdfm.pipelines.draft_spec import sample
 
 from helpers import real_slice, write_lines
 from own_logs import START, shop, tables, write_log

@@ -10,8 +10,8 @@ from sklearn.metrics import log_loss
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import preprocess, report
-from gdfm.pipelines._preprocess import clicks as sharding
-from gdfm.pipelines._reading import sources
+from gdfm.pipelines.ingest import sources
+from gdfm.pipelines.prepare import clicks as sharding
 from gdfm.training import train
 
 from helpers import ROOT, SMALL_NETWORK, rows, stored_tables, write_lines

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from gdfm.pipelines import preprocess
-from gdfm.pipelines._server import call_api, free_port
+from gdfm.pipelines.orchestration.server import call_api, free_port
 
 from helpers import ROOT, SMALL_NETWORK
 from own_logs import shop, tables, write_log, write_spec

@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 
 from gdfm.data_contracts import GdfmError
-from gdfm.data_contracts._output import claim_output
-from gdfm.data_contracts._spec_file import load_spec
+from gdfm.data_contracts.spec.loading import load_spec
+from gdfm.data_contracts.support.output import claim_output
 from gdfm.pipelines import preprocess
-from gdfm.pipelines._preprocess import parts
-from gdfm.pipelines._preprocess.job import parse_until
+from gdfm.pipelines.prepare import parts
+from gdfm.pipelines.prepare.job import parse_until
 
 from helpers import criteo_line, fingerprints, rows, write_lines
 from reference import DAY, TAOBAO_START

@@ -11,9 +11,9 @@ import zipfile
 import pytest
 
 from gdfm.data_contracts import GdfmError
-from gdfm.data_contracts._spec_file import load_spec
+from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.pipelines import preprocess, simulate
-from gdfm.pipelines._reading.published import read_published_log
+from gdfm.pipelines.ingest.published import read_published_log
 
 from helpers import criteo_line, rows, stored_tables, write_lines
 

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from gdfm.data_contracts import GdfmError
-from gdfm.data_contracts._spec_file import parse_spec
-from gdfm.pipelines._engine import open_engine
-from gdfm.pipelines._reading import read_log, sources
+from gdfm.data_contracts.spec.loading import parse_spec
+from gdfm.pipelines.engine.local import open_engine
+from gdfm.pipelines.ingest import read_log, sources
 
 SPEC = """
 shape: clicks

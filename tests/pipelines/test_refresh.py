@@ -10,8 +10,8 @@ import torch
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import Predictor, predict, preprocess, refresh, rollback
-from gdfm.pipelines._serving.gate import Thresholds, judge_candidate
-from gdfm.training._model import load_model
+from gdfm.pipelines.serving.gate import Thresholds, judge_candidate
+from gdfm.training.persistence.model import load_model
 
 from helpers import SMALL_NETWORK, fingerprints, write_lines
 from own_logs import HOUR

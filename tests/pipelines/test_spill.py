@@ -5,8 +5,8 @@ import random
 import polars as pl
 import pytest
 
-from gdfm.pipelines._preprocess.ordering import sort_order
-from gdfm.pipelines._preprocess.spill import KeyRange, read_range, write_run
+from gdfm.pipelines.engine.ordering import sort_order
+from gdfm.pipelines.engine.spill import KeyRange, read_range, write_run
 
 EDGES = [-(2**63), -(2**31) - 1, -(2**31), -1, 0, 1, 2**31 - 1, 2**31, 2**63 - 1]
 

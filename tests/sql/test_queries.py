@@ -10,7 +10,7 @@ from datetime import date
 import pytest
 
 from gdfm.pipelines import preprocess
-from gdfm.sql._views import QUERIES, VIEWS
+from gdfm.sql.connection import QUERIES, VIEWS
 
 from helpers import rows, write_lines
 from own_logs import HOUR, START

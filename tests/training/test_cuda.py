@@ -10,10 +10,12 @@ import pytest
 import torch
 from synthetic import write_dataset
 
-from gdfm.training import Method, Schedule, _loop, _run, _steppers, train
-from gdfm.training._journal import Journal
-from gdfm.training._methods import METHODS
-from gdfm.training._stream import Stream
+from gdfm.training import Method, Schedule, loop, train
+from gdfm.training import run as running
+from gdfm.training.data.stream import Stream
+from gdfm.training.methods import METHODS
+from gdfm.training.optimize import steppers
+from gdfm.training.persistence.journal import Journal
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -48,12 +50,12 @@ def scores(run):
 @pytest.mark.parametrize(("method", "changes"), [(name, {}) for name in METHODS] + OPTIONS)
 def test_replayed_steps_equal_plain_ones(method, changes, data, tmp_path, monkeypatch):
     settings, replays = QUICK | changes, []
-    replay, run_stream = torch.cuda.CUDAGraph.replay, _run.run_stream
-    monkeypatch.setattr(_run, "run_stream", lambda *all: (replays.clear(), run_stream(*all)))
+    replay, run_stream = torch.cuda.CUDAGraph.replay, running.run_stream
+    monkeypatch.setattr(running, "run_stream", lambda *all: (replays.clear(), run_stream(*all)))
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
     metrics = train(data, tmp_path / "replayed", method=method, settings=settings)
     assert len(replays) > 5 or method == "pretrain"
-    monkeypatch.setattr(_loop, "_read_ahead", Stream.__iter__)
+    monkeypatch.setattr(loop, "_read_ahead", Stream.__iter__)
     train(data, tmp_path / "plain", method=method, settings=settings | {"cuda_graphs": False})
     assert metrics["device"] == "cuda"
     assert not replays
@@ -74,7 +76,7 @@ def test_mixed_precision_and_float32_agree_with_the_cpu(method, data, tmp_path):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_no_step_waits_for_the_gpu(method, data, tmp_path, monkeypatch):
-    steps, step = [], _steppers.Stepper.step
+    steps, step = [], steppers.Stepper.step
 
     def watched(*arguments):
         torch.cuda.set_sync_debug_mode("error")
@@ -84,8 +86,8 @@ def test_no_step_waits_for_the_gpu(method, data, tmp_path, monkeypatch):
             torch.cuda.set_sync_debug_mode("default")
         return steps[-1]
 
-    monkeypatch.setattr(_steppers.Stepper, "step", watched)
-    monkeypatch.setattr(_loop, "_read_ahead", Stream.__iter__)  # that thread may wait
+    monkeypatch.setattr(steppers.Stepper, "step", watched)
+    monkeypatch.setattr(loop, "_read_ahead", Stream.__iter__)  # that thread may wait
     train(data, tmp_path, method=method, settings=QUICK)
     assert len(steps) > 10
 

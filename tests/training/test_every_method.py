@@ -8,9 +8,9 @@ import torch
 
 from gdfm.pipelines import preprocess, simulate
 from gdfm.training import train
-from gdfm.training._evaluation import evaluate
-from gdfm.training._methods import METHODS
-from gdfm.training._run import make_setup, prepare_method, pretrain_model
+from gdfm.training.methods import METHODS
+from gdfm.training.networks.inference import evaluate
+from gdfm.training.run import make_setup, prepare_method, pretrain_model
 
 from helpers import (
     SMALL_NETWORK,

@@ -7,16 +7,17 @@ import pytest
 import torch
 from torch import nn
 
-from gdfm.data_contracts._spec import Feature
-from gdfm.data_contracts._spec_file import load_spec
-from gdfm.training import Schedule, _features
-from gdfm.training._dataset import Dataset
-from gdfm.training._evaluation import evaluate
-from gdfm.training._features import FeatureNetwork
-from gdfm.training._loop import _read_ahead
-from gdfm.training._networks import ActionModel
-from gdfm.training._settings import Settings
-from gdfm.training._stream import Stream
+from gdfm.data_contracts.spec.loading import load_spec
+from gdfm.data_contracts.spec.model import Feature
+from gdfm.training import Schedule
+from gdfm.training.data.dataset import Dataset
+from gdfm.training.data.stream import Stream
+from gdfm.training.loop import _read_ahead
+from gdfm.training.networks import features as feature_network
+from gdfm.training.networks.features import FeatureNetwork
+from gdfm.training.networks.inference import evaluate
+from gdfm.training.networks.models import ActionModel
+from gdfm.training.settings import Settings
 
 CPU, ROWS = torch.device("cpu"), 2_000
 SETTINGS = Settings(embedding_size=4, hidden_sizes=(32, 16), mixed_precision=False)
@@ -89,7 +90,7 @@ def test_a_network_that_a_method_has_changed_is_run_as_it_stands(change):
 
 @pytest.mark.parametrize("has_bfloat16", [False, True])
 def test_bfloat16_is_close_and_only_where_the_processor_has_it(has_bfloat16, monkeypatch):
-    monkeypatch.setattr(_features, "has_bfloat16", lambda _: has_bfloat16)
+    monkeypatch.setattr(feature_network, "has_bfloat16", lambda _: has_bfloat16)
     settings = Settings(embedding_size=4, hidden_sizes=(64, 64))
     network, bins = network_and_bins(FIELDS["all folded"], settings)
     plain = outputs_and_gradients(copy.deepcopy(network), nn.Sequential.forward, bins)

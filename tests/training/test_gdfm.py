@@ -5,9 +5,9 @@ from math import exp, log
 import pytest
 import torch
 
-from gdfm.training._methods.gdfm import gdfm_loss
-from gdfm.training._methods.weights import conditional_entropy, information_weights
-from gdfm.training._networks import action_log_likelihood
+from gdfm.training.methods.gdfm import gdfm_loss
+from gdfm.training.methods.weights import conditional_entropy, information_weights
+from gdfm.training.networks.models import action_log_likelihood
 
 # Counts as [a][y], of 8 clicks of which 4 convert.
 NOTHING_SEEN = [[4, 4], [0, 0]]  # H = ln 2

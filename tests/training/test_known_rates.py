@@ -12,17 +12,17 @@ import numpy as np
 import pytest
 import torch
 
-from gdfm.data_contracts._spec import Feature
-from gdfm.data_contracts._spec_file import load_spec
+from gdfm.data_contracts.spec.loading import load_spec
+from gdfm.data_contracts.spec.model import Feature
 from gdfm.training import Schedule
-from gdfm.training._dataset import Clicks
-from gdfm.training._journal import Journal
-from gdfm.training._loop import Trainer, run_stream
-from gdfm.training._methods import METHODS
-from gdfm.training._networks import score_names
-from gdfm.training._pretraining import Setup
-from gdfm.training._run import pretrain_model
-from gdfm.training._settings import Settings
+from gdfm.training.data.dataset import Clicks
+from gdfm.training.loop import Trainer, run_stream
+from gdfm.training.methods import METHODS
+from gdfm.training.networks.models import score_names
+from gdfm.training.optimize.pretraining import Setup
+from gdfm.training.persistence.journal import Journal
+from gdfm.training.run import pretrain_model
+from gdfm.training.settings import Settings
 
 WINDOW, W, STREAM_START, END = 3_600, 36_000, 72_000, 72_000 + 240 * 3_600
 BINS = 8  # of a feature that says nothing; BatchNorm cannot work on a constant

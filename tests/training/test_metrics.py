@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from gdfm.training._metrics import Scorer
+from gdfm.training.evaluation.metrics import Scorer
 
 
 def from_sklearn(label, p):

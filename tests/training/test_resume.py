@@ -7,8 +7,8 @@ import torch
 
 from gdfm.data_contracts import GdfmError
 from gdfm.training import Method, Schedule, train
-from gdfm.training._journal import Journal
-from gdfm.training._methods import METHODS
+from gdfm.training.methods import METHODS
+from gdfm.training.persistence.journal import Journal
 
 from helpers import SMALL_NETWORK, fingerprints, predictions
 from own_logs import DAY, START

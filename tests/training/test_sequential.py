@@ -6,8 +6,8 @@ from math import exp, log
 import pytest
 import torch
 
-from gdfm.training._methods.sequential import HazardModel, sequential_loss
-from gdfm.training._run import make_setup
+from gdfm.training.methods.sequential import HazardModel, sequential_loss
+from gdfm.training.run import make_setup
 
 from helpers import SMALL_NETWORK
 

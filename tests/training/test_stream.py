@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from gdfm.pipelines import preprocess
-from gdfm.training._cache import FrozenCache
-from gdfm.training._dataset import Dataset
-from gdfm.training._reveals import Schedule
-from gdfm.training._stream import Stream
+from gdfm.training.data.cache import FrozenCache
+from gdfm.training.data.dataset import Dataset
+from gdfm.training.data.reveals import Schedule
+from gdfm.training.data.stream import Stream
 
 from helpers import rows
 from reference import DAY, TAOBAO_DELTAS, TAOBAO_START

@@ -9,9 +9,9 @@ import pytest
 import torch
 from synthetic import write_dataset
 
-from gdfm.pipelines._server import free_port
+from gdfm.pipelines.orchestration.server import free_port
 from gdfm.training import train
-from gdfm.training._learner import _shares
+from gdfm.training.optimize.learner import _shares
 
 from helpers import SMALL_NETWORK, predictions
 
@@ -23,10 +23,12 @@ SCRIPT = """
 import json, os, sys, torch
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines.cli import main
-from gdfm.training import _run, train
-from gdfm.training._journal import Journal, Position
+from gdfm.training import run as running
+from gdfm.training import train
+from gdfm.training.persistence.journal import Journal
+from gdfm.training.persistence.journal import Position
 
-rank, run_stream, outcomes = os.environ["RANK"], _run.run_stream, {}
+rank, run_stream, outcomes = os.environ["RANK"], running.run_stream, {}
 
 def keeping_weights(setup, trainer, *others):
     run_stream(setup, trainer, *others)
@@ -40,7 +42,7 @@ def stopping(end_window):
             raise GdfmError("stopped")
     return run
 
-_run.run_stream = keeping_weights
+running.run_stream = keeping_weights
 for keeper in (Journal, Position):
     keeper.end_window = stopping(keeper.end_window)
 for name, options in json.loads(sys.argv[1]).items():
@@ -54,7 +56,8 @@ sys.exit(main(["train", options["data"], "--out=dense", "--resume"]))
 """
 HEAD_ONLY = """
 import torch
-from gdfm.training import Method, Schedule
+from gdfm.training import Method
+from gdfm.training import Schedule
 
 class HeadOnly(Method):
     name = "head-only"

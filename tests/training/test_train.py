@@ -9,16 +9,16 @@ import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
 from gdfm.data_contracts import GdfmError
-from gdfm.data_contracts._spec import Spec
-from gdfm.data_contracts._spec_file import load_spec
+from gdfm.data_contracts.spec.loading import load_spec
+from gdfm.data_contracts.spec.model import Spec
 from gdfm.pipelines import preprocess, simulate
 from gdfm.training import train
-from gdfm.training._dataset import Dataset
-from gdfm.training._evaluation import evaluate
-from gdfm.training._features import FieldEmbedding
-from gdfm.training._loop import Average
-from gdfm.training._networks import ConversionModel
-from gdfm.training._settings import make_settings
+from gdfm.training.data.dataset import Dataset
+from gdfm.training.loop import Average
+from gdfm.training.networks.features import FieldEmbedding
+from gdfm.training.networks.inference import evaluate
+from gdfm.training.networks.models import ConversionModel
+from gdfm.training.settings import make_settings
 
 from helpers import (
     SMALL_NETWORK,

@@ -1,0 +1,208 @@
+"""Each stored column, declared once. Files are written to these and checked against them."""
+
+import re
+from dataclasses import dataclass, replace
+
+from gdfm.data_contracts.spec.model import Feature, RawColumn, Spec
+
+_RAW_TYPES = {
+    "time": "BIGINT",
+    "integer": "BIGINT",
+    "id": "BIGINT",
+    "hash": "UINTEGER",  # eight hexadecimal digits are 32 bits
+    "number": "DOUBLE",
+    "text": "VARCHAR",
+    "key": "VARCHAR",
+    "choice": "VARCHAR",
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    sql_type: str
+    meaning: str
+    nullable: bool = False
+    lowest: int | None = None
+    highest: int | None = None
+
+
+CLICK_ID = Column("click_id", "BIGINT", "The click's number, from 0, in time order", lowest=0)
+
+
+MADE_UP_KEY = "click_key"
+_RESERVED = {
+    *("click_id", "click_time_s", "split", "label", "delay_s", "raw_delay_s", "watched_s"),
+    *("line", "input_row", "join_key", MADE_UP_KEY, "behaviour", "event_time_s"),
+    *("reported_time_s", "conversion_id", "outcome_class", "outcome_click_id"),
+    *("expected_click_id", "previous_time_s", "is_in_its_part", "complete_until"),
+}
+
+
+def is_reserved(name: str, actions: list[str]) -> bool:
+    """Whether a user's column needs another name. Polars reads `*` and `^...$` as patterns."""
+    of_actions = {
+        f(action) for action in actions for f in (time_name, logged_time_name, delay_name)
+    }
+    return name.lower() in _RESERVED | of_actions or bool(re.match(r"\*$|\^", name))
+
+
+def has_click_ids(spec: Spec) -> bool:
+    """Whether the log itself gives each click an id."""
+    return spec.shape != "events" and spec.click_key not in ([], [MADE_UP_KEY])
+
+
+def time_name(action: str) -> str:
+    """Of the time at which an action becomes known."""
+    return f"{action}_time_s"
+
+
+def logged_time_name(action: str) -> str:
+    return f"{action}_logged_time_s"
+
+
+def delay_name(action: str) -> str:
+    return f"{action}_delay_s"
+
+
+def flag_name(action: str, delta_s: int) -> str:
+    return f"{action}_at_{delta_s}s"
+
+
+def raw_column(spec: Spec, column: RawColumn) -> Column:
+    # A user's clicks before the start are sound, and are left out later.
+    period = (spec.valid_from_s if spec.rules else 0, spec.valid_until_s - 1)
+    lowest, highest = {"time": period, "id": (0, None)}.get(column.kind, (None, None))
+    return Column(
+        column.name, _RAW_TYPES[column.kind], column.meaning, column.optional, lowest, highest
+    )
+
+
+def feature_column(feature: Feature) -> Column:
+    widths = {"UTINYINT": 2**8, "USMALLINT": 2**16, "UINTEGER": 2**32}
+    smallest = next(name for name, values in widths.items() if feature.bins <= values)
+    meaning = f"The {'hashed ' * feature.is_hashed}bin of {feature.source}"
+    return Column(feature.name, smallest, meaning, False, 0, feature.bins - 1)
+
+
+def click_columns(spec: Spec) -> list[Column]:
+    """What a click is."""
+    return [
+        CLICK_ID,
+        _click_time(spec),
+        *(raw_column(spec, column) for column in spec.id_columns),
+        *(feature_column(feature) for feature in spec.features),
+    ]
+
+
+def outcome_columns(spec: Spec) -> list[Column]:
+    """What became of a click."""
+    columns = [CLICK_ID, _label(spec)]
+    for action in spec.actions:
+        longest_s = spec.label_window_s if action in spec.windowed_actions else None
+        columns += [
+            Column(
+                delay_name(action),
+                "BIGINT",
+                f"Seconds until its {action} was known, after any repair",
+                True,
+                0,
+                longest_s,
+            ),
+            Column(
+                logged_time_name(action),
+                "BIGINT",
+                f"The time of its {action}, as logged",
+                True,
+                spec.valid_from_s,
+            ),
+        ]
+    return columns
+
+
+def snapshot_columns(spec: Spec) -> list[Column]:
+    """What was seen of a click at each revealing time: one row a click, one flag a reveal."""
+    flags = [
+        Column(flag_name(action, delta_s), "BOOLEAN", "Happened by then; null until due", True)
+        for delta_s in spec.revealing_times_s
+        for action in spec.actions
+    ]
+    return [CLICK_ID, _click_time(spec), *flags]
+
+
+def count_columns(spec: Spec) -> list[Column]:
+    return [
+        Column("action", "VARCHAR", "The action"),
+        Column("delta_s", "BIGINT", "The revealing time", False, 0, spec.label_window_s),
+        Column(
+            "a",
+            "TINYINT",
+            "1 if the action was seen by then (a conversion: its label)",
+            False,
+            0,
+            spec.labels - 1,
+        ),
+        Column("y", "TINYINT", "The label", False, 0, spec.labels - 1),
+        Column("n", "BIGINT", "Pretraining clicks with that action and label", False, 0),
+    ]
+
+
+QUARANTINE_COLUMNS = [
+    Column("source", "VARCHAR", "The input file"),
+    Column("line", "BIGINT", "The line in that file, from 1", lowest=1),
+    Column("reason", "VARCHAR", "Why the row was rejected"),
+    Column("detail", "VARCHAR", "The field or value at fault"),
+    Column("text", "VARCHAR", "The row as it was read"),
+]
+
+
+def view_columns(spec: Spec) -> dict[str, list[Column]]:
+    """The data dictionary: what each view shows."""
+    outcomes = {column.name: column for column in outcome_columns(spec)}
+    ids = [
+        replace(raw_column(spec, column), sql_type="VARCHAR")
+        if column.kind == "hash"
+        else raw_column(spec, column)
+        for column in spec.id_columns
+    ]
+    return {
+        "clicks": [
+            CLICK_ID,
+            _click_time(spec),
+            Column("split", "VARCHAR", "pretrain or stream"),
+            _label(spec),
+            *(outcomes[delay_name(action)] for action in spec.actions),
+            *map(feature_column, spec.features),
+        ],
+        "snapshots": [
+            CLICK_ID,
+            Column("delta_s", "BIGINT", "The revealing time", False, 0, spec.label_window_s),
+            Column("reveal_time_s", "BIGINT", "The click's time plus the revealing time"),
+            *(Column(action, "BOOLEAN", "Whether it was known by then") for action in spec.actions),
+        ],
+        "counts": count_columns(spec),
+        "delays": [
+            CLICK_ID,
+            _click_time(spec),
+            replace(outcomes[delay_name(spec.actions[0])], name="delay_s"),
+            Column(
+                "raw_delay_s", "BIGINT", "Seconds until it converted as logged, also past W", True
+            ),
+            Column("watched_s", "BIGINT", "Seconds from the click until the log ends", lowest=0),
+            *ids,
+        ],
+        "quarantine": QUARANTINE_COLUMNS,
+    }
+
+
+def _label(spec: Spec) -> Column:
+    kinds = ", ".join(f"{number} {name}" for number, name in enumerate(spec.classes, start=1))
+    meaning = f"{kinds or '1 converted'} within W, 0 did not, null if open"
+    return Column("label", "TINYINT", meaning, True, 0, spec.labels - 1)
+
+
+def _click_time(spec: Spec) -> Column:
+    meaning = "When the click happened, in " + ("Unix seconds" if spec.has_dates else "seconds")
+    return Column(
+        "click_time_s", "BIGINT", meaning, False, spec.valid_from_s, spec.valid_until_s - 1
+    )

@@ -1,0 +1,1 @@
+"""The checks as Great Expectations suites."""

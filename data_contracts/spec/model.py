@@ -1,0 +1,179 @@
+"""A dataset's spec: its raw layout, its features and its clock. `_spec_file.py` reads one."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.times import EARLIEST_DATE_S, END_OF_TIME_S
+
+DATASETS = ("criteo", "taobao")
+PROTOCOLS = ("paper", "strict")
+CONVERSION = "conversion"
+CLICK = "click"
+IGNORED = "ignored"
+"""With the names of the actions, `CLICK` and `IGNORED` are what a behaviour can stand for."""
+
+MAX_BINS = 2**24
+MAX_ALL_BINS = 2**25
+_MAX_HASH_WIDTH = 256
+
+ColumnKind = Literal["time", "integer", "number", "id", "hash", "text", "key", "choice"]
+Shape = Literal["clicks", "events", "joined"]
+
+
+@dataclass(frozen=True)
+class RawColumn:
+    name: str
+    kind: ColumnKind
+    """A `key` is text by which rows are matched."""
+    meaning: str
+    optional: bool = False
+    choices: list[str] = field(default_factory=list)
+    header: str | None = None
+    """In a published log, a pattern for what a header row may call this column."""
+    source: str = ""
+    """What the user's file calls it."""
+    time_format: str = "seconds"
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    source: str
+    kind: Literal["number", "id", "text", "code"]
+    bins: int
+    table: str | None = None
+    """The embedding table, where several features share one."""
+
+    @property
+    def is_hashed(self) -> bool:
+        return self.kind in ("id", "text")
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    pretraining_s: int
+    stream_window_s: int
+    revealing_times_s: list[int]
+    wait_s: int
+    """How long ES-DFM and DEFER wait before they first learn from a click."""
+    actions: list[str]
+    """The conversion comes first."""
+    raw_columns: list[RawColumn]
+    """For the joined shape, those of the click files."""
+    ids: list[str]
+    """The raw columns that each click keeps."""
+    features: list[Feature]
+    shape: Shape = "clicks"
+    valid_from_s: int = 0
+    valid_until_s: int = END_OF_TIME_S
+    time_zone: str = "UTC"
+    classes: list[str] = field(default_factory=list)
+    """Of a multi-class outcome. Their labels count from 1."""
+    tie_break: list[str] = field(default_factory=lambda: ["input_row"])
+    """What orders the clicks of one second."""
+
+    # How a user's own log is read.
+    starts_with_log: bool = False
+    """The spec gives no start, so `valid_from_s` is set once the log has been read."""
+    complete_until_s: int | None = None
+    action_columns: list[RawColumn] = field(default_factory=list)
+    """For the joined shape, the columns of the conversion files."""
+    conversion_files: str = ""
+    click_key: list[str] = field(default_factory=list)
+    """The ids by which an action finds its click. Without any, it is in the click's own row."""
+    behaviours: dict[str, str] = field(default_factory=dict)
+    attribution: Literal["last", "first"] = "last"
+    header: list[str] = field(default_factory=list)
+    """The columns of a file that does not name them."""
+    decimal: str = ""
+    blank_times: list[str] = field(default_factory=list)
+
+    # What only a published log has.
+    rules: str = ""
+    """The published log whose reader and SQL apply."""
+    title: str = ""
+    download: str = ""
+    published_file: str = ""
+    archive_member: str = ""
+    separator: str = ""
+    events_of: str | None = None
+    """The id whose rows must be brought together to make clicks."""
+    parameters: dict[str, int] = field(default_factory=dict)
+    """Constants of its own SQL."""
+
+    @property
+    def label_window_s(self) -> int:
+        return self.revealing_times_s[-1]
+
+    @property
+    def stream_start_s(self) -> int:
+        return self.valid_from_s + self.pretraining_s
+
+    @property
+    def labels(self) -> int:
+        """How many values the label has, 0 for no conversion included."""
+        return 1 + max(1, len(self.classes))
+
+    @property
+    def windowed_actions(self) -> list[str]:
+        """Those that count only within W. The paper keeps Taobao's later carts and favourites."""
+        return [CONVERSION] if self.rules else self.actions
+
+    @property
+    def has_dates(self) -> bool:
+        """False for a log that counts seconds from its own start."""
+        return self.valid_from_s >= EARLIEST_DATE_S
+
+    @property
+    def has_action_rows(self) -> bool:
+        """Whether each action is an input line of its own."""
+        return self.shape != "clicks"
+
+    @property
+    def id_columns(self) -> list[RawColumn]:
+        return [column for column in self.raw_columns if column.name in self.ids]
+
+    @property
+    def click_inputs(self) -> list[str]:
+        """The raw columns that are known of a click when it happens."""
+        return list(dict.fromkeys([*self.ids, *(feature.source for feature in self.features)]))
+
+    @property
+    def all_bins(self) -> int:
+        return sum({f.table or f.name: f.bins for f in self.features}.values())
+
+    def behaviours_of(self, *meanings: str) -> list[str]:
+        return [value for value, meaning in self.behaviours.items() if meaning in meanings]
+
+    def can_grow(self, protocol: str) -> bool:
+        """Whether its dataset can be appended to."""
+        return protocol == "strict" and not self.events_of
+
+    def with_wider_hashes(self, times: int) -> "Spec":
+        if not 1 <= times <= _MAX_HASH_WIDTH:
+            raise GdfmError(f"--hash-width must be from 1 to {_MAX_HASH_WIDTH}, not {times}.")
+        features = [replace(f, bins=f.bins * times) if f.is_hashed else f for f in self.features]
+        wider = replace(self, features=features)
+        if wider.all_bins > MAX_ALL_BINS:
+            raise GdfmError(
+                f"The features have {wider.all_bins:,} bins in all, and the limit is "
+                f"{MAX_ALL_BINS:,}. Lower their bins, or --hash-width."
+            )
+        return wider
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Spec":
+        nested: dict[str, Any] = {
+            "raw_columns": [RawColumn(**column) for column in fields["raw_columns"]],
+            "action_columns": [RawColumn(**c) for c in fields.get("action_columns", [])],
+            "features": [Feature(**feature) for feature in fields["features"]],
+        }
+        return cls(**(fields | nested))
+
+
+def plain_name(name: str) -> str:
+    """What stays of a column's name, however it is typed: `Click Time` is `click_time`."""
+    return re.sub(r"[\s_-]+", "", name).casefold()

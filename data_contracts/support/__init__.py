@@ -1,0 +1,1 @@
+"""Helpers that every package uses: errors, options, progress, times and safe writing."""

@@ -1,1 +1,0 @@
-"""The `theory` commands. The mathematics is in `gdfm.training.theory`."""

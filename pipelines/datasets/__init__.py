@@ -1,0 +1,1 @@
+"""What only the benchmark logs have: history features and the paper's results."""

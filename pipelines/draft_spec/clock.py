@@ -1,0 +1,88 @@
+"""Suggests the label window, the revealing times and the periods, from the log's own delays."""
+
+import numpy as np
+
+from gdfm.data_contracts.support.times import (
+    DAY_S,
+    HOUR_S,
+    ROUND_DURATIONS_S,
+    format_duration,
+    format_moment,
+    write_duration,
+)
+from gdfm.pipelines.draft_spec.draft import Draft
+from gdfm.pipelines.draft_spec.trial import Trial
+from gdfm.pipelines.prepare.period import Tally, start_before
+
+_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
+_WINDOW_SHARE = 0.99
+_CLICKS_IN_A_WINDOW = 500
+
+
+def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
+    times, zone = Tally.of(trial.clicks["click_time_s"]), trial.spec.time_zone
+    first_s, last_s = times.bulk_s()
+    span_s = max(1, last_s - first_s)
+    delays_s = trial.clicks["delay_s"].drop_nulls().to_numpy()
+    delays_s = delays_s[delays_s >= 0]
+
+    # Scoring needs the pretraining and two label windows, so each gets at most a quarter.
+    quarter_s = _round_down(span_s / 4)
+    draft.gap()
+    if len(delays_s):
+        *reveals_s, needed_s = np.quantile(delays_s, [*_SHARES, _WINDOW_SHARE], method="higher")
+        window_s = max(60, min(_round_up(needed_s), quarter_s))
+        where = "" if sampled_share == 1 else " in a sample"
+        note = (
+            f"Of {len(delays_s):,} conversions{where}, half came within "
+            f"{format_duration(reveals_s[2])} and 99% within {format_duration(needed_s)}. "
+            f"This window holds {np.sum(delays_s <= window_s):,}; later ones count as none."
+        )
+        if window_s < needed_s:
+            note += " A longer one would leave too little of the log to train on."
+    else:
+        window_s, note = (
+            max(60, quarter_s),
+            "No conversion was found, so this is only a placeholder.",
+        )
+        reveals_s = [window_s / 100, window_s / 10]
+    draft.set("label_window", write_duration(window_s), note)
+    deltas_s = sorted({s for s in map(_round_up, reveals_s) if s < window_s}) or [
+        _round_down(window_s / 4)
+    ]
+    draft.set(
+        "revealing_times",
+        list(map(write_duration, deltas_s)),
+        "Suggested: about when 10, 30, 50, 70 and 90% have come. The label window is the last.",
+    )
+    pretraining_s = min(14 * DAY_S, max(60, quarter_s))
+    note = f"Suggested from the log's {format_duration(span_s)} and its clicks per hour."
+    draft.set("pretraining", write_duration(pretraining_s), note)
+    busy_s = span_s * _CLICKS_IN_A_WINDOW * sampled_share / len(trial.clicks)
+    stream_s = max(
+        60, min(_round_up(max(busy_s, span_s / 2_000)), _round_down(span_s / 30), 6 * HOUR_S)
+    )
+    draft.set("stream_window", write_duration(stream_s))
+
+    if times.span_s[0] < first_s:
+        start = format_moment(start_before(first_s, stream_s), zone)
+        draft.set(
+            "start", start, "Guessed: a few clicks lie long before the rest, and are left out."
+        )
+    if times.span_s[1] > last_s:
+        note = "Guessed: a few clicks lie long after the rest, and are held back."
+        draft.set("complete_until", format_moment(last_s, zone), note)
+    else:
+        draft.comment(
+            "The log counts as complete up to its latest time. If conversions were still arriving "
+            "for the time before that, give an earlier one:"
+        )
+        draft.comment(f"complete_until: {format_moment(last_s, zone)}")
+
+
+def _round_up(seconds: float) -> int:
+    return next((s for s in ROUND_DURATIONS_S if s >= seconds), ROUND_DURATIONS_S[-1])
+
+
+def _round_down(seconds: float) -> int:
+    return max((s for s in ROUND_DURATIONS_S if s <= seconds), default=ROUND_DURATIONS_S[0])

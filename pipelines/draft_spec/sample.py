@@ -1,0 +1,111 @@
+"""Reads the start of each kind of file, and then an even sample of all of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from gdfm.data_contracts.spec.model import plain_name
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.progress import progress
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.ingest.chunks import describe_fault
+from gdfm.pipelines.ingest.table import Table, cell
+from gdfm.pipelines.ingest.tables import open_table
+from gdfm.pipelines.ingest.values import cleaned
+
+if TYPE_CHECKING:
+    from gdfm.pipelines.draft_spec.roles import Roles
+
+_HEAD_ROWS = 200_000
+_MOST_ROWS = 500_000
+_MOST_CELLS = 10_000_000
+
+
+@dataclass
+class Sample:
+    """Rows of the files that share their columns, as text."""
+
+    table: Table
+    names: list[str]
+    paths: list[Path]
+    cells: pl.DataFrame = field(default_factory=pl.DataFrame)
+    share: float = 1.0
+    """Of the log's rows."""
+
+    def __getitem__(self, name: str) -> pl.Series:
+        return self.cells[cell(self.names.index(name))]
+
+    def filled(self, name: str) -> pl.Series:
+        return cleaned(self[name]).drop_nulls()
+
+
+def read_heads(engine: Engine, sources: list[Path]) -> list[Sample]:
+    """One for each set of columns: a log has one, or two where conversions are kept apart."""
+    kinds: list[Sample] = []
+    for path in sources:
+        if (table := open_table(engine, path)) is None:
+            continue
+        names = [name for name in dict.fromkeys(table.names) if plain_name(name)]
+        if like := next((kind for kind in kinds if _is_alike(kind, names, table)), None):
+            like.paths.append(path)
+            if len(like.cells) >= _HEAD_ROWS:
+                continue
+        else:
+            kinds.append(like := Sample(table, names, [path]))
+        for chunk in islice(table.chunks(like.names), 1):
+            parsed = chunk.parse()
+            rows = parsed.rows
+            if len(parsed.faults) > len(rows):
+                first = describe_fault(
+                    parsed.faults.sort("line").with_columns(source=pl.lit(str(path)))
+                )
+                raise GdfmError(f"Most rows do not fit the header. The first is {first}.")
+            like.cells = pl.concat(
+                [like.cells, rows.gather_every(1 + len(rows) // _HEAD_ROWS)], how="diagonal"
+            )
+    if len(kinds) > 2:
+        raise GdfmError(
+            f"{kinds[0].paths[0]}, {kinds[1].paths[0]} and {kinds[2].paths[0]} all have different "
+            "columns. Pass the files of one log: its clicks, and any separate conversions."
+        )
+    if not kinds or any(kind.cells.is_empty() for kind in kinds):
+        empty = next((kind.paths[0] for kind in kinds if kind.cells.is_empty()), sources[0])
+        raise GdfmError(f"{empty} has no rows to draft a spec from.")
+    return kinds
+
+
+def read_samples(engine: Engine, roles: "Roles") -> list[Sample]:
+    """Rows are drawn by the key that joins them, so that a click comes with its conversion."""
+    samples = [Sample(kind.table, kind.names, kind.paths) for kind in roles.files]
+    most_rows = min(_MOST_ROWS, _MOST_CELLS // max(len(sample.names) for sample in samples))
+    total_bytes, step = sum(p.stat().st_size for s in samples for p in s.paths), 1
+    pieces: list[list[pl.DataFrame]] = [[] for _ in samples]
+    with progress("Sampling", total_bytes, "B") as advance:
+        for sample, keys, kept in zip(samples, roles.keys, pieces, strict=True):
+            key = [pl.col(cell(sample.names.index(name))).str.strip_chars() for name in keys]
+            draw = (pl.concat_str(key, ignore_nulls=True) if key else pl.col("line")).hash()
+            for rows, file_bytes in _all_rows(engine, sample):
+                kept.append(rows.with_columns(draw=draw).filter(pl.col("draw") % step == 0))
+                while sum(map(len, kept)) > most_rows and step < 2**40:
+                    step *= 2
+                    kept[:] = [piece.filter(pl.col("draw") % step == 0) for piece in kept]
+                advance(file_bytes)
+    for sample, kept in zip(samples, pieces, strict=True):
+        sample.cells = pl.concat(kept).filter(pl.col("draw") % step == 0).drop("draw")
+        sample.share = 1 / step
+    return samples
+
+
+def _is_alike(kind: Sample, names: list[str], table: Table) -> bool:
+    theirs, ours = set(map(plain_name, kind.names)), set(map(plain_name, names))
+    return theirs == ours or (table.is_sparse and 4 * len(theirs & ours) >= 3 * len(theirs | ours))
+
+
+def _all_rows(engine: Engine, sample: Sample) -> Iterator[tuple[pl.DataFrame, int]]:
+    tables = (open_table(engine, path) for path in sample.paths)
+    chunks = (chunk for table in tables if table for chunk in table.chunks(sample.names))
+    return engine.map(lambda chunk: (chunk.parse().rows, chunk.file_bytes), chunks)

@@ -1,0 +1,48 @@
+"""Reads the sample by the draft so far, as preprocessing would, to learn its clicks and delays."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.pipelines.draft_spec.draft import Draft
+from gdfm.pipelines.draft_spec.roles import Roles
+from gdfm.pipelines.draft_spec.sample import Sample
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.ingest.chunks import printable
+from gdfm.pipelines.ingest.own import sources_of, type_texts
+from gdfm.pipelines.prepare.matching import attach, distinct_clicks, match
+from gdfm.pipelines.prepare.unmatched import split_rows
+
+
+@dataclass(frozen=True)
+class Trial:
+    spec: Spec
+    clicks: pl.DataFrame
+    """`input_row` in the sample, `click_time_s`, and `delay_s` of the conversion."""
+
+
+def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft) -> Trial:
+    clock = roles.times[0][1]
+    spec = draft.spec(features={clock: "text"}, label_window="365d", pretraining="1d")
+    found = []
+    for place, sample in enumerate(samples):
+        columns = spec.action_columns if place else spec.raw_columns
+        texts = {name: sample[name] for name in sources_of(columns)}
+        parsed = type_texts(texts, spec, columns, sample.table)
+        if parsed.rows.is_empty():
+            cause = (
+                printable(parsed.faults["detail"][0]) if len(parsed.faults) else "none was drawn"
+            )
+            raise GdfmError(f"No row of {sample.paths[0]} fits the spec that was guessed: {cause}.")
+        rows = parsed.rows.rename({"line": "input_row"})
+        found.append(split_rows(engine, spec, rows, holds_actions=bool(place)))
+    (clicks, _), (_, actions) = found[0], found[-1]
+    assert clicks is not None
+    if spec.click_key:
+        clicks = distinct_clicks(spec, clicks)
+        once = engine.query("staging/first_reports", spec, {"actions": actions})
+        clicks = attach(spec, clicks, match(engine, spec, clicks, once))
+    delay_s = pl.col("conversion_time_s") - pl.col("click_time_s")
+    return Trial(spec, clicks.select("input_row", "click_time_s", delay_s=delay_s))

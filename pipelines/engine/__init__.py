@@ -1,0 +1,1 @@
+"""Where work runs: DuckDB, threads or a Dask cluster, and scratch files."""

@@ -1,0 +1,120 @@
+"""Regroups more rows than fit in memory: written in any order, read back by ranges of a key."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gdfm.pipelines.engine.ordering import in_order, sort_order
+
+# A file is read by whole batches. If its rows came in no order, every range has only a few.
+_BATCH_ROWS, _SCATTERED_BATCH_ROWS = 65_536, 4_096
+_READ_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One Arrow file, sorted by key."""
+
+    path: Path
+    keys: NDArray[np.int64]
+    """Its distinct keys, ascending."""
+    starts: NDArray[np.int64]
+    """The row at which each key starts, and then the number of rows."""
+    narrowed: frozenset[str]
+    """The 64-bit columns that it holds in 32."""
+    batch_rows: int
+
+
+@dataclass(frozen=True)
+class KeyRange:
+    first: int
+    last: int
+    rows: int
+
+
+def fresh_folder(folder: Path) -> Path:
+    """An empty folder, so that a step which is tried again starts clean."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def write_run(path: Path, rows: pl.DataFrame, key: pl.Expr) -> Run:
+    """Integers take half the room on disk where they fit, which most do."""
+    keys = rows.select(key).to_series()
+    narrowed = frozenset(column.name for column in rows.iter_columns() if _fits_32_bits(column))
+    rows = rows.cast(dict.fromkeys(narrowed, pl.Int32))
+    batch_rows = _BATCH_ROWS
+    if not keys.is_sorted():
+        order = sort_order(keys.to_frame())
+        rows, keys, batch_rows = rows[order], keys.gather(order), _SCATTERED_BATCH_ROWS
+    table = rows.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    with pa.ipc.new_file(str(path), table.schema) as file:
+        file.write_table(table, batch_rows)
+    lengths, values = keys.rle().struct.unnest()
+    starts = np.concatenate([[0], np.cumsum(lengths.to_numpy(), dtype=np.int64)])
+    return Run(path, values.to_numpy().astype(np.int64), starts, narrowed, batch_rows)
+
+
+def plan_ranges(
+    runs: Sequence[Run], most_rows: int, page: Callable[[int], object] = lambda _: None
+) -> list[KeyRange]:
+    """Cover the keys with ranges of at most `most_rows`, unless one key alone has more.
+
+    The keys of a range share their `page`.
+    """
+    if not runs:
+        return []
+    keys, inverse = np.unique(np.concatenate([run.keys for run in runs]), return_inverse=True)
+    sizes = np.bincount(inverse, np.concatenate([np.diff(run.starts) for run in runs]))
+    ranges: list[KeyRange] = []
+    for key, rows in zip(keys.tolist(), sizes.astype(np.int64).tolist(), strict=True):
+        last = ranges[-1] if ranges else None
+        if last and page(last.first) == page(key) and last.rows + rows <= most_rows:
+            ranges[-1] = KeyRange(last.first, key, last.rows + rows)
+        else:
+            ranges.append(KeyRange(key, key, rows))
+    return ranges
+
+
+def read_range(
+    runs: Sequence[Run],
+    keys: KeyRange,
+    columns: list[str] | None = None,
+    order: Sequence[str] = (),
+) -> pl.DataFrame:
+    """The rows of a range, run by run or in `order`."""
+    pieces, narrowed = list[pa.Table](), set[str]()
+    for run in runs:
+        start, end = run.starts[run.keys.searchsorted((keys.first, keys.last + 1))]
+        if end > start or (run is runs[-1] and not pieces):
+            pieces.append(_read_rows(run, int(start), int(end), columns))
+            narrowed |= run.narrowed
+    joined = pa.concat_tables(pieces, promote_options="permissive").combine_chunks()
+    pieces.clear()
+    rows = pl.DataFrame(joined)
+    rows = in_order(rows, rows.select(order))
+    return rows.cast(dict.fromkeys(narrowed.intersection(rows.columns), pl.Int64))
+
+
+def _fits_32_bits(column: pl.Series) -> bool:
+    if column.dtype != pl.Int64:
+        return False
+    lowest, highest = cast(int | None, column.min()), cast(int | None, column.max())
+    return (lowest or 0) >= -(2**31) and (highest or 0) < 2**31
+
+
+def _read_rows(run: Run, start: int, end: int, columns: list[str] | None) -> pa.Table:
+    numbers = range(start // run.batch_rows, -(-end // run.batch_rows)) if end > start else ()
+    with pa.OSFile(str(run.path)) as file:
+        reader = pa.ipc.open_file(file, options=_READ_OPTIONS)
+        batches = [reader.get_batch(number) for number in numbers]
+    rows = pa.Table.from_batches(batches, reader.schema).slice(start % run.batch_rows, end - start)
+    return rows.select(columns) if columns else rows

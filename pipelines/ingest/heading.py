@@ -1,0 +1,134 @@
+"""Finds the separator and the header of a user's delimited file, below any titles."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from gdfm.data_contracts.spec.model import plain_name
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.pipelines.ingest.sources import MAX_HEADING_LINES, MAX_LINE_CHARS
+
+_SEPARATORS = "\t;|,"  # on a tie a comma loses, since it is often within a field
+_SAMPLE_LINES = 200
+_VALUE = re.compile(r"[-+]?[0-9][0-9.,]*|[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9].*")
+
+Rows = dict[int, list[str]]
+"""Fields, by line number."""
+
+
+@dataclass(frozen=True)
+class Heading:
+    separator: str
+    names: list[str]
+    width: int
+    """The fields of a row, with any empty ones that a spreadsheet added at the end."""
+    lines: int
+    """Above the first row: titles, the header, and blank lines among them."""
+    has_header: bool
+
+
+def find_heading(
+    text: bytes, path: Path, expected: Sequence[str], header: Sequence[str]
+) -> Heading:
+    body = text.lstrip(b"\n")
+    lines = [
+        line[:MAX_LINE_CHARS].decode(errors="replace")
+        for line in body.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    ]
+    numbered = list(enumerate(lines, start=len(text) - len(body) + 1))
+    splits = {separator: _split(numbered, separator) for separator in _SEPARATORS}
+
+    found = _by_names(splits, header or expected, len(header) or 1)
+    if found is None:
+        separator = max(splits, key=lambda mark: _regularity(splits[mark], len(header)))
+        found = separator, _first_full_row(splits[separator], path)
+        names = splits[separator][found[1]]
+        is_header = not _has_values(names)
+        if header or not is_header:
+            names = [*header] or [f"column_{place + 1}" for place in range(len(names))]
+            if is_header and set(map(plain_name, names)) & set(
+                map(plain_name, splits[separator][found[1]])
+            ):
+                raise GdfmError(
+                    f"{path}, line {found[1]}, is a header that differs from the spec's `header`. "
+                    "Remove that field, and use the file's own names."
+                )
+            return _heading(splits[separator], separator, names, found[1] - (not is_header), False)
+    separator, line = found
+    return _heading(splits[separator], separator, splits[separator][line], line, True)
+
+
+def _split(lines: list[tuple[int, str]], separator: str) -> Rows:
+    rows = {
+        number: [
+            field.strip()
+            for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        ]
+        for number, line in lines
+    }
+    return {number: fields for number, fields in rows.items() if any(fields)}
+
+
+def _by_names(splits: dict[str, Rows], names: Sequence[str], least: int) -> tuple[str, int] | None:
+    """The separator and line that show the most of `names`."""
+    wanted = set(map(plain_name, names))
+    hits = {
+        (separator, line): len(wanted & set(map(plain_name, rows[line])))
+        for separator, rows in splits.items()
+        for line in list(rows)[:MAX_HEADING_LINES]
+        if len(rows[line]) > 1 or len(wanted) == 1
+    }
+    best = max(hits, key=hits.__getitem__, default=None)
+    return best if best and hits[best] >= max(1, min(least, len(wanted))) else None
+
+
+def _has_values(fields: list[str]) -> bool:
+    return any(map(_VALUE.fullmatch, fields))
+
+
+def _usual_width(rows: Rows) -> int:
+    widths = Counter(len(fields) for fields in rows.values() if len(fields) > 1)
+    return max(widths, key=lambda width: (widths[width], width), default=1)
+
+
+def _regularity(rows: Rows, width: int) -> tuple[int, int]:
+    width = width or _usual_width(rows)
+    return sum(len(fields) == width > 1 for fields in rows.values()), _usual_width(rows)
+
+
+def _first_full_row(rows: Rows, path: Path) -> int:
+    """A title fills few cells, even where a spreadsheet has padded it to the table's width."""
+    filled = {line: sum(map(bool, fields)) for line, fields in rows.items()}
+    usual, width = sorted(filled.values() or [0])[len(filled) // 2], _usual_width(rows)
+    full = [
+        line
+        for line in list(rows)[: MAX_HEADING_LINES + 1]
+        if filled[line] >= 2
+        and (
+            filled[line] >= min(usual, width - 1)
+            or (_has_values(rows[line][:1]) and len(rows[line]) >= width)
+        )
+    ]
+    # Of several full lines, the header is the one that is right above the values.
+    for line, following in pairwise(rows):
+        if line in full and not _has_values(rows[line]) and _has_values(rows[following]):
+            return line
+    if full:
+        return full[0]
+    raise GdfmError(
+        f"{path} has no columns in its first {MAX_HEADING_LINES} lines. Separate them with "
+        "commas, semicolons, tabs or bars, or save the log as JSON Lines or Parquet."
+    )
+
+
+def _heading(rows: Rows, separator: str, names: list[str], lines: int, has_header: bool) -> Heading:
+    body = {line: fields for line, fields in rows.items() if line > lines}
+    named, usual = max(place for place, name in enumerate(names) if name) + 1, _usual_width(body)
+    # Rows may be padded differently from the header, but a field beyond it must be empty.
+    is_padding = not any(any(f[len(names) :]) for f in body.values() if len(f) == usual)
+    width = usual if usual >= named and is_padding else len(names)
+    return Heading(separator, names[:named], width, lines, has_header)

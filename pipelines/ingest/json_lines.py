@@ -1,0 +1,96 @@
+"""JSON Lines, parsed by DuckDB. A nested field is called by its path, such as `user.id`."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from gdfm.data_contracts.spec.model import plain_name
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.ingest.chunks import Chunk, Parsed, fault
+from gdfm.pipelines.ingest.sources import Block, numbered_lines
+from gdfm.pipelines.ingest.table import Table, cell, check_width
+
+_OBJECTS = "from lines where starts_with(text, '{') and json_valid(text)"
+_DEEPEST = 8
+
+
+def open_json_lines(engine: Engine, path: Path, first: Block, blocks: Iterable[Block]) -> Table:
+    names = _pointers(engine, _stripped(first, path), path)
+    if not names:
+        raise GdfmError(f"{path} is not JSON Lines. Save it with one whole object on each line.")
+
+    def chunks(wanted: list[str]) -> Iterator[Chunk]:
+        for block in blocks:
+            parse = partial(_parse, engine, block, wanted, path)
+            yield Chunk(parse, block.text, block.lines, block.file_bytes)
+
+    return Table(path, list(dict.fromkeys(names.values())), chunks, is_sparse=True)
+
+
+def _stripped(block: Block, path: Path) -> pl.DataFrame:
+    return numbered_lines(block, path).with_columns(pl.col("text").str.strip_chars())
+
+
+def _pointers(engine: Engine, lines: pl.DataFrame, path: Path) -> dict[str, str]:
+    """The JSON pointer of every field in these lines, with its name."""
+    with engine.cursor(lines=lines) as cursor:
+        shapes = cursor.execute(f"select distinct json_structure(text) {_OBJECTS} order by 1")
+        pointers: dict[str, str] = {}
+        while batch := shapes.fetchmany(100):
+            for (shape,) in batch:
+                pointers |= _fields(json.loads(shape), "", "")
+            check_width(len(pointers), path)
+    return pointers
+
+
+def _fields(shape: dict[str, Any], pointer: str, name: str) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    for key, inner in shape.items():
+        step = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
+        if isinstance(inner, dict) and step.count("/") < _DEEPEST:
+            fields |= _fields(inner, step, f"{name}{key}.")
+        else:
+            fields[step] = f"{name}{key}"
+    return fields
+
+
+def _spellings(name: str, found: dict[str, str], wanted: list[str]) -> list[str]:
+    """The pointers of a field that rows spell in several ways, the spec's own spelling first."""
+    exact = [pointer for pointer, other in found.items() if other == name]
+    alike = [
+        p
+        for p, other in found.items()
+        if other not in wanted and plain_name(other) == plain_name(name)
+    ]
+    return exact + alike
+
+
+def _parse(engine: Engine, block: Block, wanted: list[str], path: Path) -> Parsed:
+    lines = _stripped(block, path)
+    texts = lines.filter(pl.col("text") != "")
+    found = _pointers(engine, texts, path)
+    spellings = [_spellings(name, found, wanted) for name in wanted]
+    pointers = list(dict.fromkeys(pointer for group in spellings for pointer in group)) or ["/"]
+    with engine.cursor(lines=texts) as cursor:
+        query = f"select line, json_extract_string(text, $pointers) as fields {_OBJECTS}"
+        rows = cursor.sql(query, params={"pointers": pointers}).pl()
+    values = (
+        pl.coalesce(
+            *(pl.col("fields").list.get(pointers.index(p)) for p in group), pl.lit(None, pl.String)
+        ).alias(cell(position))
+        for position, group in enumerate(spellings)
+    )
+    bad = texts.filter(~pl.col("line").is_in(rows["line"].implode()))
+    return Parsed(
+        rows.with_columns(values).drop("fields"),
+        texts.lazy(),
+        fault(bad, "bad_json", "the line is not one whole JSON object"),
+        Counter(blank=len(lines) - len(texts)),
+        frozenset(name for name, group in zip(wanted, spellings, strict=True) if not group),
+    )

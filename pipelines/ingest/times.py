@@ -1,0 +1,122 @@
+"""Turns text into Unix seconds, and finds the formats that fit some times."""
+
+import re
+from itertools import product
+
+import polars as pl
+
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.times import EARLIEST_DATE_S, END_OF_TIME_S, ISO, UNIX_UNITS
+
+_ISO = (
+    r"^(?<year>[0-9]{4})[-/.](?<month>[0-9]{1,2})[-/.](?<day>[0-9]{1,2})"
+    r"(?:[Tt ]+(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2})(?:[.,][0-9]+)?)?"
+    r" *(?<zone>[Zz]|(?i:UTC|GMT))? *(?:(?<sign>[+-])(?<hours>[0-9]{2}):?(?<minutes>[0-9]{2})?)?)?$"
+)
+_BASIC_ISO = r"^([0-9]{4})([0-9]{2})([0-9]{2})T([0-9]{2})([0-9]{2})([0-9]{2})"
+_USUAL_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2}$"
+_DATES = [
+    *(
+        mark.join(order)
+        for mark in "/-."
+        for order in (
+            ("%d", "%m", "%Y"),
+            ("%m", "%d", "%Y"),
+            ("%d", "%m", "%y"),
+            ("%m", "%d", "%y"),
+            ("%y", "%m", "%d"),
+        )
+    ),
+    *("%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%B %d, %Y", "%B %d %Y"),
+]
+_CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%H:%M:%S %z"]
+_OTHER_FORMATS = [
+    *(f"{date}{gap}{clock}" for date, gap, clock in product(_DATES, (" ", ", "), _CLOCKS)),
+    *_DATES,
+    *("%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "%d/%b/%Y:%H:%M:%S %z"),
+    "%a, %d %b %Y %H:%M:%S GMT",
+]
+_COMPACT_FORMATS = {14: "%Y%m%d%H%M%S", 12: "%Y%m%d%H%M"}
+_FITTING_SHARE = 0.9
+_DECIDING_VALUES = 3
+
+
+def to_seconds(text: pl.Series, time_format: str, zone: str) -> pl.Series:
+    """Rounded down, and null where the text is no such time between 1970 and 2100."""
+    if time_format in UNIX_UNITS:
+        whole = text.str.extract(r"^\+?([0-9]{1,19})(?:\.[0-9]*)?$").cast(pl.Int64, strict=False)
+        seconds = whole // UNIX_UNITS[time_format]
+    elif time_format == ISO:
+        seconds = _from_iso(text, zone)
+    else:
+        seconds = _from_format(text, time_format, zone)
+    # Only seconds may count from the log's start: a smaller unit that looks so is really larger.
+    earliest_s = 0 if time_format == "seconds" else EARLIEST_DATE_S
+    value = pl.col("value")
+    valid = pl.when(value.is_between(earliest_s, END_OF_TIME_S - 1)).then(value)
+    return seconds.to_frame("value").select(valid).to_series()
+
+
+def describe_format(time_format: str) -> str:
+    if time_format in UNIX_UNITS:
+        return f"a Unix time in {time_format}"
+    return "an ISO 8601 time" if time_format == ISO else f"a time like {time_format}"
+
+
+def fitting_formats(text: pl.Series) -> list[str]:
+    """The formats that read most of these values. With more than one, nothing tells them apart."""
+    values = text.drop_nulls().unique(maintain_order=True)
+    if values.is_empty():
+        return []
+    probe = values.gather_every(1 + len(values) // 40)
+    compact = _COMPACT_FORMATS.get(len(probe[0]))
+    is_dated = probe.str.contains(r"[0-9][-/.:][0-9]+[-/.: ]|[0-9]{4}").any()
+    for formats in (
+        [ISO],
+        [compact] if compact else [],
+        list(UNIX_UNITS),
+        _OTHER_FORMATS * is_dated,
+    ):
+        likely = [f for f in formats if to_seconds(probe, f, "UTC").count() >= len(probe) / 2]
+        read = {f: to_seconds(values, f, "UTC") for f in likely}
+        most = max((seconds.count() for seconds in read.values()), default=0)
+        if most >= _FITTING_SHARE * len(values):
+            # One or two values that only one reading fits may be typing errors.
+            lead = min(_DECIDING_VALUES, max(1, len(values) // 10))
+            return [f for f in likely if most - read[f].count() < lead]
+    return []
+
+
+def _from_iso(text: pl.Series, zone: str) -> pl.Series:
+    if text.str.contains(_USUAL_ISO).all():  # five times faster
+        return _from_format(text, "%Y-%m-%d %H:%M:%S", zone)
+    parts = (
+        text.str.replace(_BASIC_ISO, "$1-$2-$3 $4:$5:$6").str.extract_groups(_ISO).struct.unnest()
+    )
+    clock = (pl.col(name).fill_null("00") for name in ("hour", "minute", "second"))
+    plain = parts.select(pl.format("{}-{}-{} {}:{}:{}", "year", "month", "day", *clock)).to_series()
+    wall = plain.str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False, time_unit="ms")
+    hours, minutes = (pl.col(name).cast(pl.Int64).fill_null(0) for name in ("hours", "minutes"))
+    offset_s = (hours * 60 + minutes) * pl.when(pl.col("sign") == "-").then(-60).otherwise(60)
+    return parts.select(
+        pl.when(pl.col("zone").is_null() & pl.col("sign").is_null())
+        .then(_in_zone(wall, zone))
+        .otherwise(pl.lit(wall.dt.epoch("s")) - offset_s)
+    ).to_series()
+
+
+def _from_format(text: pl.Series, time_format: str, zone: str) -> pl.Series:
+    try:
+        moments = text.str.to_datetime(
+            time_format.replace(".%f", "%.f"), strict=False, time_unit="ms", cache=False
+        )
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).splitlines()[0]
+        raise GdfmError(f"time_format: {time_format!r} cannot be used ({cause}).") from error
+    if re.search("%(:?z|s)", time_format):
+        return moments.dt.epoch("s")
+    return _in_zone(moments, "UTC" if time_format.endswith(("Z", "UTC", "GMT")) else zone)
+
+
+def _in_zone(wall: pl.Series, zone: str) -> pl.Series:
+    return wall.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null").dt.epoch("s")

@@ -1,0 +1,1 @@
+"""Starts Prefect's server and worker, and turns steps into tasks."""

@@ -1,0 +1,1 @@
+"""What people read: pages, query results and summaries."""

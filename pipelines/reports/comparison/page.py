@@ -1,0 +1,30 @@
+"""The comparison as one page that opens offline."""
+
+from gdfm.pipelines.datasets.published import published_results
+from gdfm.pipelines.reports.comparison import charts
+from gdfm.pipelines.reports.comparison.statistics import BLOCKS, Run, paired_interval, summarise
+from gdfm.pipelines.reports.pages import render_template
+from gdfm.training.cli import METRICS
+from gdfm.training.optimize.pretraining import Setup
+
+
+def render_page(setup: Setup, runs: dict[str, list[Run]]) -> str:
+    baseline = "gdfm" if "gdfm" in runs else next(iter(runs))
+    return render_template(
+        "comparison.html",
+        setup=setup,
+        manifest=setup.dataset.manifest,
+        example=runs[baseline][0].metrics,
+        titles=METRICS,
+        rows=summarise(runs),
+        published=published_results(setup.dataset.manifest),
+        baseline=baseline,
+        blocks=BLOCKS,
+        intervals={
+            method: {name: paired_interval(seeds, runs[baseline], name) for name in METRICS}
+            for method, seeds in runs.items()
+            if method != baseline
+        },
+        over_time=charts.over_time(runs, setup.spec.valid_from_s),
+        calibration=charts.calibration(runs),
+    )

@@ -1,0 +1,92 @@
+"""Runs what is missing of a comparison, and writes it up."""
+
+import csv
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.output import claim_output
+from gdfm.data_contracts.support.progress import log
+from gdfm.data_contracts.support.publishing import publish_together
+from gdfm.data_contracts.support.steps import StepWrapper, unwrapped
+from gdfm.pipelines.cli.comparing import DEFAULT_METHODS
+from gdfm.pipelines.reports.comparison.page import render_page
+from gdfm.pipelines.reports.comparison.statistics import ORACLES, Run, summarise
+from gdfm.training.cli import METRICS
+from gdfm.training.methods import METHODS, find_method
+from gdfm.training.methods.base import Method
+from gdfm.training.optimize.pretraining import Setup
+from gdfm.training.persistence.resuming import finished_metrics, identify
+from gdfm.training.run import check_can_train, make_setup, pretrain_model, run_method
+
+_MOST_SEEDS = 100
+
+
+def compare(
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    methods: str | Sequence[str | type[Method]] = DEFAULT_METHODS,
+    seeds: int = 3,
+    references: bool = True,
+    preset: str | None = None,
+    device: str = "auto",
+    settings: Mapping[str, object] | None = None,
+    _step: StepWrapper = unwrapped,
+) -> list[dict[str, Any]]:
+    """Train `methods` with seeds 0 to `seeds` − 1, and return each method's row of the table."""
+    chosen = _choose(methods, references)
+    if not 1 <= seeds <= _MOST_SEEDS:
+        raise GdfmError(f"--seeds must be from 1 to {_MOST_SEEDS}, not {seeds}.")
+    common, folder = make_setup(Path(data), 0, preset, device, settings), Path(out).expanduser()
+    if isinstance(methods, str) and methods.strip().lower() == "all" and common.spec.classes:
+        chosen = [method for method in chosen if method.takes_classes]
+    for method in chosen:
+        check_can_train(common, method)
+
+    runs: dict[str, list[Run]] = {method.name: [] for method in chosen}
+    with claim_output(folder, "comparison") as scratch:
+        for seed in range(seeds):
+            setup = replace(common, seed=seed)
+            pretrained = cache(partial(_step(pretrain_model), setup))
+            for method in chosen:
+                run = folder / "runs" / f"{method.name}-seed{seed}"
+                metrics = finished_metrics(run, identify(setup, method))
+                log.info("%s, seed %s%s", method.name, seed, ": finished earlier" * bool(metrics))
+                metrics = metrics or run_method(setup, method, run, pretrained, _step)
+                runs[method.name].append(
+                    Run(metrics, pl.read_parquet(run / "windows.parquet", glob=False))
+                )
+        _step(write_comparison)(common, runs, scratch, folder)
+    return summarise(runs)
+
+
+def write_comparison(setup: Setup, runs: dict[str, list[Run]], scratch: Path, out: Path) -> None:
+    with (scratch / "results.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(
+            file, ["method", "seed", *METRICS], extrasaction="ignore", lineterminator="\n"
+        )
+        writer.writeheader()
+        writer.writerows(run.metrics for seeds in runs.values() for run in seeds)
+    (scratch / "index.html").write_text(render_page(setup, runs), encoding="utf-8")
+    publish_together(scratch, out, ["results.csv", "index.html"])
+
+
+def _choose(methods: str | Sequence[str | type[Method]], references: bool) -> list[type[Method]]:
+    if isinstance(methods, str):
+        is_all = methods.strip().lower() == "all"
+        methods = list(METHODS) if is_all else [name for name in methods.split(",") if name.strip()]
+    if not methods:
+        raise GdfmError(f"--methods is empty. Choose from: {', '.join(METHODS)}.")
+    chosen: dict[str, type[Method]] = {}
+    for reference in dict.fromkeys(["pretrain", *methods, *ORACLES] if references else methods):
+        method = find_method(reference)
+        if chosen.setdefault(method.name, method) is not method:
+            raise GdfmError(f"Two of the methods are named {method.name!r}. Rename one.")
+    return list(chosen.values())

@@ -1,0 +1,25 @@
+"""Renders the HTML templates. Every value is escaped."""
+
+import math
+from pathlib import Path
+
+import jinja2
+
+from gdfm.data_contracts.support.times import format_duration, format_moment
+
+_PAGES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+)
+_PAGES.filters.update(
+    thousands="{:,}".format,
+    duration=lambda seconds: "n/a" if seconds is None else format_duration(seconds),
+    log_share=lambda value, most: f"{math.log1p(value) / math.log1p(most):.1%}",
+    moment=format_moment,
+    number=lambda value, form: "n/a" if value is None else format(value, form),
+)
+
+
+def render_template(name: str, **context: object) -> str:
+    return _PAGES.get_template(name).render(**context)

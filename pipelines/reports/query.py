@@ -1,0 +1,76 @@
+"""`gdfm query`: lists the named queries, or runs one or any SQL, and prints the rows."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+import duckdb
+
+from gdfm.data_contracts.manifest import read_manifest
+from gdfm.data_contracts.spec.fields import suggestion
+from gdfm.data_contracts.spec.model import Spec, plain_name
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.quoting import literal
+from gdfm.pipelines.reports.formats import Row, write_rows
+from gdfm.sql.connection import QUERIES, VIEWS, describe_query, open_dataset
+
+
+def list_queries(data: Path | None, output_format: str, out: TextIO) -> None:
+    if data:  # which may be a query that lacks its dataset
+        read_manifest(data.expanduser())
+    rows = ((name, describe_query(name)) for name in sorted(QUERIES))
+    write_rows(["query", "gives"], rows, output_format, out)
+
+
+def write_query(data: Path, sql: str, by: str | None, output_format: str, out: TextIO) -> None:
+    if not sql.strip(" ;\n"):
+        raise GdfmError('The query is empty. Try "select * from clicks limit 5".')
+    name = _as_name(sql)
+    connection, manifest = open_dataset(data, only_for=name if name in QUERIES else "")
+    with connection:
+        sql = _as_sql(sql, by, manifest.spec)
+        try:
+            connection.execute(sql)
+            names = [column[0] for column in connection.description or []]
+            write_rows(names, _rows(connection), output_format, out)
+        except duckdb.Error as error:
+            raise GdfmError(
+                f"{error}\nThe views are {', '.join(VIEWS)}. DESCRIBE lists a view's columns, and "
+                "`gdfm query` the named queries."
+            ) from error
+
+
+def _as_name(text: str) -> str:
+    return text.strip().lower().replace("-", "_").removesuffix("()")
+
+
+def _as_sql(text: str, by: str | None, spec: Spec) -> str:
+    name = _as_name(text)
+    if QUERIES.get(name):
+        return f"from {name}({literal(_segment(by, spec))})"
+    if by is not None:
+        raise GdfmError("--by goes with delay_by_segment.")
+    if name in QUERIES or name in VIEWS:
+        return f"from {name}" + "()" * (name in QUERIES)
+    if re.fullmatch(r"\w+", name) and name not in ("describe", "show"):
+        raise GdfmError(
+            f"There is no named query {text!r}.{suggestion(name, [*QUERIES, *VIEWS])} "
+            "`gdfm query` lists them."
+        )
+    return text
+
+
+def _segment(by: str | None, spec: Spec) -> str:
+    for column in spec.id_columns:
+        if by and plain_name(by) in (plain_name(column.name), plain_name(column.source)):
+            return column.name
+    raise GdfmError(
+        f"Give --by one of the raw columns that this dataset keeps: {', '.join(spec.ids)}.\n"
+        "A spec's `segments` can keep more."
+    )
+
+
+def _rows(connection: duckdb.DuckDBPyConnection) -> Iterator[Row]:
+    while rows := connection.fetchmany(10_000):
+        yield from rows

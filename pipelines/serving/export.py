@@ -1,0 +1,146 @@
+"""`gdfm export`: the network as ONNX, its bins as plain JSON, and vectors to test a port with."""
+
+import logging
+import math
+import os
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from gdfm.data_contracts.spec.model import Feature, RawColumn
+from gdfm.data_contracts.support.output import claim_output, write_json
+from gdfm.data_contracts.support.publishing import publish_together
+from gdfm.pipelines.engine.local import open_engine
+from gdfm.pipelines.ingest.own import type_texts
+from gdfm.pipelines.ingest.values import blanks_of
+from gdfm.pipelines.prepare.bins import binned_features
+from gdfm.training.networks.inference import evaluate
+from gdfm.training.networks.models import score_names
+from gdfm.training.persistence.model import SavedModel, load_model
+
+EXPORT_FORMAT_VERSION = 1
+EXPORT_FILES = ["model.onnx", "features.json", "test_vectors.json"]
+
+_VECTORS = 64
+_OPSET = 18
+_VALUES = {"number": "number", "integer": "whole", "id": "whole", "hash": "hexadecimal"}
+_RULES = {
+    "blank": "Trim the value. It is blank if it is missing, or its lower case is in `blanks`.",
+    "values": "A whole number is a signed 64-bit integer, and a number is a 64-bit float.",
+    "modulo": "The value modulo `bins`, from 0 to bins - 1 also if it is negative. A blank is 0.",
+    "md5": "The first 8 hexadecimal digits of the UTF-8 text's MD5, modulo `bins`. A blank is 0.",
+    "intervals": "`first_bin` plus the number of `edges` below the value. A blank is `blank_bin`.",
+}
+_EXAMPLES = {
+    "whole": ["0", "7", "-1", "123456789", "9007199254740993"],
+    "hexadecimal": ["0", "0000abcd", "FFFFFFFF", "12345678"],
+    "text": ["a", "A", " padded ", "0", "007", "Zoë", "広告", "🙂", 'a,"b"'],
+}
+
+
+def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
+    """Write `model.onnx`, `features.json` and `test_vectors.json` to the folder `out`."""
+    model, folder = load_model(Path(run)), Path(out).expanduser()
+    with claim_output(folder, "export") as scratch:
+        write_export(model, scratch)
+        publish_together(scratch, folder, EXPORT_FILES)
+    return folder
+
+
+def write_export(model: SavedModel, folder: Path) -> None:
+    spec = model.spec
+    columns = [_column(model, feature) for feature in spec.features]
+    features = [
+        {
+            "name": feature.name,
+            "column": column.source,
+            "value": _VALUES.get(column.kind, "text"),
+            "blanks": blanks_of(column.kind),
+            **model.bins[feature.name],
+        }
+        for feature, column in zip(spec.features, columns, strict=True)
+    ]
+    description = {
+        "format_version": EXPORT_FORMAT_VERSION,
+        "dataset": spec.name,
+        "method": model.method,
+        "input": "bins: int64 [clicks, features], in the order of `features`",
+        "output": "scores: float32 [clicks, scores], in the order of `scores`",
+        "scores": score_names(spec),
+        "rules": _RULES,
+        "features": features,
+    }
+    write_json(folder / "features.json", description)
+    vectors = _test_vectors(model, features, columns, folder)
+    write_json(
+        folder / "test_vectors.json", {"format_version": EXPORT_FORMAT_VERSION, "vectors": vectors}
+    )
+    _write_onnx(model, folder / "model.onnx")
+
+
+def _column(model: SavedModel, feature: Feature) -> RawColumn:
+    """Taobao's history is in no raw column: a server looks it up, and passes it like one."""
+    history = RawColumn(feature.source, "integer", "", source=feature.source)
+    column = next((c for c in model.spec.raw_columns if c.name == feature.source), history)
+    return replace(column, optional=True)
+
+
+def _test_vectors(
+    model: SavedModel, features: list[dict[str, Any]], columns: list[RawColumn], scratch: Path
+) -> list[dict[str, Any]]:
+    """Blanks, awkward ids, and numbers on and just past an edge."""
+    rng, values = np.random.default_rng(0), {}
+    for feature in features:
+        examples = _EXAMPLES.get(feature["value"], [])
+        if feature["rule"] == "intervals":
+            edges = [-1, 0, *rng.permutation(feature["edges"])[:20].tolist()]
+            is_whole = feature["value"] == "whole"
+            examples = [
+                repr(v)
+                for e in edges
+                for v in (e, e + 1 if is_whole else math.nextafter(e, math.inf))
+            ]
+        choices = [None, "", *examples]
+        values[feature["column"]] = [choices[n % len(choices)] for n in rng.permutation(_VECTORS)]
+    texts = {name: pl.Series(examples, dtype=pl.String) for name, examples in values.items()}
+    rows = type_texts(texts, model.spec, columns).rows
+    with open_engine(scratch) as engine:
+        bins = (
+            rows.select(binned_features(engine, rows, model.spec, model.bins))
+            .cast(pl.Int64)
+            .to_numpy()
+        )
+    scores = evaluate(model.scores, bins, torch.device("cpu"))
+    return [
+        {"click": {name: column[line] for name, column in values.items()}, "bins": row, "scores": p}
+        for line, row, p in zip(rows["line"], bins.tolist(), scores.tolist(), strict=True)
+    ]
+
+
+def _write_onnx(model: SavedModel, path: Path) -> None:
+    example = torch.zeros(2, len(model.spec.features), dtype=torch.int64)
+    exporter = logging.getLogger("torch.onnx")
+    level = exporter.level
+    exporter.setLevel(logging.ERROR)  # it warns of each torchvision operator that it cannot offer
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            program = torch.onnx.export(
+                model.scores,
+                (example,),
+                input_names=["bins"],
+                output_names=["scores"],
+                dynamic_shapes=({0: "clicks"},),
+                opset_version=_OPSET,
+                verbose=False,
+            )
+    finally:
+        exporter.setLevel(level)
+    assert program
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    program.save(path, external_data=False)

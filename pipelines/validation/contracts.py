@@ -1,0 +1,229 @@
+"""Checks the files as they were written against the contracts."""
+
+import importlib
+import sys
+import threading
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from gdfm.data_contracts import checks as _checks
+from gdfm.data_contracts.checks import Check
+from gdfm.data_contracts.manifest import FATES, Manifest, Part, is_as_written, pretraining_parts
+from gdfm.data_contracts.support.progress import progress
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.validation.measure import Measured, measure
+from gdfm.pipelines.validation.scope import Scope
+from gdfm.sql.loader import parquet, part_tables, render
+
+_SUITES_MODULE = "gdfm.data_contracts.expectations.suites"
+_STORED_FATES = ("click", "action", "quarantined")
+
+Tables = dict[str, tuple[list[Check], dict[str, Measured]]]
+"""Each suite's checks, and their measurements by file."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: Check
+    value: float
+    passed: bool
+    files: list[str]
+    """Where it fails."""
+    examples: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    rows: int
+    findings: list[Finding]
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.passed]
+
+
+def start_importing_judge() -> None:
+    """Load Great Expectations, which takes seconds, while DuckDB and Polars work."""
+    # Arrow imports pandas on first use; two threads importing it at once can see it half made.
+    importlib.import_module("pandas")
+    threading.Thread(target=_import_judge, daemon=True).start()
+
+
+def _import_judge() -> None:
+    # A worker needs the interpreter's lock between its calls, and would wait 5 ms each time.
+    interval_s = sys.getswitchinterval()
+    sys.setswitchinterval(min(interval_s, 0.0003))
+    try:
+        importlib.import_module(_SUITES_MODULE)
+    finally:
+        sys.setswitchinterval(interval_s)
+
+
+class Inspection:
+    """Measures one dataset. A file that cannot be read is a finding, not the end of the checks."""
+
+    def __init__(self, engine: Engine, scope: Scope) -> None:
+        self._engine, self._scope, self._manifest = engine, scope, scope.manifest
+        self._unreadable: dict[str, str] = {}
+        self._inspect = partial(_inspect, engine, scope.manifest)
+
+    def tables(self) -> Tables:
+        return self._accounting() | self._parts() | self._counts()
+
+    def files(self, rehash_in: Path | None) -> Tables:
+        """After `tables`, which finds the files that cannot be read."""
+        names = list(self._manifest.file_sizes) if rehash_in else []
+        whole = self._engine.map(partial(is_as_written, rehash_in or Path(), self._manifest), names)
+        changed = {name for name, is_whole in zip(names, whole, strict=True) if not is_whole}
+        as_written, readable = _checks.FILE_CHECKS
+        by_file = {}
+        for name in dict.fromkeys([*names, *self._unreadable]):
+            by_file[name] = Measured(1, {as_written.key: 0, readable.key: 0})
+            if name in changed:
+                state = "changed" if self._scope.locate(name).exists() else "missing"
+                by_file[name].add(_offence(as_written, file=name, state=state))
+            if name in self._unreadable:
+                by_file[name].add(_offence(readable, file=name, error=self._unreadable[name]))
+        return {"files": (_checks.FILE_CHECKS, by_file)}
+
+    def _accounting(self) -> Tables:
+        scope, manifest, spec = self._scope, self._manifest, self._manifest.spec
+        checks, checked = (
+            _checks.accounting_checks(scope.max_bad_share),
+            {p.first_click_id for p in scope.parts},
+        )
+        elsewhere = manifest.lines("quarantined") - scope.lines("quarantined")
+        for part in manifest.parts:
+            if part.first_click_id not in checked:
+                elsewhere += part.rows + part.tally["logged_actions"] * spec.has_action_rows
+        files = list(map(scope.locate, scope.quarantine_files))
+        stored = part_tables(scope.locate, scope.parts)
+        by_file = self._measure(
+            "all inputs",
+            render("checks/accounting", spec, stored=stored, quarantine=files and parquet(files)),
+            checks,
+            input_lines=manifest.input_lines,
+            data_lines=scope.lines(*FATES)
+            - scope.lines("blank", "heading", "continued", "read_before"),
+            merged=sum(manifest.accounting.values()) - manifest.lines(*_STORED_FATES),
+            elsewhere=elsewhere,
+            late_clicks=scope.late_clicks(),
+        )
+        for measured in by_file.values():
+            measured.rows = manifest.input_lines
+        return {"accounting": (checks, by_file)}
+
+    def _counts(self) -> Tables:
+        scope, spec, (name,) = self._scope, self._manifest.spec, self._manifest.counts_files
+        if not scope.is_new(name):
+            return {}
+        parts = self._manifest.parts
+        early = pretraining_parts(spec, parts) or parts[:1]
+        stored = part_tables(scope.locate, early) | {"counts": parquet([scope.locate(name)])}
+        checks = _checks.count_checks(spec)
+        return {
+            "counts": (
+                checks,
+                self._measure(name, render("checks/counts", spec, stored=stored), checks),
+            )
+        }
+
+    def _parts(self) -> Tables:
+        spec, parts = self._manifest.spec, self._scope.parts
+        before = {later.first_click_id: part for part, later in pairwise(self._manifest.parts)}
+        checks = {"clicks": _checks.click_checks(spec), "snapshots": _checks.snapshot_checks(spec)}
+        tables: Tables = {table: (of_table, {}) for table, of_table in checks.items()}
+        inspect, locate = self._inspect, self._scope.locate
+
+        def measure_part(part: Part) -> list[Measured | str]:
+            previous, stored = before.get(part.first_click_id), part_tables(locate, [part])
+            return [
+                inspect(
+                    render(f"checks/{table}", spec, stored=stored),
+                    table_checks,
+                    first_click_id=previous.first_click_id + previous.rows if previous else 0,
+                    previous_time_s=previous.last_time_s if previous else spec.valid_from_s,
+                    first_time_s=part.first_time_s,
+                    last_time_s=part.last_time_s,
+                    day=part.day,
+                )
+                for table, table_checks in checks.items()
+            ]
+
+        with progress("Validating", sum(part.rows for part in parts), "click") as advance:
+            for part, found in zip(parts, self._engine.map(measure_part, parts), strict=True):
+                for (table, (_, by_file)), of_table in zip(tables.items(), found, strict=True):
+                    by_file.update(self._noted(part.files[table], of_table))
+                advance(part.rows)
+        return tables
+
+    def _measure(
+        self, name: str, rows: str, checks: list[Check], **values: object
+    ) -> dict[str, Measured]:
+        return self._noted(name, self._inspect(rows, checks, **values))
+
+    def _noted(self, name: str, found: Measured | str) -> dict[str, Measured]:
+        if isinstance(found, Measured):
+            return {name: found}
+        self._unreadable[name] = found
+        return {}
+
+
+def _inspect(
+    engine: Engine, manifest: Manifest, rows: str, checks: list[Check], **values: object
+) -> Measured | str:
+    """The measurements, or why the rows cannot be read."""
+    values["complete_until"] = manifest.complete_until
+    try:
+        with engine.cursor() as cursor:
+            return measure(cursor, manifest.spec, rows, checks, **values)
+    except (duckdb.OutOfMemoryException, duckdb.InterruptException):
+        raise
+    except duckdb.Error as error:
+        return str(error).splitlines()[0]
+
+
+def judge(data_docs: Path, tables: Tables) -> list[Suite]:
+    from gdfm.data_contracts.expectations.suites import judging
+
+    with judging(data_docs) as great_expectations:
+        return [
+            _suite(
+                name, checks, by_file, great_expectations.failures(name, checks, _values(by_file))
+            )
+            for name, (checks, by_file) in tables.items()
+            if by_file
+        ]
+
+
+def _offence(check: Check, **example: str) -> Measured:
+    return Measured(0, {check.key: 1}, {check.key: [example]})
+
+
+def _values(by_file: dict[str, Measured]) -> dict[str, dict[str, float]]:
+    return {file: measured.values for file, measured in by_file.items()}
+
+
+def _suite(
+    name: str, checks: list[Check], by_file: dict[str, Measured], failures: dict[str, list[str]]
+) -> Suite:
+    total = Measured()
+    for measured in by_file.values():
+        total.add(measured)
+    findings = [
+        Finding(
+            check,
+            total.values[check.key],
+            passed=check.key not in failures,
+            files=failures.get(check.key, []),
+            examples=total.examples.get(check.key, []),
+        )
+        for check in checks
+    ]
+    return Suite(name, total.rows, findings)

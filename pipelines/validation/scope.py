@@ -1,0 +1,41 @@
+"""What a validation looks at: a whole dataset, or what an append has changed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from gdfm.data_contracts.manifest import Manifest, Part
+
+
+@dataclass(frozen=True)
+class Scope:
+    manifest: Manifest
+    locate: Callable[[str], Path]
+    """Where a file of the manifest is."""
+    max_bad_share: float
+    previous: Manifest | None = None
+    """The version appended to, whose files were checked when they were written."""
+
+    def is_new(self, name: str) -> bool:
+        return not (self.previous and name in self.previous.file_sizes)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        """Never empty, so that the checks have files to read."""
+        changed = [part for part in self.manifest.parts if self.is_new(part.files["outcomes"])]
+        return changed or self.manifest.parts[-1:]
+
+    @property
+    def quarantine_files(self) -> list[str]:
+        return [name for name in self.manifest.quarantine_files if self.is_new(name)]
+
+    def lines(self, *fates: str) -> int:
+        return self.manifest.lines(*fates) - (self.previous.lines(*fates) if self.previous else 0)
+
+    def late_clicks(self) -> int:
+        now, before = (
+            m.quarantine_reasons.get("late_click", 0) if m else 0
+            for m in (self.manifest, self.previous)
+        )
+        return now - before

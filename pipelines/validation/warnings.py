@@ -1,0 +1,226 @@
+"""Signs of a mistake in data that meets every contract. docs/validation.md gives the thresholds."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from gdfm.data_contracts.coverage import why_too_short
+from gdfm.data_contracts.manifest import Manifest
+from gdfm.data_contracts.support.times import DAY_S, HOUR_S, format_moment
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.validation import profiles
+from gdfm.pipelines.validation.scope import Scope
+from gdfm.sql.loader import part_tables, render, run
+
+_USUAL_ROWS = 20
+_USUAL_SHARE = 0.05
+_DRIFT = 0.25
+_RATE_RATIO, _RATE_ERRORS = 1.5, 4
+_CROWDED = 0.2
+_LEAK_AUC, _LEAK_CONVERSIONS = 0.98, 0.1
+_UNMATCHED = 0.2
+_LATE = 0.01
+_SHARED = 0.1
+_MOST_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Caution:
+    name: str
+    summary: str
+    advice: str
+    rows: list[dict[str, Any]] = field(default_factory=list)
+
+
+def find_warnings(engine: Engine, scope: Scope) -> list[Caution]:
+    manifest, sample = scope.manifest, profiles.read_sample(scope)
+    found = [
+        _leaks(sample, manifest),
+        _missing_hours(engine, scope),
+        _late_clicks(scope),
+        _unmatched(manifest),
+        _shared_ids(manifest),
+        _no_conversions(manifest),
+        _empty_files(manifest),
+        _feature_drift(sample, manifest),
+        _rate_drift(sample, manifest),
+        _crowded_bins(sample, manifest),
+        _too_short(manifest),
+    ]
+    return [warning for warning in found if warning]
+
+
+def _listed(rows: list[dict[str, Any]]) -> str:
+    names = [row["feature"] for row in rows]
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
+def _leaks(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
+    rows = []
+    for feature in manifest.spec.features:
+        auc, certain = profiles.telling_power(sample, feature.name)
+        if auc >= _LEAK_AUC or certain >= _LEAK_CONVERSIONS:
+            rows.append(
+                {
+                    "feature": feature.source,
+                    "AUC on its own": f"{auc:.3f}",
+                    "conversions in bins that always convert": f"{certain:.0%}",
+                }
+            )
+    summary = f"The label is given away by {_listed(rows)}."
+    advice = (
+        "A column that is filled in or changed after the click makes a model look perfect and fail "
+        "in use. Unless it is really known at click time, remove it from the spec's features."
+    )
+    return Caution("label_leak", summary, advice, rows) if rows else None
+
+
+def _late_clicks(scope: Scope) -> Caution | None:
+    late = scope.late_clicks() + scope.lines("late_click")
+    if late <= _LATE * scope.lines("click"):
+        return None
+    return Caution(
+        "late_clicks",
+        f"{late:,} click(s) came after their time was closed, and are left out.",
+        "If exports overlap, this does no harm. If they lag, append with an earlier --until.",
+    )
+
+
+def _missing_hours(engine: Engine, scope: Scope) -> Caution | None:
+    spec, parts = scope.manifest.spec, scope.manifest.parts
+    if scope.previous:  # what changed, and a week before it to tell what is usual
+        parts = [
+            p
+            for p in parts
+            if p.last_time_s + spec.label_window_s + 7 * DAY_S > scope.previous.complete_until
+        ] or parts[-1:]
+    stored = part_tables(scope.locate, parts)
+    with engine.cursor() as cursor:
+        gaps = run(
+            cursor,
+            render("checks/missing_hours", spec, stored=stored),
+            spec,
+            first_s=parts[0].first_time_s,
+            # Conversions may be watched for longer than there are clicks, and then they fade.
+            last_s=parts[-1].last_time_s,
+            usual_rows=_USUAL_ROWS,
+            usual_share=_USUAL_SHARE,
+        ).fetchall()
+    rows = [
+        {
+            "of": what,
+            "from": format_moment(first_hour * HOUR_S, spec.time_zone),
+            "hours": hours,
+            "found": found,
+            "usual": round(usual),
+        }
+        for what, first_hour, hours, found, usual in gaps
+    ]
+    if not rows:
+        return None
+    hours = len({hour for _, first, length, *_ in gaps for hour in range(first, first + length)})
+    kinds = dict.fromkeys(row["of"] for row in rows)
+    summary = (
+        f"{hours:,} hour(s) have almost no {' or no '.join(kinds)}, the first at {rows[0]['from']}."
+    )
+    advice = (
+        "A file may be missing, or logging was down. Lost conversions turn their clicks into "
+        "negatives. If the gap is at the end, set an earlier complete_until."
+    )
+    return Caution("missing_hours", summary, advice, rows[:_MOST_ROWS])
+
+
+def _unmatched(manifest: Manifest) -> Caution | None:
+    lost = manifest.summary.get("unmatched_conversions", 0)
+    conversions = lost + manifest.summary["logged_conversions"]
+    if lost <= _UNMATCHED * conversions:
+        return None
+    return Caution(
+        "unmatched_conversions",
+        f"{lost:,} of {conversions:,} conversions have no click before them.",
+        "Check that clicks and conversions spell their ids alike and share a time zone. "
+        "Conversions of clicks from before the log began also count here.",
+    )
+
+
+def _shared_ids(manifest: Manifest) -> Caution | None:
+    lost = manifest.summary.get("reclaimed_conversions", 0)
+    if lost <= _SHARED * (lost + manifest.summary["logged_conversions"]):
+        return None
+    return Caution(
+        "shared_conversion_ids",
+        f"{lost:,} conversions are dropped, since another click's has the same id.",
+        "That is right if one conversion is reported for several clicks. If the id is a "
+        "placeholder such as 0, blank it, or remove conversion_id from the spec.",
+    )
+
+
+def _no_conversions(manifest: Manifest) -> Caution | None:
+    advice = "Check the spec's conversion column or behaviour, and its label_window."
+    summary = "No click converts within the label window."
+    return None if manifest.summary["conversions"] else Caution("no_conversions", summary, advice)
+
+
+def _empty_files(manifest: Manifest) -> Caution | None:
+    rows = [{"file": source.source} for source in manifest.inputs if not source.lines]
+    summary, advice = f"{len(rows):,} input file(s) are empty.", "An export may have failed."
+    return Caution("empty_files", summary, advice, rows[:_MOST_ROWS]) if rows else None
+
+
+def _feature_drift(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
+    moved = {
+        f.source: profiles.drift(sample, f.name) for f in manifest.spec.features if not f.table
+    }
+    rows = [
+        {"feature": name, "clicks that moved to other bins": f"{share:.0%}"}
+        for name, share in sorted(moved.items(), key=lambda item: -item[1])
+        if share >= _DRIFT
+    ]
+    summary = f"Between pretraining and the stream, {_listed(rows)} drifted."
+    advice = (
+        "New campaigns drift by nature, and the stream learns them. A column that changed its "
+        "unit or its ids needs repair."
+    )
+    return Caution("feature_drift", summary, advice, rows) if rows else None
+
+
+def _rate_drift(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
+    early, late, errors = profiles.rate_change(sample)
+    if errors < _RATE_ERRORS or max(early, late) < _RATE_RATIO * min(early, late):
+        return None
+    return Caution(
+        "rate_drift",
+        f"The conversion rate is {early:.2%} in pretraining and {late:.2%} in the stream.",
+        "Check that conversions are logged in the same way throughout, and that the log is really "
+        "complete up to its end.",
+    )
+
+
+def _crowded_bins(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
+    rows = []
+    for feature in manifest.spec.features:
+        if feature.is_hashed and feature.source in manifest.spec.ids:
+            ids, used, displaced = profiles.crowding(sample, feature.name, feature.source)
+            if displaced >= _CROWDED:
+                rows.append(
+                    {
+                        "feature": feature.source,
+                        "ids": ids,
+                        "bins": feature.bins,
+                        "bins in use": used,
+                        "clicks in a bin of a more frequent id": f"{displaced:.0%}",
+                    }
+                )
+    summary = f"Many ids of {_listed(rows)} share a bin."
+    advice = (
+        "The model cannot tell them apart. Give them more bins in the spec, or use --hash-width. "
+        "If few bins are in use, the ids follow a pattern: choose a prime number of bins."
+    )
+    return Caution("crowded_bins", summary, advice, rows) if rows else None
+
+
+def _too_short(manifest: Manifest) -> Caution | None:
+    cause = why_too_short(manifest)
+    summary = "The log is too short to train on."
+    return Caution("too_short", summary, cause[0].upper() + cause[1:]) if cause else None

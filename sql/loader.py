@@ -1,0 +1,81 @@
+"""Opens DuckDB, and renders and runs the `.sql` files.
+
+Jinja spells out column lists. Values reach a query as `$name` parameters.
+"""
+
+import glob
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import duckdb
+import jinja2
+
+from gdfm.data_contracts import columns
+from gdfm.data_contracts.manifest import PART_TABLES, Part
+from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.support.quoting import identifier, literal
+from gdfm.data_contracts.support.times import DAY_S
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(identifier=identifier, literal=literal)
+_TEMPLATES.globals.update(
+    made_up_key=columns.MADE_UP_KEY,
+    time=lambda action: identifier(columns.time_name(action)),
+    delay=lambda action: identifier(columns.delay_name(action)),
+    logged_time=lambda action: identifier(columns.logged_time_name(action)),
+    flag=lambda action, delta_s: identifier(columns.flag_name(action, delta_s)),
+)
+
+
+def open_duckdb(temp_directory: Path, **settings: str | int) -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "enable_external_file_cache": False,  # it would fill the memory limit with Parquet
+            "temp_directory": str(temp_directory),
+            **settings,
+        }
+    )
+
+
+def render(name: str, spec: Spec, **context: object) -> str:
+    return _TEMPLATES.get_template(f"{name}.sql").render(spec=spec, **context)
+
+
+def run(
+    connection: duckdb.DuckDBPyConnection, query: str, spec: Spec, **values: object
+) -> duckdb.DuckDBPyRelation:
+    """Bind a rendered query's parameters, from `values` and from the spec."""
+    known: Mapping[str, object] = {
+        "day_s": DAY_S,
+        "valid_from_s": spec.valid_from_s,
+        "valid_until_s": spec.valid_until_s,
+        "stream_start_s": spec.stream_start_s,
+        "label_window_s": spec.label_window_s,
+        **spec.parameters,
+        **values,
+    }
+    used = re.findall(r"\$(\w+)", re.sub(r"--[^\n]*|'[^']*'|\"[^\"]*\"", "", query))
+    return connection.sql(query, params={name: known[name] for name in used})
+
+
+def exact_path(path: Path) -> str:
+    """DuckDB reads every path as a glob."""
+    return glob.escape(str(path))
+
+
+def parquet(paths: Iterable[Path]) -> str:
+    """SQL that scans exactly these files, in order."""
+    listed = ", ".join(literal(exact_path(path)) for path in paths)
+    return f"read_parquet([{listed}], hive_partitioning = false)"
+
+
+def part_tables(locate: Callable[[str], Path], parts: Sequence[Part]) -> dict[str, str]:
+    """A scan of each of these parts' tables. `locate` finds a file of the manifest."""
+    return {table: parquet(locate(part.files[table]) for part in parts) for table in PART_TABLES}

@@ -1,0 +1,1 @@
+"""Reads a dataset, and decides what is known when."""

@@ -1,0 +1,189 @@
+"""The stream. It alone decides what is known when."""
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gdfm.data_contracts.coverage import scoring_start_s, why_too_short
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.training.data.cache import FrozenCache
+from gdfm.training.data.dataset import UNKNOWN, Clicks, Dataset, RowGroup
+from gdfm.training.data.reveals import Reveals, Schedule, reveal
+
+Times = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Window:
+    index: int
+    start_s: int
+    to_score: Clicks | None
+    """The clicks of this window, once scoring has started."""
+    revealed: Reveals | None
+    """What the schedule reveals during it."""
+    is_complete: bool
+    """Otherwise more may yet come in it, and nothing is revealed."""
+
+
+def check_long_enough(dataset: Dataset, *, needs_scores: bool = True) -> None:
+    if cause := why_too_short(dataset.manifest, needs_scores=needs_scores):
+        raise GdfmError(f"{dataset.root} is too short to train on: {cause}")
+
+
+class Stream:
+    def __init__(
+        self,
+        dataset: Dataset,
+        schedule: Schedule,
+        device: torch.device,
+        cache: FrozenCache | None = None,
+        first_window: int = 0,
+        until_s: int | None = None,
+    ) -> None:
+        self._dataset, self._schedule, self._device, self._cache = dataset, schedule, device, cache
+        spec = dataset.spec
+        if min(schedule.offsets_s, default=0) < 0 or set(schedule.at_actions) - set(spec.actions):
+            raise GdfmError(
+                f"{schedule} cannot be served: offsets start at 0, and the actions of this dataset "
+                f"are {', '.join(spec.actions)}."
+            )
+        last_click_s = dataset.manifest.parts[-1].last_time_s
+        starts_s = range(spec.stream_start_s, last_click_s + 1, spec.stream_window_s)
+        self._first_window, self._starts_s = first_window, starts_s[first_window:]
+        self._from_s, self._before_s = (
+            spec.stream_start_s + first_window * spec.stream_window_s,
+            last_click_s + 1,
+        )
+        known_s = dataset.manifest.complete_until
+        self._known_s = known_s if until_s is None else min(until_s, known_s)
+
+    def __len__(self) -> int:
+        return len(self._starts_s)
+
+    def __iter__(self) -> Generator[Window, None, None]:
+        dataset, spec = self._dataset, self._dataset.spec
+        start_s = scoring_start_s(dataset.manifest)
+        arrivals = _Feed(
+            dataset.row_groups(max(start_s, self._from_s), self._before_s), self._read, 0, None
+        )
+        feeds = self._feeds()
+        for index, window_start_s in enumerate(self._starts_s, self._first_window):
+            end_s = window_start_s + spec.stream_window_s
+            arrived = [clicks for clicks, _ in arrivals.take(max(window_start_s, start_s), end_s)]
+            is_complete = end_s - 1 <= self._known_s
+            revealed = [
+                (clicks, times_s, entry)
+                for entry, feed in enumerate(feeds if is_complete else [])
+                for clicks, times_s in feed.take(window_start_s, end_s)
+            ]
+            yield Window(
+                index,
+                window_start_s,
+                Clicks.concatenate(arrived) if arrived else None,
+                self._reveal(revealed) if revealed else None,
+                is_complete,
+            )
+            if self._cache:
+                self._cache.forget_before(end_s - max(self._schedule.offsets_s, default=0))
+
+    @cached_property
+    def nothing(self) -> Reveals:
+        """No rows, in the usual shapes."""
+        clicks = self._dataset.read(next(self._dataset.row_groups(0, self._before_s)))[:0]
+        return self._reveal([(clicks, clicks.time_s, 0)])
+
+    def _feeds(self) -> list["_Feed"]:
+        dataset, spec = self._dataset, self._dataset.spec
+        # Under `paper`, the later reveals of pretraining clicks enter the stream too.
+        first_s = spec.valid_from_s if dataset.manifest.protocol == "paper" else spec.stream_start_s
+
+        def feed(reach_s: int, offset_s: int, action: int | None) -> _Feed:
+            groups = dataset.row_groups(max(first_s, self._from_s - reach_s), self._before_s)
+            return _Feed(groups, self._read, offset_s, action)
+
+        def reach_s(action: str) -> int:
+            return spec.label_window_s if action in spec.windowed_actions else self._from_s
+
+        return [
+            *(feed(offset_s, offset_s, None) for offset_s in self._schedule.offsets_s),
+            *(
+                feed(reach_s(name), 0, spec.actions.index(name))
+                for name in self._schedule.at_actions
+            ),
+        ]
+
+    def _read(self, group: RowGroup) -> Clicks:
+        clicks = self._dataset.read(group)
+        if self._cache and clicks and not clicks.frozen.shape[1]:
+            clicks.frozen = self._cache.outputs(clicks)
+        return clicks
+
+    def _reveal(self, pieces: list[tuple[Clicks, Times, int]]) -> Reveals:
+        groups, times_s, entries = zip(*pieces, strict=True)
+        clicks = Clicks.concatenate(groups)
+        entry = np.repeat(entries, [len(group) for group in groups])
+        elapsed_s = np.concatenate(times_s) - clicks.time_s
+        if self._schedule.at_actions:  # in an order that does not depend on the row groups
+            order = np.lexsort((clicks.click_id, entry))
+            clicks, entry, elapsed_s = clicks[order], entry[order], elapsed_s[order]
+        if self._schedule.final_label:  # which the dataset has only once W has passed
+            is_mature = clicks.time_s <= self._dataset.last_mature_s
+            clicks, entry, elapsed_s = clicks[is_mature], entry[is_mature], elapsed_s[is_mature]
+        return reveal(
+            clicks,
+            entry,
+            elapsed_s,
+            self._dataset.spec.revealing_times_s,
+            self._device,
+            final_label=self._schedule.final_label,
+        )
+
+
+class _Feed:
+    """One entry of a schedule: it walks the clicks once, and hands each out when its time comes.
+
+    At a fixed offset it holds one row group. For an action it holds the clicks that await theirs.
+    """
+
+    def __init__(
+        self,
+        groups: Iterator[RowGroup],
+        read: Callable[[RowGroup], Clicks],
+        offset_s: int,
+        action: int | None,
+    ) -> None:
+        self._groups, self._read, self._offset_s, self._action = groups, read, offset_s, action
+        self._next = next(groups, None)
+        self._read_to_s = 0
+        self._waiting: list[tuple[Clicks, Times]] = []
+
+    def take(self, start_s: int, end_s: int) -> list[tuple[Clicks, Times]]:
+        """The clicks revealed in [start_s, end_s), with those times. Periods must move forward."""
+        while (
+            self._next
+            and max(self._read_to_s, self._next.part.first_time_s) + self._offset_s < end_s
+        ):
+            if clicks := self._read(self._next):  # a rank may have none of a tiny row group
+                self._read_to_s = int(clicks.time_s[-1])
+                self._waiting.append(self._in_reveal_order(clicks))
+            self._next = next(self._groups, None)
+        pieces = []
+        for clicks, times_s in self._waiting:
+            first, last = np.searchsorted(times_s, [start_s, end_s])
+            if last > first:
+                pieces.append((clicks[first:last], times_s[first:last]))
+        self._waiting = [(c, t) for c, t in self._waiting if len(t) and t[-1] >= end_s]
+        return pieces
+
+    def _in_reveal_order(self, clicks: Clicks) -> tuple[Clicks, Times]:
+        if self._action is None:
+            return clicks, clicks.time_s + self._offset_s
+        delay_s = clicks.delay_s[:, self._action]
+        times_s = clicks.time_s + delay_s
+        acted = np.flatnonzero(delay_s != UNKNOWN)
+        rows = acted[np.argsort(times_s[acted], kind="stable")]
+        return clicks[rows], times_s[rows]

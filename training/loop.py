@@ -1,0 +1,141 @@
+"""The one score-then-learn loop, for every method and dataset."""
+
+import copy
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from gdfm.data_contracts.support.progress import progress
+from gdfm.training.data.cache import FrozenCache
+from gdfm.training.data.dataset import Clicks
+from gdfm.training.data.stream import Stream, Window
+from gdfm.training.methods import METHODS
+from gdfm.training.methods.base import Method
+from gdfm.training.networks.inference import Function, evaluate
+from gdfm.training.networks.models import Scores
+from gdfm.training.optimize.learner import DivergedError, Learner
+from gdfm.training.optimize.pretraining import Setup
+from gdfm.training.persistence.journal import Position
+
+_WINDOWS_AHEAD = 4
+
+
+class Trainer:
+    """All that the stream changes."""
+
+    def __init__(self, method: Method, setup: Setup) -> None:
+        self.method, self._fitted = method, setup.fitted
+        learning = nn.ModuleList([method.model, *method.also_learns])
+        # A user's loss may branch on its data, which a recorded step would silently ignore.
+        is_static = _is_built_in(method)
+        self.learner = Learner(
+            learning, method.loss, setup.settings, setup.ranks, is_static=is_static
+        )
+        self.average = Average(method.model, setup.settings.average_windows)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "pretrained": self._fitted,
+            "method_state": self.method.state_dict(),
+            "learner": self.learner.state_dict(),
+            "average": self.average.model.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.method.load_state_dict(state["method_state"])
+        self.learner.load_state_dict(state["learner"])
+        self.average.model.load_state_dict(state["average"])
+
+
+def run_stream(setup: Setup, trainer: Trainer, journal: Position, scratch: Path) -> None:
+    """Score, then learn, window by window, from where the journal stands."""
+    method, scores, ranks = trainer.method, Scores(trainer.average.model), setup.ranks
+    dataset = setup.dataset.only(ranks.own) if ranks.is_joined else setup.dataset
+    cache = _cache(setup, method, scratch)
+    stream = Stream(dataset, method.schedule(), setup.device, cache, journal.window, setup.until_s)
+    # On a CPU, learning keeps every core busy. A user's frozen outputs may share its layers.
+    reads_ahead = setup.device.type == "cuda" and (_is_built_in(method) or not cache)
+    with (
+        progress(f"Streaming {method.name}", len(stream), "window") as advance,
+        closing(_read_ahead(stream) if reads_ahead else iter(stream)) as windows,
+    ):
+        for window in windows:
+            where = f"window {window.index} (from time {window.start_s})"
+            if any(ranks.counts(window.to_score is not None)):
+                _score(setup, scores, window.to_score, journal, where)
+            if any(ranks.counts(window.revealed is not None)):
+                revealed = stream.nothing if window.revealed is None else window.revealed
+                # Random numbers follow from the seed and the window, so a checkpoint needs none.
+                with setup.seeded("torch", window.index):
+                    rows = method.select(revealed) if revealed else revealed
+                    trainer.learner.learn(rows, setup.rng("window", window.index), where)
+                    method.learn_auxiliaries(
+                        revealed, setup.rng("auxiliaries", window.index), where
+                    )
+                trainer.average.update()
+            if window.is_complete:
+                journal.end_window(trainer.state_dict)
+            advance(1)
+
+
+def _is_built_in(method: Method) -> bool:
+    return type(method) in METHODS.values()
+
+
+def _score(
+    setup: Setup, scores: Scores, clicks: Clicks | None, journal: Position, where: str
+) -> None:
+    mine = (clicks.click_id, evaluate(scores, clicks.features, setup.device)) if clicks else None
+    shares = filter(None, setup.ranks.each(mine))
+    click_id, p = (np.concatenate(column) for column in zip(*shares, strict=True))
+    if not np.isfinite(p).all():
+        raise DivergedError(f"Scores stopped being finite in {where}. Lower learning_rate.")
+    order = np.argsort(click_id, kind="stable")
+    journal.add_scores(click_id[order], p[order])
+
+
+def _read_ahead(stream: Stream) -> Generator[Window, None, None]:
+    """Decode the next windows, and send them to the GPU, while it learns from this one."""
+    windows = iter(stream)
+    with ThreadPoolExecutor(1) as reader:
+        coming = deque(reader.submit(next, windows, None) for _ in range(_WINDOWS_AHEAD))
+        while window := coming.popleft().result():
+            coming.append(reader.submit(next, windows, None))
+            yield window
+
+
+class Average:
+    """A running average of a model's weights. Its memory is set in windows, not steps, so that it
+    spans the same time for every method.
+    """
+
+    def __init__(self, source: nn.Module, windows: float) -> None:
+        self.model = source if windows == 1 else copy.deepcopy(source)
+        self._share = 1 / windows
+        pairs = zip(self.model.state_dict().values(), source.state_dict().values(), strict=True)
+        self._pairs = [pair for pair in pairs if windows > 1 and pair[0].is_floating_point()]
+
+    def update(self) -> None:
+        for averaged, current in self._pairs:
+            averaged.lerp_(current, self._share)
+
+
+def _cache(setup: Setup, method: Method, scratch: Path) -> FrozenCache | None:
+    networks = method.frozen_outputs
+    if networks is None:
+        return None
+    folder = scratch / "frozen" if setup.settings.cache_frozen else None
+    return FrozenCache(partial(_run_frozen, networks, setup.device), folder)
+
+
+def _run_frozen(networks: Function, device: torch.device, clicks: Clicks) -> NDArray[np.float32]:
+    return evaluate(networks, clicks.features, device, is_bulk=True)

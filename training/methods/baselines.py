@@ -1,0 +1,54 @@
+"""The references: no learning, learning once the label is final, and learning from the future."""
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gdfm.training.data.reveals import Reveals, Schedule
+from gdfm.training.methods.base import Method
+
+
+def final_label_loss(model: nn.Module, rows: Reveals) -> Tensor:
+    return functional.nll_loss(model(rows.features), rows.final_label)
+
+
+class Vanilla(Method):
+    """Cross entropy on the label, once W has passed."""
+
+    name = "vanilla"
+
+    def schedule(self) -> Schedule:
+        return Schedule(offsets_s=(self.spec.label_window_s,))
+
+    def loss(self, rows: Reveals) -> Tensor:
+        label = rows.seen[:, -1, 0]
+        return functional.nll_loss(self.model(rows.features), label.long())
+
+
+class Pretrain(Vanilla):
+    """Learns nothing after pretraining."""
+
+    name = "pretrain"
+
+    def schedule(self) -> Schedule:
+        return Schedule()
+
+
+class Oracle(Method):
+    """Cross entropy on the final label, at click time. An upper reference, not usable live."""
+
+    name = "oracle"
+
+    def schedule(self) -> Schedule:
+        return Schedule(offsets_s=(0,), final_label=True)
+
+    def loss(self, rows: Reveals) -> Tensor:
+        return final_label_loss(self.model, rows)
+
+
+class OracleReplay(Oracle):
+    """The final label at every revealing time, so that it takes as many steps as GDFM."""
+
+    name = "oracle-replay"
+
+    def schedule(self) -> Schedule:
+        return Schedule(offsets_s=tuple(self.spec.revealing_times_s), final_label=True)

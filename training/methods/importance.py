@@ -1,0 +1,121 @@
+"""Methods that learn from early, partly wrong labels, and correct them with importance weights."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gdfm.data_contracts.spec.model import CONVERSION
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.training.data.reveals import Reveals, Schedule
+from gdfm.training.methods.base import Method
+from gdfm.training.networks.models import ConversionModel
+from gdfm.training.optimize.pretraining import Setup, pretrain
+
+_NEVER, _EARLY, _LATE = range(3)
+
+
+class ImportanceWeighted(Method):
+    """Cross entropy on the label as it looks now, times a weight that carries no gradient."""
+
+    takes_classes = False
+
+    def looks_positive(self, rows: Reveals) -> Tensor:
+        return rows.converted
+
+    @abstractmethod
+    def weights(self, p: Tensor, rows: Reveals) -> tuple[Tensor, Tensor]:
+        """Of each row if it looks positive, and if it looks negative."""
+
+    def loss(self, rows: Reveals) -> Tensor:
+        log_q = self.model(rows.features)
+        positive, negative = self.weights(log_q[:, 1].detach().exp(), rows)
+        terms = torch.where(
+            self.looks_positive(rows), positive * log_q[:, 1], negative * log_q[:, 0]
+        )
+        return -terms.mean()
+
+
+class Fnw(ImportanceWeighted):
+    """Fake negative weighting (Ktena et al., 2019).
+
+    Each click at once as a negative, and each conversion again as a positive.
+    Weights: positive 1 + p̄, negative (1 − p̄)(1 + p̄).
+    """
+
+    name = "fnw"
+
+    def schedule(self) -> Schedule:
+        return Schedule(offsets_s=(0,), at_actions=(CONVERSION,))
+
+    def looks_positive(self, rows: Reveals) -> Tensor:
+        return rows.entry == 1
+
+    def weights(self, p: Tensor, rows: Reveals) -> tuple[Tensor, Tensor]:
+        return 1 + p, (1 - p) * (1 + p)
+
+
+class AfterAWait(ImportanceWeighted):
+    """`rows.frozen` holds the chances of converting never, within the wait e, and later."""
+
+    def __init__(self, model: ConversionModel, setup: Setup) -> None:
+        super().__init__(model, setup)
+        self.wait_s = self.settings.wait_s or self.spec.wait_s
+        if self.wait_s >= self.spec.label_window_s:
+            raise GdfmError(f"wait_s must be under the label window, {self.spec.label_window_s} s.")
+        counts = self._timing(setup.sample()).bincount(minlength=3).cpu()
+        timing = pretrain(
+            setup,
+            "delay model",
+            lambda: ConversionModel(self.spec.features, self.settings, counts),
+            lambda network, rows: functional.nll_loss(network(rows.features), self._timing(rows)),
+        )
+        self.frozen_outputs = lambda bins: timing(bins).exp()
+
+    def _timing(self, rows: Reveals) -> Tensor:
+        return rows.converted * torch.where(rows.delay_s[:, 0] > self.wait_s, _LATE, _EARLY)
+
+
+class Esdfm(AfterAWait):
+    """Elapsed-time sampling (Yang et al., 2021).
+
+    Each click after the wait e as seen so far, and later conversions again as positives.
+    Weights: positive 1 + f_dp, negative (1 + f_dp) · f_rn, where f_dp = P(converts after e) and
+    f_rn = P(never converts, given not by e).
+    """
+
+    name = "esdfm"
+
+    def schedule(self) -> Schedule:
+        return Schedule(offsets_s=(self.wait_s,), at_actions=(CONVERSION,))
+
+    def select(self, rows: Reveals) -> Reveals:
+        return rows[(rows.entry == 0) | (rows.elapsed_s > self.wait_s)]
+
+    def weights(self, p: Tensor, rows: Reveals) -> tuple[Tensor, Tensor]:
+        never, late = rows.frozen[:, _NEVER], rows.frozen[:, _LATE]
+        return 1 + late, (1 + late) * never / (never + late).clamp(min=1e-12)
+
+
+class Defer(AfterAWait):
+    """Real negatives too (Gu et al., 2021).
+
+    Each click twice: after the wait e as seen so far, and with its final label once that is known.
+    Weights: positive p̄ / (p̄ − f_dp/2), negative (1 − p̄) / (1 − p̄ + f_dp/2).
+    """
+
+    name = "defer"
+
+    def schedule(self) -> Schedule:
+        return Schedule(offsets_s=(self.wait_s, self.spec.label_window_s), at_actions=(CONVERSION,))
+
+    def select(self, rows: Reveals) -> Reveals:
+        """A conversion's final label came when it happened, so at W only negatives are new."""
+        return rows[(rows.entry != 1) | ~rows.converted]
+
+    def weights(self, p: Tensor, rows: Reveals) -> tuple[Tensor, Tensor]:
+        p = p.clamp(1e-6, 1 - 1e-6)
+        # Late conversions are some of all conversions. This also keeps the denominator positive.
+        half_late = torch.minimum(rows.frozen[:, _LATE], p) / 2
+        return p / (p - half_late), (1 - p) / (1 - p + half_late)

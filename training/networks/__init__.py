@@ -1,0 +1,1 @@
+"""The networks, and how to run one that is not learning."""

@@ -1,0 +1,1 @@
+"""Optimizer steps, pretraining, and sharing both among processes."""

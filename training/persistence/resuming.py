@@ -1,0 +1,83 @@
+"""Which earlier work in a run's folder can be used: a finished run, or a checkpoint."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from gdfm.data_contracts.manifest import sha256_of
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.training.methods import source_fingerprint
+from gdfm.training.methods.base import Method
+from gdfm.training.optimize.pretraining import Setup
+from gdfm.training.persistence.journal import PREDICTIONS_NAME, latest_checkpoint
+from gdfm.training.persistence.saved import RUN_FORMAT_VERSION, damaged_error, load_tensors
+
+MODEL_NAME, METRICS_NAME = "model.pt", "metrics.json"
+RUN_FILES = (MODEL_NAME, PREDICTIONS_NAME, "windows.parquet", METRICS_NAME)
+_ONLY_FOR_SPEED = ("cache_frozen", "mixed_precision", "cuda_graphs")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    content: dict[str, Any]
+
+
+def identify(setup: Setup, method: type[Method]) -> dict[str, Any]:
+    """What decides a run's results. A finished run with the same need not be repeated."""
+    settings = asdict(setup.settings) | method.fixed_settings
+    return {
+        "format_version": RUN_FORMAT_VERSION,
+        "method": method.name,
+        "method_sha256": source_fingerprint(method),
+        "dataset": setup.spec.name,
+        "dataset_version_id": setup.dataset.manifest.version_id,
+        "protocol": setup.dataset.manifest.protocol,
+        "seed": setup.seed,
+        "settings": settings | {"hidden_sizes": [*setup.settings.hidden_sizes]},
+        "until_s": setup.until_s,
+    }
+
+
+def finished_metrics(run: Path, identity: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Of the run in this folder, if it is whole and is the one that `identity` describes."""
+    with suppress(OSError, ValueError, KeyError):
+        metrics: dict[str, Any] = json.loads((run / METRICS_NAME).read_bytes())
+        is_same = identity["method_sha256"] and identity.items() <= metrics.items()
+        if is_same and all(
+            sha256_of(run / name) == sha for name, sha in metrics["file_sha256"].items()
+        ):
+            return metrics
+    return None
+
+
+def find_checkpoint(run: Path) -> Checkpoint | None:
+    path = latest_checkpoint(run)
+    if path is None:
+        return None
+    content = load_tensors(path)
+    if "window" not in content:
+        raise damaged_error(path)
+    return Checkpoint(path, content)
+
+
+def check_continues(checkpoint: Checkpoint, setup: Setup, identity: Mapping[str, Any]) -> None:
+    earlier, manifest = checkpoint.content, setup.dataset.manifest
+    if earlier["dataset_version_id"] not in (manifest.version_id, *manifest.earlier_versions):
+        raise GdfmError(
+            f"{checkpoint.path} is of another dataset: {setup.dataset.root} is neither the one it "
+            "was trained on nor appended from that.\nTrain without --resume, or into another --out."
+        )
+    before, now = (
+        {key: run[key] for key in ("method", "seed")} | run["settings"]
+        for run in (earlier, identity)
+    )
+    for key, value in before.items():
+        if now.get(key) != value and key not in _ONLY_FOR_SPEED:
+            raise GdfmError(
+                f"{checkpoint.path} was trained with {key} {value}, not {now.get(key)}.\n"
+                "Leave that option out to carry on, or train without --resume."
+            )

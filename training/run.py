@@ -1,0 +1,267 @@
+"""One training run, from its options to its published files."""
+
+import copy
+import math
+import os
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gdfm.data_contracts.manifest import sha256_of
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.output import claim_output, write_json
+from gdfm.data_contracts.support.progress import log
+from gdfm.data_contracts.support.publishing import publish_together
+from gdfm.data_contracts.support.steps import StepWrapper, unwrapped
+from gdfm.training.data.dataset import Dataset
+from gdfm.training.data.stream import check_long_enough
+from gdfm.training.devices import find_device, reuse_freed_memory
+from gdfm.training.evaluation.scoring import score_predictions
+from gdfm.training.loop import Trainer, run_stream
+from gdfm.training.methods import METHODS, find_method
+from gdfm.training.methods.base import Method
+from gdfm.training.methods.baselines import final_label_loss
+from gdfm.training.networks.models import ConversionModel, score_names
+from gdfm.training.optimize.learner import DivergedError
+from gdfm.training.optimize.pretraining import Setup, pretrain
+from gdfm.training.optimize.ranks import Ranks, check_all_alike, join_ranks
+from gdfm.training.persistence.journal import (
+    CHECKPOINT_NAME,
+    PREDICTIONS_NAME,
+    UNFINISHED,
+    Journal,
+    Position,
+)
+from gdfm.training.persistence.model import save_model
+from gdfm.training.persistence.resuming import (
+    METRICS_NAME,
+    MODEL_NAME,
+    RUN_FILES,
+    Checkpoint,
+    check_continues,
+    find_checkpoint,
+    finished_metrics,
+    identify,
+)
+from gdfm.training.settings import DEFAULT_PRESETS, make_settings
+
+
+def train(
+    data: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    method: str | type[Method] | None = None,
+    seed: int | None = None,
+    preset: str | None = None,
+    device: str = "auto",
+    settings: Mapping[str, object] | None = None,
+    resume: bool = False,
+    force: bool = False,
+    checkpoint_every_s: float = 60,
+    distributed: bool = False,
+    _until_s: int | None = None,
+    _step: StepWrapper = unwrapped,
+) -> dict[str, Any]:
+    """Train `method` on the dataset in `data`, write the run to `out`, and return its metrics.
+
+    The defaults are `gdfm` and seed 0; with `resume`, those of the checkpoint in `out`. The same
+    run is not made twice, unless `force`. With `distributed`, all the processes of a `torchrun`
+    make this call, and train one model together.
+    """
+    if not checkpoint_every_s >= 0:
+        raise GdfmError(f"--checkpoint-every must be 0 seconds or more, not {checkpoint_every_s}.")
+    folder = Path(out).expanduser()
+    with ExitStack() as stack:
+        ranks, found = Ranks(), find_device(device)
+        if distributed:
+            ranks, found = stack.enter_context(join_ranks(found))
+        if ranks.is_first:
+            scratch = stack.enter_context(claim_output(folder, "run"))
+        else:
+            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="gdfm-")))
+        checkpoint = ranks.first(find_checkpoint(folder) if resume and ranks.is_first else None)
+        earlier: dict[str, Any] = (
+            checkpoint.content if checkpoint else {"method": "gdfm", "seed": 0}
+        )
+        if method is None and earlier["method"] not in METHODS:
+            raise GdfmError(
+                f"{folder} was trained with your own {earlier['method']}. Give --method again."
+            )
+        method_class = find_method(earlier["method"] if method is None else method)
+        if checkpoint and preset in (None, earlier["preset"]):
+            preset, settings = earlier["preset"], earlier["settings"] | dict(settings or {})
+        setup = make_setup(
+            Path(data), earlier["seed"] if seed is None else seed, preset, str(found), settings
+        )
+        setup = replace(setup, until_s=_until_s, ranks=ranks)
+        identity = identify(setup, method_class)
+        check_all_alike(ranks.each(identity))
+        if checkpoint:
+            check_continues(checkpoint, setup, identity)
+        check_can_train(setup, method_class, needs_scores=not resume)
+        is_wanted = force or (resume and not checkpoint)
+        metrics = finished_metrics(folder, identity) if ranks.is_first and not is_wanted else None
+        if metrics:
+            log.info("%s holds this very run already. --force makes it again.", folder)
+            _discard(folder / UNFINISHED, scratch)
+        return ranks.first(metrics) or ranks.first(
+            _run(setup, method_class, folder, scratch, _step, checkpoint, checkpoint_every_s)
+        )
+
+
+def run_method(
+    setup: Setup,
+    method: type[Method],
+    out: Path,
+    pretrained: Callable[[], ConversionModel],
+    step: StepWrapper,
+) -> dict[str, Any]:
+    """One of many runs that start from one pretrained model. It keeps no checkpoint."""
+    with claim_output(out, "run") as scratch:
+        return _run(setup, method, out, scratch, step, None, math.inf, pretrained)
+
+
+def make_setup(
+    data: Path, seed: int, preset: str | None, device: str, changes: Mapping[str, object] | None
+) -> Setup:
+    if seed < 0:
+        raise GdfmError(f"--seed must be 0 or more, not {seed}.")
+    make_settings(preset or "paper", changes or {})  # so that a typo fails before any data loads
+    found = find_device(device)
+    dataset = Dataset(data.expanduser())
+    preset = preset or DEFAULT_PRESETS[dataset.manifest.protocol]
+    return Setup(dataset, make_settings(preset, changes or {}), seed, found, preset)
+
+
+def check_can_train(setup: Setup, method: type[Method], *, needs_scores: bool = True) -> None:
+    check_long_enough(setup.dataset, needs_scores=needs_scores)
+    if setup.spec.classes and not method.takes_classes:
+        able = ", ".join(name for name, other in METHODS.items() if other.takes_classes)
+        raise GdfmError(
+            f"{method.name} cannot learn this dataset's multi-class outcome. Choose from: {able}."
+        )
+
+
+def _run(
+    setup: Setup,
+    method: type[Method],
+    out: Path,
+    scratch: Path,
+    step: StepWrapper,
+    checkpoint: Checkpoint | None,
+    every_s: float,
+    pretrained: Callable[[], ConversionModel] | None = None,
+) -> dict[str, Any]:
+    """Only the first rank writes the run, and has its metrics."""
+    reuse_freed_memory()
+    fitted = dict(checkpoint.content["pretrained"]) if checkpoint else {}
+    setup = replace(setup, settings=replace(setup.settings, **method.fixed_settings), fitted=fitted)
+    header = identify(setup, method) | {"preset": setup.preset}
+    model = pretrained() if pretrained else step(pretrain_model)(setup)
+    started = time.perf_counter()
+    trainer = Trainer(step(prepare_method)(setup, method, model), setup)
+    if not setup.ranks.is_first:
+        if checkpoint:
+            _restore(checkpoint, setup, trainer)
+        window = checkpoint.content["window"] if checkpoint else 0
+        run_stream(setup, trainer, Position(window), scratch)
+        return {}
+
+    if not checkpoint:
+        _discard(out / UNFINISHED, scratch)
+    journal = Journal(out / UNFINISHED, score_names(setup.spec), header, every_s)
+    if checkpoint:
+        _restore(checkpoint, setup, trainer)
+        journal.rewind(checkpoint.content, checkpoint.path)
+        log.info("Carrying on from window %s.", f"{journal.window:,}")
+    elif journal.has_checkpoints:
+        journal.checkpoint(trainer.state_dict())
+    try:
+        step(run_stream)(setup, trainer, journal, scratch)
+    except DivergedError:  # it would only diverge again
+        _discard(journal.folder, scratch)
+        raise
+    scorer = step(score_predictions)(setup.dataset, journal)
+    metrics = {
+        **header,
+        "device": str(setup.device),
+        "ranks": setup.ranks.count,
+        "stream_steps": trainer.learner.steps,
+        "learned_until_s": setup.spec.stream_start_s
+        + journal.window * setup.spec.stream_window_s
+        - 1,
+        "seconds": round(time.perf_counter() - started, 2),
+        **scorer.summary(),
+        **trainer.method.details(),
+    }
+    pq.write_table(pa.Table.from_pylist(scorer.windows), scratch / "windows.parquet")
+    step(save_run)(setup, trainer, journal, metrics, scratch, out)
+    return metrics
+
+
+def _restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer) -> None:
+    content = checkpoint.content
+    has_grown = content["dataset_version_id"] != setup.dataset.manifest.version_id
+    if has_grown and trainer.method.schedule().final_label:
+        raise GdfmError(
+            f"{trainer.method.name} learns from labels that were not yet known, so it cannot carry "
+            "on after an append. Train without --resume."
+        )
+    try:
+        trainer.load_state_dict(content)
+    except (KeyError, RuntimeError, ValueError) as error:
+        raise GdfmError(
+            f"{checkpoint.path} does not fit {trainer.method.name} as it is now ({error}).\n"
+            "Train without --resume."
+        ) from error
+
+
+def pretrain_model(setup: Setup) -> ConversionModel:
+    label_counts = setup.counts()[0, 0].sum(dim=0)
+    return pretrain(
+        setup,
+        "conversion model",
+        lambda: ConversionModel(setup.dataset.spec.features, setup.settings, label_counts),
+        final_label_loss,
+    )
+
+
+def prepare_method(setup: Setup, method: type[Method], model: ConversionModel) -> Method:
+    with setup.seeded("method"):
+        return method(copy.deepcopy(model), setup)
+
+
+def save_run(
+    setup: Setup,
+    trainer: Trainer,
+    journal: Journal,
+    metrics: dict[str, Any],
+    scratch: Path,
+    out: Path,
+) -> None:
+    names = [CHECKPOINT_NAME] * journal.has_checkpoints + [*RUN_FILES]
+    if journal.has_checkpoints:
+        journal.write_checkpoint(scratch / CHECKPOINT_NAME, trainer.state_dict())
+    else:
+        (out / CHECKPOINT_NAME).unlink(missing_ok=True)
+    journal.write_predictions(scratch / PREDICTIONS_NAME)
+    save_model(scratch / MODEL_NAME, trainer.average.model, setup.dataset, metrics, out)
+    metrics["file_sha256"] = {name: sha256_of(scratch / name) for name in names[:-1]}
+    write_json(scratch / METRICS_NAME, metrics)
+    publish_together(scratch, out, names)
+    _discard(journal.folder, scratch)
+
+
+def _discard(folder: Path, scratch: Path) -> None:
+    """In one step, so that a kill cannot leave a checkpoint without its scores."""
+    if folder.exists():
+        folder.rename(scratch / "discarded")
+        shutil.rmtree(scratch / "discarded")
