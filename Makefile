@@ -27,3 +27,4 @@ lint: $(INSTALLED)
 	mkdir -p build/mypy/gdfm
 	ln -sf $(addprefix ../../../,data_contracts pipelines sql training) build/mypy/gdfm/
 	$(BIN)/mypy
+	PYTHONPATH=build/mypy $(BIN)/lint-imports --no-cache

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gdfm.data_contracts.columns import flag_name
-from gdfm.data_contracts.manifest import MANIFEST_NAME, Manifest, Part, sha256_of
+from gdfm.data_contracts.manifest import Manifest, Part
 from gdfm.data_contracts.spec.model import Feature, Spec
-from gdfm.data_contracts.support.output import write_json
+from gdfm.data_contracts.spec.naming import flag_name
+from gdfm.data_contracts.store import MANIFEST_NAME
+from gdfm.data_contracts.support.files import sha256_of, write_json
 from gdfm.data_contracts.support.times import DAY_S
 
 BINS = [64, 16, 128, 64, 128, 64, 512, 512, 512, 128, 256, 256, 64, 256, 256, 16, 256]

@@ -1,8 +1,8 @@
 """The rules of the raw, click, snapshot and count tables.
 
 A check is an SQL aggregate that DuckDB takes over every row, and a bound on its value.
-`_suites.py` turns the checks into Great Expectations suites. The rows that they see are
-defined by `sql/checked_*.sql`.
+`expectations/suites.py` turns the checks into Great Expectations suites. The rows that they see are
+defined by `sql/checks/`.
 """
 
 from collections.abc import Iterable
@@ -13,14 +13,12 @@ from gdfm.data_contracts.columns import (
     Column,
     click_columns,
     count_columns,
-    delay_name,
-    flag_name,
-    logged_time_name,
     outcome_columns,
     raw_column,
     snapshot_columns,
 )
 from gdfm.data_contracts.spec.model import CONVERSION, IGNORED, Spec
+from gdfm.data_contracts.spec.naming import delay_name, flag_name, logged_time_name
 from gdfm.data_contracts.support.quoting import identifier, literal
 
 
@@ -43,7 +41,7 @@ class Check:
 def raw_checks(spec: Spec, holds_actions: bool = False) -> list[Check]:
     """On the rows that staging keeps, of click files or of the joined shape's conversion files."""
     columns = [c for c in (spec.action_columns if holds_actions else spec.raw_columns) if c.source]
-    if not spec.rules and IGNORED in spec.behaviours.values():  # nothing else of such a row is read
+    if IGNORED in spec.behaviours.values():  # nothing else of such a row is read
         columns = [replace(c, optional=c.name != "behaviour") for c in columns]
     return [_declared(raw_column(spec, column)) for column in columns] + [
         _rule(
@@ -100,7 +98,7 @@ def click_checks(spec: Spec) -> list[Check]:
         ),
         _rule(
             "filed_by_day",
-            "Each click lies in the day and time range that the manifest gives its file",
+            "Each click lies in its file's time range, which starts on the file's day",
             "not is_in_its_part",
         ),
         _rule(

@@ -1,9 +1,9 @@
 """Each stored column, declared once. Files are written to these and checked against them."""
 
-import re
 from dataclasses import dataclass, replace
 
 from gdfm.data_contracts.spec.model import Feature, RawColumn, Spec
+from gdfm.data_contracts.spec.naming import delay_name, flag_name, logged_time_name
 
 _RAW_TYPES = {
     "time": "BIGINT",
@@ -14,6 +14,8 @@ _RAW_TYPES = {
     "text": "VARCHAR",
     "key": "VARCHAR",
     "choice": "VARCHAR",
+    "delay": "BIGINT",
+    "flag": "BOOLEAN",
 }
 
 
@@ -30,49 +32,10 @@ class Column:
 CLICK_ID = Column("click_id", "BIGINT", "The click's number, from 0, in time order", lowest=0)
 
 
-MADE_UP_KEY = "click_key"
-_RESERVED = {
-    *("click_id", "click_time_s", "split", "label", "delay_s", "raw_delay_s", "watched_s"),
-    *("line", "input_row", "join_key", MADE_UP_KEY, "behaviour", "event_time_s"),
-    *("reported_time_s", "conversion_id", "outcome_class", "outcome_click_id"),
-    *("expected_click_id", "previous_time_s", "is_in_its_part", "complete_until"),
-}
-
-
-def is_reserved(name: str, actions: list[str]) -> bool:
-    """Whether a user's column needs another name. Polars reads `*` and `^...$` as patterns."""
-    of_actions = {
-        f(action) for action in actions for f in (time_name, logged_time_name, delay_name)
-    }
-    return name.lower() in _RESERVED | of_actions or bool(re.match(r"\*$|\^", name))
-
-
-def has_click_ids(spec: Spec) -> bool:
-    """Whether the log itself gives each click an id."""
-    return spec.shape != "events" and spec.click_key not in ([], [MADE_UP_KEY])
-
-
-def time_name(action: str) -> str:
-    """Of the time at which an action becomes known."""
-    return f"{action}_time_s"
-
-
-def logged_time_name(action: str) -> str:
-    return f"{action}_logged_time_s"
-
-
-def delay_name(action: str) -> str:
-    return f"{action}_delay_s"
-
-
-def flag_name(action: str, delta_s: int) -> str:
-    return f"{action}_at_{delta_s}s"
-
-
 def raw_column(spec: Spec, column: RawColumn) -> Column:
-    # A user's clicks before the start are sound, and are left out later.
-    period = (spec.valid_from_s if spec.rules else 0, spec.valid_until_s - 1)
-    lowest, highest = {"time": period, "id": (0, None)}.get(column.kind, (None, None))
+    # Clicks before the spec's start are sound, and are left out later.
+    ranges = {"time": (0, spec.valid_until_s - 1), "id": (0, None), "delay": (0, None)}
+    lowest, highest = ranges.get(column.kind, (None, None))
     return Column(
         column.name, _RAW_TYPES[column.kind], column.meaning, column.optional, lowest, highest
     )

@@ -41,7 +41,7 @@ def why_too_short(manifest: Manifest, *, needs_scores: bool = True) -> str | Non
     else:
         return None
     remedy = "Prepare more of the log, or give a later --until."
-    if needs_scores and not spec.rules:
+    if needs_scores and manifest.protocol == "strict" and not spec.is_fully_observed:
         remedy = (
             f"Training needs more than {age(start_s + spec.label_window_s)} of log: the "
             "pretraining and two label windows. Add more, or shorten those in the spec."

@@ -1,18 +1,13 @@
 """The manifest: the one file that says what a prepared dataset holds."""
 
-import hashlib
-import json
-import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from gdfm.data_contracts.spec.model import Spec
-from gdfm.data_contracts.support.errors import GdfmError
 
-FORMAT_VERSION = 1
-MANIFEST_NAME = "manifest.json"
+FORMAT_VERSION = 2
+"""Version 1 differs only in that a part lies within one day, and an input has no head."""
 PART_TABLES = ("clicks", "outcomes", "snapshots")
 TABLES = (*PART_TABLES, "counts", "quarantine")
 
@@ -39,9 +34,10 @@ FATES = {
 
 @dataclass(frozen=True)
 class Part:
-    """Consecutive clicks of one day and split. Its files hold the same clicks in the same order."""
+    """Consecutive clicks of one split. Its files hold the same clicks in the same order."""
 
     day: int
+    """Of its first click."""
     first_click_id: int
     rows: int
     first_time_s: int
@@ -78,6 +74,8 @@ class Input:
     text_bytes: int = 0
     stamp: str = ""
     """The file's size and times. While they stay, it need not be read again."""
+    head_sha256: str = ""
+    """Of the start of the text. A file that starts otherwise is new, without being read first."""
 
 
 @dataclass(frozen=True)
@@ -128,70 +126,16 @@ class Manifest:
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": self.format_version} | asdict(self)
 
-
-def pretraining_parts(spec: Spec, parts: Iterable[Part]) -> list[Part]:
-    return [part for part in parts if part.first_time_s < spec.stream_start_s]
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def is_as_written(
-    data: Path, manifest: Manifest, name: str, *, trust_before_ns: float = -math.inf
-) -> bool:
-    """A file last changed before `trust_before_ns` is judged by its size alone."""
-    path = data / name
-    if not path.is_file() or path.stat().st_size != manifest.file_sizes[name]:
-        return False
-    is_trusted = name not in manifest.file_sha256 or path.stat().st_mtime_ns <= trust_before_ns
-    return is_trusted or sha256_of(path) == manifest.file_sha256[name]
-
-
-def check_version(path: Path, found: int, newest_known: int) -> None:
-    if found > newest_known:
-        raise GdfmError(
-            f"{path} has format version {found}, and this gdfm reads up to version "
-            f"{newest_known}. Upgrade gdfm."
-        )
-
-
-def changed_file_error(path: Path) -> GdfmError:
-    return GdfmError(
-        f"{path} is missing or has changed since it was written.\n"
-        "Copy the dataset again, or run `gdfm preprocess` again."
-    )
-
-
-def read_manifest(data: Path) -> Manifest:
-    """Read the manifest of the dataset in `data`, and check that its files are in place."""
-    manifest = parse_manifest(data)
-    written_ns = (data / MANIFEST_NAME).stat().st_mtime_ns
-    for name in manifest.file_sizes:
-        if not is_as_written(data, manifest, name, trust_before_ns=written_ns):
-            raise changed_file_error(data / name)
-    return manifest
-
-
-def parse_manifest(data: Path) -> Manifest:
-    path = data / MANIFEST_NAME
-    if not path.is_file():
-        raise GdfmError(
-            f"{data} is not a prepared dataset: it has no {MANIFEST_NAME}.\n"
-            "Make one with `gdfm preprocess`."
-        )
-    try:
-        fields = json.loads(path.read_bytes())
-        check_version(path, fields["format_version"], FORMAT_VERSION)
-        nested = {
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Manifest":
+        nested: dict[str, Any] = {
             "spec": Spec.from_dict(fields["spec"]),
             "inputs": [Input(**source) for source in fields["inputs"]],
             "held": [Held(**held) for held in fields.get("held", [])],
             "parts": [Part(**part) for part in fields["parts"]],
         }
-        return Manifest(**(fields | nested))
-    except (ValueError, KeyError, TypeError) as error:
-        raise GdfmError(
-            f"{path} is damaged or is not a gdfm manifest ({error}). Run `gdfm preprocess` again."
-        ) from error
+        return cls(**(fields | nested))
+
+
+def pretraining_parts(spec: Spec, parts: Iterable[Part]) -> list[Part]:
+    return [part for part in parts if part.first_time_s < spec.stream_start_s]

@@ -6,15 +6,14 @@ from gdfm.data_contracts.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from gdfm.pipelines.draft_spec import init
-    from gdfm.pipelines.prepare.append import append
-    from gdfm.pipelines.prepare.steps import preprocess
+    from gdfm.pipelines.prepare.commands import append, preprocess
     from gdfm.pipelines.reports.comparison.steps import compare
     from gdfm.pipelines.reports.delays import report
-    from gdfm.pipelines.serving.export import export
-    from gdfm.pipelines.serving.predict import predict
+    from gdfm.pipelines.serving.exporting import export
     from gdfm.pipelines.serving.predictor import Predictor
-    from gdfm.pipelines.serving.refresh import refresh
+    from gdfm.pipelines.serving.refreshing import refresh
     from gdfm.pipelines.serving.registry import rollback
+    from gdfm.pipelines.serving.scoring import predict
     from gdfm.pipelines.simulation import simulate
     from gdfm.pipelines.validation.steps import validate
 
@@ -36,13 +35,13 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "Predictor": "serving.predictor",
-        "append": "prepare.append",
+        "append": "prepare.commands",
         "compare": "reports.comparison.steps",
-        "export": "serving.export",
+        "export": "serving.exporting",
         "init": "draft_spec",
-        "predict": "serving.predict",
-        "preprocess": "prepare.steps",
-        "refresh": "serving.refresh",
+        "predict": "serving.scoring",
+        "preprocess": "prepare.commands",
+        "refresh": "serving.refreshing",
         "report": "reports.delays",
         "rollback": "serving.registry",
         "simulate": "simulation",

@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 import duckdb
 
 from gdfm.data_contracts.columns import view_columns
-from gdfm.data_contracts.manifest import TABLES, Manifest, read_manifest
-from gdfm.data_contracts.support.publishing import Reading
+from gdfm.data_contracts.manifest import TABLES, Manifest
+from gdfm.data_contracts.store import Version, open_version
 from gdfm.data_contracts.support.times import ROUND_DURATIONS_S
 from gdfm.sql.loader import open_duckdb, parquet, part_tables, render
 
@@ -28,9 +28,8 @@ QUERIES = {
     "data_dictionary": "",
 }
 """Each is a table macro, with this parameter. One may use those before it."""
-SCRIPT_NAME = "views.sql"
 
-_READING: WeakKeyDictionary[duckdb.DuckDBPyConnection, Reading] = WeakKeyDictionary()
+_IN_USE: WeakKeyDictionary[duckdb.DuckDBPyConnection, Version] = WeakKeyDictionary()
 
 
 def connect(data: str | os.PathLike[str]) -> duckdb.DuckDBPyConnection:
@@ -38,17 +37,16 @@ def connect(data: str | os.PathLike[str]) -> duckdb.DuckDBPyConnection:
     return open_dataset(Path(data))[0]
 
 
-def open_dataset(data: Path, only_for: str = "") -> tuple[duckdb.DuckDBPyConnection, Manifest]:
+def open_dataset(data: Path, only_for: str = "") -> tuple[duckdb.DuckDBPyConnection, Version]:
     """For as long as the connection exists, it sees this version.
 
     Given the one named query that it is for, it opens sooner, without the other macros.
     """
-    root = data.expanduser()
-    reading, manifest = Reading(root), read_manifest(root)
+    version = open_version(data.expanduser())
     connection = open_duckdb(Path(tempfile.gettempdir()) / f"gdfm-{uuid.uuid4().hex}")
-    _READING[connection] = reading
-    connection.execute(views_script(root.resolve(), manifest, only_for))
-    return connection, manifest
+    _IN_USE[connection] = version
+    connection.execute(views_script(version.folder.resolve(), version.manifest, only_for))
+    return connection, version
 
 
 def views_script(root: Path, manifest: Manifest, only_for: str = "") -> str:

@@ -11,8 +11,8 @@ from pathlib import Path
 import duckdb
 import jinja2
 
-from gdfm.data_contracts import columns
 from gdfm.data_contracts.manifest import PART_TABLES, Part
+from gdfm.data_contracts.spec import naming
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.quoting import identifier, literal
 from gdfm.data_contracts.support.times import DAY_S
@@ -25,11 +25,10 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters.update(identifier=identifier, literal=literal)
 _TEMPLATES.globals.update(
-    made_up_key=columns.MADE_UP_KEY,
-    time=lambda action: identifier(columns.time_name(action)),
-    delay=lambda action: identifier(columns.delay_name(action)),
-    logged_time=lambda action: identifier(columns.logged_time_name(action)),
-    flag=lambda action, delta_s: identifier(columns.flag_name(action, delta_s)),
+    time=lambda action: identifier(naming.time_name(action)),
+    delay=lambda action: identifier(naming.delay_name(action)),
+    logged_time=lambda action: identifier(naming.logged_time_name(action)),
+    flag=lambda action, delta_s: identifier(naming.flag_name(action, delta_s)),
 )
 
 
@@ -46,6 +45,18 @@ def open_duckdb(temp_directory: Path, **settings: str | int) -> duckdb.DuckDBPyC
 
 def render(name: str, spec: Spec, **context: object) -> str:
     return _TEMPLATES.get_template(f"{name}.sql").render(spec=spec, **context)
+
+
+def render_rule(name: str, spec: Spec) -> str:
+    """One macro of the spec's file of rules, or else of the default rules."""
+    own, default = (
+        _TEMPLATES.get_template(f"rules/{file}.sql").make_module({"spec": spec})
+        for file in (spec.rules or "default", "default")
+    )
+    return str(getattr(own if hasattr(own, name) else default, name)())
+
+
+_TEMPLATES.globals.update(rule=render_rule)
 
 
 def run(

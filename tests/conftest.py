@@ -8,8 +8,8 @@ import pytest
 from gdfm.pipelines import preprocess, simulate
 from gdfm.pipelines.cli import main
 from gdfm.pipelines.engine import spill
-from gdfm.pipelines.ingest import sources
-from gdfm.pipelines.prepare import clicks, tables
+from gdfm.pipelines.ingest import blocks
+from gdfm.pipelines.prepare import files, planning
 
 import own_logs
 from helpers import criteo_line, real_slice, text_of, write_lines
@@ -34,7 +34,7 @@ def taobao_data(taobao_log, tmp_path_factory):
     """With tiny row groups, so that the stream crosses many of their edges."""
     data = tmp_path_factory.mktemp("data") / "taobao"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tables, "ROW_GROUP_ROWS", 100)
+        patch.setattr(files, "ROW_GROUP_ROWS", 100)
         preprocess("taobao", taobao_log, data)
     return data
 
@@ -88,10 +88,11 @@ def binary_shop_data(tmp_path_factory):
 @pytest.fixture
 def in_small_pieces(monkeypatch):
     """Make a small log go through many blocks, shards and parts, as a large one does."""
-    monkeypatch.setattr(sources, "_PIECE_CHARS", 5_000)
-    monkeypatch.setattr(sources, "BLOCK_CHARS", 10_000)
-    monkeypatch.setattr(clicks, "_SHARD_ROWS", 400)
-    monkeypatch.setattr(clicks, "PART_ROWS", 100)
+    monkeypatch.setattr(blocks, "_PIECE_CHARS", 5_000)
+    monkeypatch.setattr(blocks, "BLOCK_CHARS", 10_000)
+    monkeypatch.setattr(spill, "_SHARD_ROWS", 400)
+    monkeypatch.setattr(planning, "PART_ROWS", 100)
+    monkeypatch.setattr(planning, "SHARED_PART_ROWS", 60)
     monkeypatch.setattr(spill, "_BATCH_ROWS", 50)
     monkeypatch.setattr(spill, "_SCATTERED_BATCH_ROWS", 7)
 

@@ -1,11 +1,13 @@
 import gzip
 import hashlib
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from gdfm.data_contracts.support.steps import running_steps_with
 from gdfm.sql import connect
 
 ROOT = Path(__file__).parents[1]
@@ -54,6 +56,14 @@ def stored_tables(data):
         "counts": rows(data, "from counts"),
         "bad_lines": [line for (line,) in rows(data, "select line from quarantine")],
     }
+
+
+@contextmanager
+def recording_steps():
+    """Yields a list, which gets the name of each step that runs."""
+    names = []
+    with running_steps_with(lambda name, call, may_retry: names.append(name) or call()):
+        yield names
 
 
 def predictions(run):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from gdfm.data_contracts.support.progress import progress
+from gdfm.data_contracts.support.steps import step
 from gdfm.training.data.cache import FrozenCache
 from gdfm.training.data.dataset import Clicks
 from gdfm.training.data.stream import Stream, Window
@@ -56,6 +57,7 @@ class Trainer:
         self.average.model.load_state_dict(state["average"])
 
 
+@step(may_retry=False)
 def run_stream(setup: Setup, trainer: Trainer, journal: Position, scratch: Path) -> None:
     """Score, then learn, window by window, from where the journal stands."""
     method, scores, ranks = trainer.method, Scores(trainer.average.model), setup.ranks

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -15,12 +14,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gdfm.data_contracts.manifest import sha256_of
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.output import claim_output, write_json
+from gdfm.data_contracts.support.files import sha256_of, write_json
+from gdfm.data_contracts.support.options import takes
+from gdfm.data_contracts.support.output import claim_output
 from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.publishing import publish_together
-from gdfm.data_contracts.support.steps import StepWrapper, unwrapped
+from gdfm.data_contracts.support.steps import step
 from gdfm.training.data.dataset import Dataset
 from gdfm.training.data.stream import check_long_enough
 from gdfm.training.devices import find_device, reuse_freed_memory
@@ -33,6 +33,7 @@ from gdfm.training.networks.models import ConversionModel, score_names
 from gdfm.training.optimize.learner import DivergedError
 from gdfm.training.optimize.pretraining import Setup, pretrain
 from gdfm.training.optimize.ranks import Ranks, check_all_alike, join_ranks
+from gdfm.training.options import Train
 from gdfm.training.persistence.journal import (
     CHECKPOINT_NAME,
     PREDICTIONS_NAME,
@@ -54,34 +55,19 @@ from gdfm.training.persistence.resuming import (
 from gdfm.training.settings import DEFAULT_PRESETS, make_settings
 
 
-def train(
-    data: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    *,
-    method: str | type[Method] | None = None,
-    seed: int | None = None,
-    preset: str | None = None,
-    device: str = "auto",
-    settings: Mapping[str, object] | None = None,
-    resume: bool = False,
-    force: bool = False,
-    checkpoint_every_s: float = 60,
-    distributed: bool = False,
-    _until_s: int | None = None,
-    _step: StepWrapper = unwrapped,
-) -> dict[str, Any]:
+@takes(Train)
+def train(options: Train) -> dict[str, Any]:
     """Train `method` on the dataset in `data`, write the run to `out`, and return its metrics.
 
     The defaults are `gdfm` and seed 0; with `resume`, those of the checkpoint in `out`. The same
     run is not made twice, unless `force`. With `distributed`, all the processes of a `torchrun`
     make this call, and train one model together.
     """
-    if not checkpoint_every_s >= 0:
-        raise GdfmError(f"--checkpoint-every must be 0 seconds or more, not {checkpoint_every_s}.")
-    folder = Path(out).expanduser()
+    folder, method, resume = Path(options.out).expanduser(), options.method, options.resume
+    preset, settings = options.preset, options.settings
     with ExitStack() as stack:
-        ranks, found = Ranks(), find_device(device)
-        if distributed:
+        ranks, found = Ranks(), find_device(options.device)
+        if options.distributed:
             ranks, found = stack.enter_context(join_ranks(found))
         if ranks.is_first:
             scratch = stack.enter_context(claim_output(folder, "run"))
@@ -98,22 +84,21 @@ def train(
         method_class = find_method(earlier["method"] if method is None else method)
         if checkpoint and preset in (None, earlier["preset"]):
             preset, settings = earlier["preset"], earlier["settings"] | dict(settings or {})
-        setup = make_setup(
-            Path(data), earlier["seed"] if seed is None else seed, preset, str(found), settings
-        )
-        setup = replace(setup, until_s=_until_s, ranks=ranks)
+        seed = earlier["seed"] if options.seed is None else options.seed
+        setup = make_setup(Path(options.data), seed, preset, str(found), settings)
+        setup = replace(setup, until_s=options._until_s, ranks=ranks)
         identity = identify(setup, method_class)
         check_all_alike(ranks.each(identity))
         if checkpoint:
             check_continues(checkpoint, setup, identity)
         check_can_train(setup, method_class, needs_scores=not resume)
-        is_wanted = force or (resume and not checkpoint)
+        is_wanted = options.force or (resume and not checkpoint)
         metrics = finished_metrics(folder, identity) if ranks.is_first and not is_wanted else None
         if metrics:
             log.info("%s holds this very run already. --force makes it again.", folder)
             _discard(folder / UNFINISHED, scratch)
         return ranks.first(metrics) or ranks.first(
-            _run(setup, method_class, folder, scratch, _step, checkpoint, checkpoint_every_s)
+            _run(setup, method_class, folder, scratch, checkpoint, options.checkpoint_every_s)
         )
 
 
@@ -122,11 +107,10 @@ def run_method(
     method: type[Method],
     out: Path,
     pretrained: Callable[[], ConversionModel],
-    step: StepWrapper,
 ) -> dict[str, Any]:
     """One of many runs that start from one pretrained model. It keeps no checkpoint."""
     with claim_output(out, "run") as scratch:
-        return _run(setup, method, out, scratch, step, None, math.inf, pretrained)
+        return _run(setup, method, out, scratch, None, math.inf, pretrained)
 
 
 def make_setup(
@@ -155,7 +139,6 @@ def _run(
     method: type[Method],
     out: Path,
     scratch: Path,
-    step: StepWrapper,
     checkpoint: Checkpoint | None,
     every_s: float,
     pretrained: Callable[[], ConversionModel] | None = None,
@@ -165,9 +148,9 @@ def _run(
     fitted = dict(checkpoint.content["pretrained"]) if checkpoint else {}
     setup = replace(setup, settings=replace(setup.settings, **method.fixed_settings), fitted=fitted)
     header = identify(setup, method) | {"preset": setup.preset}
-    model = pretrained() if pretrained else step(pretrain_model)(setup)
+    model = pretrained() if pretrained else pretrain_model(setup)
     started = time.perf_counter()
-    trainer = Trainer(step(prepare_method)(setup, method, model), setup)
+    trainer = Trainer(prepare_method(setup, method, model), setup)
     if not setup.ranks.is_first:
         if checkpoint:
             _restore(checkpoint, setup, trainer)
@@ -185,11 +168,11 @@ def _run(
     elif journal.has_checkpoints:
         journal.checkpoint(trainer.state_dict())
     try:
-        step(run_stream)(setup, trainer, journal, scratch)
+        run_stream(setup, trainer, journal, scratch)
     except DivergedError:  # it would only diverge again
         _discard(journal.folder, scratch)
         raise
-    scorer = step(score_predictions)(setup.dataset, journal)
+    scorer = score_predictions(setup.dataset, journal)
     metrics = {
         **header,
         "device": str(setup.device),
@@ -203,7 +186,7 @@ def _run(
         **trainer.method.details(),
     }
     pq.write_table(pa.Table.from_pylist(scorer.windows), scratch / "windows.parquet")
-    step(save_run)(setup, trainer, journal, metrics, scratch, out)
+    save_run(setup, trainer, journal, metrics, scratch, out)
     return metrics
 
 
@@ -224,6 +207,7 @@ def _restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer) -> None:
         ) from error
 
 
+@step(may_retry=True)
 def pretrain_model(setup: Setup) -> ConversionModel:
     label_counts = setup.counts()[0, 0].sum(dim=0)
     return pretrain(
@@ -234,11 +218,13 @@ def pretrain_model(setup: Setup) -> ConversionModel:
     )
 
 
+@step(may_retry=True)
 def prepare_method(setup: Setup, method: type[Method], model: ConversionModel) -> Method:
     with setup.seeded("method"):
         return method(copy.deepcopy(model), setup)
 
 
+@step(may_retry=False)
 def save_run(
     setup: Setup,
     trainer: Trainer,
@@ -247,8 +233,9 @@ def save_run(
     scratch: Path,
     out: Path,
 ) -> None:
-    names = [CHECKPOINT_NAME] * journal.has_checkpoints + [*RUN_FILES]
+    names = list(RUN_FILES)
     if journal.has_checkpoints:
+        names.insert(0, CHECKPOINT_NAME)
         journal.write_checkpoint(scratch / CHECKPOINT_NAME, trainer.state_dict())
     else:
         (out / CHECKPOINT_NAME).unlink(missing_ok=True)

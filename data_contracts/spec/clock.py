@@ -1,10 +1,12 @@
-"""The fields of a spec that are durations and moments."""
+"""Works out a spec's durations and moments from its fields, and checks them against each other."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
 
-from gdfm.data_contracts.spec.fields import Fields, suggestion
+from gdfm.data_contracts.spec.fields import SpecFields
+from gdfm.data_contracts.spec.values import FieldError
+from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import (
     DAY_S,
     HOUR_S,
@@ -13,73 +15,57 @@ from gdfm.data_contracts.support.times import (
     write_duration,
 )
 
-CLOCK_FIELDS = (
-    *("label_window", "revealing_times", "pretraining", "stream_window", "wait"),
-    *("time_zone", "start", "complete_until"),
-)
 MAX_REVEALING_TIMES = 32
-_LONGEST_S = 3_650 * DAY_S
 _USUAL_REVEALS_S = (0, 900, HOUR_S, DAY_S, 7 * DAY_S)
 
 
-def read_clock(fields: Fields) -> dict[str, Any]:
-    zone = _time_zone(fields)
-    deltas_s = _revealing_times(fields)
-    start_s, until_s = (_moment(fields, key, zone) for key in ("start", "complete_until"))
+def resolve_clock(fields: SpecFields) -> dict[str, Any]:
+    """The part of `Spec` that is about time."""
+    deltas_s, window_s, zone = _revealing_times(fields), fields.label_window, fields.time_zone
+    start_s, until_s = (
+        None if text is None else _parsed(key, parse_moment, text, zone)
+        for key, text in (("start", fields.start), ("complete_until", fields.complete_until))
+    )
     if start_s is not None and (start_s < 0 or start_s % 60):
-        raise fields.error("start", "must be a whole minute, and not before 1970.")
+        raise FieldError("start", "must be a whole minute, and not before 1970.")
     if until_s is not None and until_s <= (start_s or 0):
-        raise fields.error("complete_until", "must be later than the start.")
-    pretraining_s = _duration(fields, "pretraining", None, 60)
-    if pretraining_s % 60:
-        raise fields.error("pretraining", "must be a whole number of minutes.")
-    first_wait_s = min(next(filter(None, deltas_s)), deltas_s[-1] // 2)
+        raise FieldError("complete_until", "must be later than the start.")
+    if fields.pretraining % 60:
+        raise FieldError("pretraining", "must be a whole number of minutes.")
+    wait_s = fields.wait
+    if wait_s is None:
+        wait_s = min(next(delta_s for delta_s in deltas_s if delta_s > 0), window_s // 2)
+    if wait_s >= window_s:
+        raise FieldError("wait", f"must be under the label_window of {write_duration(window_s)}.")
     return {
         "time_zone": zone,
         "valid_from_s": start_s or 0,
         "starts_with_log": start_s is None,
         "complete_until_s": until_s,
         "revealing_times_s": deltas_s,
-        "pretraining_s": pretraining_s,
-        "stream_window_s": _duration(fields, "stream_window", HOUR_S, 60),
-        "wait_s": _duration(fields, "wait", first_wait_s, 0, deltas_s[-1] - 1),
+        "pretraining_s": fields.pretraining,
+        "stream_window_s": fields.stream_window,
+        "wait_s": wait_s,
     }
 
 
-def _duration(
-    fields: Fields, key: str, default_s: int | None, least_s: int, most_s: int = _LONGEST_S
-) -> int:
-    default = None if default_s is None else f"{default_s}s"
-    text = fields.text(key, default, needs="a duration such as 7d")
-    seconds = fields.parsed(key, text, parse_duration)
-    if not least_s <= seconds <= most_s:
-        raise fields.error(
-            key, f"must be from {write_duration(least_s)} to {write_duration(most_s)}, not {text}."
-        )
-    return seconds
-
-
-def _revealing_times(fields: Fields) -> list[int]:
-    key = "revealing_times"
-    window_s = _duration(fields, "label_window", None, 10, 365 * DAY_S)
-    texts = [text for item in fields.texts(key) for text in item.split(",")]
-    deltas_s = [fields.parsed(key, text, parse_duration) for text in texts]
-    for earlier, later in pairwise(deltas_s):
-        if later <= earlier:
-            in_order = ", ".join(map(write_duration, sorted(set(deltas_s))))
-            raise fields.error(key, f"must rise, without repeats. Write [{in_order}].")
-    if deltas_s and deltas_s[-1] > window_s:
-        raise fields.error(
+def _revealing_times(fields: SpecFields) -> list[int]:
+    key, window_s = "revealing_times", fields.label_window
+    texts = [text for item in fields.revealing_times for text in item.split(",")]
+    given_s = [_parsed(key, parse_duration, text) for text in texts]
+    if any(later <= earlier for earlier, later in pairwise(given_s)):
+        in_order = ", ".join(map(write_duration, sorted(set(given_s))))
+        raise FieldError(key, f"must rise, without repeats. Write [{in_order}].")
+    if given_s and given_s[-1] > window_s:
+        raise FieldError(
             key,
-            f"{write_duration(deltas_s[-1])} is past the label_window of "
+            f"{write_duration(given_s[-1])} is past the label_window of "
             f"{write_duration(window_s)}. Remove it, or lengthen the window.",
         )
-    deltas_s = [
-        *(delta_s for delta_s in deltas_s or _USUAL_REVEALS_S if delta_s < window_s),
-        window_s,
-    ]
+    deltas_s = [delta_s for delta_s in given_s or _USUAL_REVEALS_S if delta_s < window_s]
+    deltas_s.append(window_s)
     if not 2 <= len(deltas_s) <= MAX_REVEALING_TIMES:
-        raise fields.error(
+        raise FieldError(
             key,
             f"there must be from 2 to {MAX_REVEALING_TIMES}, counting the label_window as the "
             f"last, not {len(deltas_s)}.",
@@ -87,18 +73,8 @@ def _revealing_times(fields: Fields) -> list[int]:
     return deltas_s
 
 
-def _time_zone(fields: Fields) -> str:
-    zone = fields.text("time_zone", "UTC")
+def _parsed(key: str, parse: Callable[..., int], *arguments: str) -> int:
     try:
-        return ZoneInfo(zone).key
-    except (KeyError, ValueError, OSError):
-        hint = suggestion(zone, available_timezones()) if zone[:4] not in ("UTC+", "UTC-") else ""
-        raise fields.error(
-            "time_zone", f"{zone!r} is not a zone's name, such as UTC or Europe/Paris.{hint}"
-        ) from None
-
-
-def _moment(fields: Fields, key: str, zone: str) -> int | None:
-    if key not in fields:
-        return None
-    return fields.parsed(key, fields.text(key), lambda text: parse_moment(text, zone))
+        return parse(*arguments)
+    except GdfmError as error:
+        raise FieldError(key, str(error)) from None

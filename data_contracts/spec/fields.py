@@ -1,122 +1,252 @@
-"""A YAML mapping whose faults name their field."""
+"""The fields of a spec file. Their descriptions serve the JSON Schema and the error messages."""
 
-from collections.abc import Callable, Iterable, Sequence
-from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal
 
-import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.spec.model import DATASETS, MAX_BINS
+from gdfm.data_contracts.spec.values import (
+    NOTHING,
+    Text,
+    Texts,
+    TimeFormats,
+    TimeZone,
+    between,
+    choose,
+    count_between,
+    duration,
+    one_of,
+    or_short_form,
+    whole_number,
+)
+from gdfm.data_contracts.support.times import DAY_S, DELAY_UNITS_S, END_OF_TIME_S, HOUR_S
 
-Value = TypeVar("Value")
+MAX_FEATURES = 200
+MAX_ACTIONS = 8
+MAX_CLASSES = 16
+MAX_NUMBER_BINS = 4_096
 
-_NOTHING = ("", "~", "null")
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Every value stays text, so a column called `no` or `007` keeps its name."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen: set[str] = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        None, None, f"{key.value} is given twice", key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-def parse_yaml(content: bytes, source: str) -> "Fields":
-    try:
-        values = yaml.load(content, _TextLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise GdfmError(
-            f"{source}{line}: {error.problem}.\nIndent with spaces, and put quotes around a value "
-            "that holds a colon or starts with a sign such as % or *."
-        ) from None
-    except (yaml.YAMLError, RecursionError):
-        values = None
-    if not isinstance(values, dict):
-        raise GdfmError(
-            f"{source} is not a spec, which is UTF-8 YAML with lines such as `shape: clicks`.\n"
-            "The spec comes first, then the logs. `gdfm init RAW --out SPEC.yaml` drafts one."
-        )
-    return Fields(values, f"{source}: ")
+_KINDS = ("number", "id", "text", "hash")
+_LONGEST_S = 3_650 * DAY_S
+_FEW_ACTIONS = count_between(
+    0, MAX_ACTIONS - 1, f"the limit is {MAX_ACTIONS}, the conversion included."
+)
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    by_case = {name.casefold(): name for name in known}
-    close = get_close_matches(word.casefold(), by_case, n=1)
-    return f" Did you mean {by_case[close[0]]!r}?" if close else ""
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
-
-class Fields:
-    def __init__(self, values: dict[str, Any], prefix: str) -> None:
-        self._values, self._prefix = values, prefix
-
-    def __contains__(self, key: str) -> bool:
-        return self._values.get(key, "") not in _NOTHING
-
-    def names(self) -> list[str]:
-        return list(self._values)
-
-    def error(self, key: str, problem: str) -> GdfmError:
-        return GdfmError(f"{self._prefix}{key}: {problem}")
-
-    def allow(self, known: Sequence[str]) -> None:
-        for key in self._values:
-            if key not in known:
-                hint = suggestion(key, known) or f" Choose from: {', '.join(dict.fromkeys(known))}."
-                raise self.error(key, f"there is no such field.{hint}")
-
-    def is_section(self, key: str) -> bool:
-        return isinstance(self._values.get(key), dict)
-
-    def section(self, key: str, example: str = "key: value") -> "Fields":
-        values = self._values[key] if key in self else {}
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_fields(cls, values: Any) -> Any:
         if not isinstance(values, dict):
-            raise self.error(key, f"must hold indented lines such as `{example}`.")
-        return Fields(values, f"{self._prefix}{key}.")
+            return values
+        return {
+            name: value
+            for name, value in values.items()
+            if value not in NOTHING or name not in cls.model_fields
+        }
 
-    def text(self, key: str, default: str | None = None, *, needs: str = "a value") -> str:
-        if key not in self:
-            if default is None:
-                raise self.error(key, f"is missing. Give {needs}.")
-            return default
-        value = self._values[key]
-        if not isinstance(value, str):
-            raise self.error(key, f"must be {needs}, not a list or a section.")
-        return value
 
-    def texts(self, key: str) -> list[str]:
-        """A single value is a list of one."""
-        value = self._values[key] if key in self else []
-        values = [value] if isinstance(value, str) else value
-        if not isinstance(values, list) or not all(isinstance(item, str) for item in values):
-            raise self.error(key, "must be a list of plain values, such as [a, b].")
-        return values
+class FeatureFields(Section):
+    kind: Annotated[str, one_of(*_KINDS)]
+    """One of number, id, text, hash"""
+    bins: int | None = None
+    """How many bins it gets: by default 32 for a number, and else 10,007"""
 
-    def choice(self, key: str, choices: Sequence[str], default: str | None = None) -> Any:
-        value = self.text(key, default, needs=f"one of {', '.join(choices)}").strip().lower()
-        if value not in choices and value != default:
-            raise self.error(
-                key, f"{value!r} is not one of {', '.join(choices)}.{suggestion(value, choices)}"
-            )
-        return value
+    @field_validator("bins", mode="before")
+    @classmethod
+    def _within_the_limit(cls, value: Any, info: ValidationInfo) -> int:
+        is_number = info.data.get("kind") == "number"
+        return whole_number(value, 2, MAX_NUMBER_BINS if is_number else MAX_BINS)
 
-    def whole_number(self, key: str, default: int, lowest: int, highest: int) -> int:
-        text = self.text(key, str(default)).replace("_", "")
-        if not (text.isdecimal() and len(text) < 19 and lowest <= int(text) <= highest):
-            raise self.error(
-                key, f"must be a whole number from {lowest} to {highest:,}, not {text}."
-            )
-        return int(text)
 
-    def parsed(self, key: str, text: str, parse: Callable[[str], Value]) -> Value:
-        try:
-            return parse(text)
-        except GdfmError as error:
-            raise self.error(key, str(error)) from None
+def _are_distinct(classes: list[str]) -> list[str]:
+    names = {name.strip().lower() for name in classes} - {""}
+    if not 2 <= len(classes) <= MAX_CLASSES or len(names) < len(classes):
+        raise ValueError(f"list from 2 to {MAX_CLASSES} different kinds of conversion.")
+    return classes
+
+
+class OutcomeFields(Section):
+    column: Text
+    """The name of a column with the kind of each conversion"""
+    classes: Annotated[Texts, AfterValidator(_are_distinct)]
+    """Its values, which become the labels 1, 2 and so on"""
+
+
+class PublishedFields(Section):
+    rules: Annotated[str, one_of(*DATASETS)]
+    """The name of the log's SQL file of rules"""
+    title: str
+    """The log's name"""
+    download: str
+    """The address of its page"""
+    published_file: str
+    """The name of the file to download"""
+    archive_member: str
+    """The name of the log inside that file"""
+    separator: str
+    """The character between its fields"""
+    valid_until: Annotated[int, between(1, END_OF_TIME_S)] = END_OF_TIME_S
+    """The first second that is too late for one of its times"""
+    header_patterns: dict[str, str] = {}
+    """For some columns, a pattern for what a header may call them"""
+    parameters: dict[str, Annotated[int, between(0, 10**9)]] = {}
+    """The constants of its rules"""
+
+
+Feature = Annotated[
+    FeatureFields,
+    or_short_form(lambda kind: {"kind": choose(kind, _KINDS)}, Literal[_KINDS] | FeatureFields),
+]
+
+
+class CommonFields(Section):
+    name: Text | None = None
+    """A name for reports; by default the spec's file name"""
+    features: Annotated[
+        dict[str, Feature],
+        count_between(
+            1,
+            MAX_FEATURES,
+            f"list from 1 to {MAX_FEATURES} columns, in lines such as `campaign: text`.",
+        ),
+        Field(examples=[{"campaign": "text"}]),
+    ]
+    """The columns that are known at click time, in lines such as `campaign: text`"""
+    segments: Annotated[Texts, count_between(0, MAX_FEATURES, f"the limit is {MAX_FEATURES}.")] = []
+    """More columns to keep, for grouping delays"""
+    outcome: Annotated[OutcomeFields | None, Field(examples=[{"column": "order_size"}])] = None
+    """The kinds of conversion, for a multi-class label"""
+    reported_time: Text | None = None
+    """The name of a column with the time at which an action became known"""
+    conversion_id: Text | None = None
+    """The name of a column whose value all the reports of one conversion share"""
+
+    label_window: Annotated[int, duration(10, 365 * DAY_S)]
+    """A duration such as 7d, for which a click can convert"""
+    revealing_times: Texts = []
+    """The ages at which the trainer looks at a click again, such as [15min, 1h]"""
+    pretraining: Annotated[int, duration(60, _LONGEST_S)]
+    """A duration such as 7d, at the start of the log, on which the first model is fitted"""
+    stream_window: Annotated[int, duration(60, _LONGEST_S)] = HOUR_S
+    """How often the model is updated"""
+    wait: Annotated[int, duration(0, _LONGEST_S)] | None = None
+    """How long ES-DFM and DEFER wait; by default the first revealing time after 0"""
+    start: Text | None = None
+    """The time before which clicks are left out"""
+    complete_until: Text | None = None
+    """The time up to which all conversions have arrived"""
+
+    time_format: Annotated[TimeFormats, Field(examples=[{"click_time": "seconds"}])] = {}
+    """One of iso, seconds, milliseconds, microseconds and nanoseconds, or a pattern with %"""
+    time_zone: TimeZone = "UTC"
+    """The zone of times that name none, such as Europe/Paris"""
+    blank_times: Texts = []
+    """Placeholders that mean no time, such as [-1]"""
+    decimal: Annotated[str, one_of(".", ",")] | None = None
+    """The decimal mark"""
+    published: PublishedFields | None = None
+    """What only the two benchmark logs have"""
+
+
+class OneKindOfFile(CommonFields):
+    header: Texts = []
+    """The columns in order, for files without a header row"""
+    attribution: Annotated[Literal["last", "first"], one_of("last", "first")] = "last"
+    """Which of several clicks gets a conversion"""
+
+
+class BehaviourFields(CommonFields):
+    behaviour: Text | None = None
+    """The name of a column that says what happened"""
+    conversion: Texts = []
+    """The values in the behaviour column that are a conversion"""
+    actions: Annotated[
+        dict[str, Texts], _FEW_ACTIONS, Field(examples=[{"cart": "add_to_cart"}])
+    ] = {}
+    """Other things that follow a click, each with its values in the behaviour column"""
+    ignore: Texts = []
+    """The values in the behaviour column whose rows are left out"""
+
+
+class ClicksFields(OneKindOfFile):
+    """One row for each click, with its conversion's time or delay."""
+
+    shape: Literal["clicks"]
+    click_time: Text
+    """The name of a column with the time of the click"""
+    conversion_time: Text | None = None
+    """The name of a column with the time of the conversion, which is blank without one"""
+    conversion_delay: Text | None = None
+    """The name of a column with the delay instead; a blank or negative one is no conversion"""
+    delay_unit: Annotated[str, one_of(*DELAY_UNITS_S)] | None = None
+    """The unit of conversion_delay; by default seconds"""
+    converted: Text | None = None
+    """The name of a column that flags conversions, to check their times against"""
+    click_id: Text | None = None
+    """The name of a column whose value all the rows of one click share"""
+    actions: Annotated[dict[str, Text], _FEW_ACTIONS, Field(examples=[{"cart": "carted_at"}])] = {}
+    """Other things that follow a click, each with the column of its time"""
+
+
+class EventsFields(OneKindOfFile, BehaviourFields):
+    """One row for each thing that a user did."""
+
+    shape: Literal["events"]
+    event_time: Text
+    """The name of a column with the time of the event"""
+    user: Text
+    """The name of a column that says who did it"""
+    item: Text
+    """The name of a column that says to what"""
+    behaviour: Text
+    """The name of a column that says what happened"""
+    click: Texts
+    """Its values in the behaviour column"""
+
+
+class JoinedFields(BehaviourFields):
+    """Click files and conversion files, joined by an id."""
+
+    shape: Literal["joined"]
+    click_id: Text
+    """The name of a column with the click's id"""
+    click_time: Text
+    """The name of a column with the time of the click"""
+    conversion_time: Text
+    """The name of a column, in the conversion files, with the time of the conversion"""
+    conversion_click_id: Text | None = None
+    """The name of the click id's column in the conversion files, if it differs"""
+    conversion_files: Text = ""
+    """A pattern for the conversion files' names, where their columns are like the clicks'"""
+
+
+SpecFields = ClicksFields | EventsFields | JoinedFields
+SHAPES: dict[str, type[SpecFields]] = {
+    "clicks": ClicksFields,
+    "events": EventsFields,
+    "joined": JoinedFields,
+}
+
+
+def json_schema() -> dict[str, Any]:
+    schema = TypeAdapter(SpecFields).json_schema()
+    for section in schema["$defs"].values():
+        for field in section["properties"].values():
+            field.pop("default", None)  # they are in our own terms, such as seconds
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "gdfm spec",
+        **schema,
+    }

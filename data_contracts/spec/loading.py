@@ -1,22 +1,33 @@
-"""Reads a spec from YAML. docs/own-logs.md describes every field."""
+"""Reads a spec from YAML. A fault is reported with its field, and with the remedy."""
 
 import os
-import re
 from pathlib import Path
+from typing import Any
 
-from gdfm.data_contracts.spec.clock import CLOCK_FIELDS, read_clock
-from gdfm.data_contracts.spec.fields import Fields, parse_yaml
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from gdfm.data_contracts.spec import fields
+from gdfm.data_contracts.spec.clock import resolve_clock
 from gdfm.data_contracts.spec.model import DATASETS, Spec
 from gdfm.data_contracts.spec.published import as_published
-from gdfm.data_contracts.spec.roles import SHAPE_FIELDS, read_columns
+from gdfm.data_contracts.spec.roles import resolve_roles
+from gdfm.data_contracts.spec.values import FieldError, choose
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.names import suggestion
 
 _BUILT_IN = Path(__file__).parents[1] / "specs"
 _MAX_BYTES = 2**18
+_SECTIONS: dict[object, type[fields.Section]] = {
+    "features": fields.FeatureFields,
+    "outcome": fields.OutcomeFields,
+    "published": fields.PublishedFields,
+}
 
 
 def load_spec(dataset: str | os.PathLike[str]) -> Spec:
-    """Of `criteo`, `taobao` or a YAML file."""
+    """The spec of `criteo` or `taobao`, or the one in a YAML file."""
     if isinstance(dataset, str) and dataset.lower() in DATASETS:
         return parse_spec((_BUILT_IN / f"{dataset.lower()}.yaml").read_bytes(), dataset)
     path = Path(dataset).expanduser()
@@ -37,23 +48,81 @@ def load_spec(dataset: str | os.PathLike[str]) -> Spec:
 
 
 def parse_spec(content: bytes, source: str) -> Spec:
-    fields = parse_yaml(content, source)
-    all_fields = ["name", "shape", "published", *CLOCK_FIELDS]
-    fields.allow([*all_fields, *(key for keys in SHAPE_FIELDS.values() for key in keys)])
-    shape = fields.choice("shape", list(SHAPE_FIELDS))
-    for key in fields.names():
-        if key not in (*all_fields, *SHAPE_FIELDS[shape]):
-            shapes = " or ".join(name for name, keys in SHAPE_FIELDS.items() if key in keys)
-            raise fields.error(key, f"belongs to the shape {shapes}, and this spec's is {shape}.")
-    spec = Spec(name=_name(fields, source), **read_clock(fields), **read_columns(fields, shape))
-    return as_published(spec, fields.section("published")) if "published" in fields else spec
+    values = _parse_yaml(content, source)
+    try:
+        shape = choose(values.get("shape", ""), list(fields.SHAPES))
+    except ValueError as error:
+        raise GdfmError(f"{source}: shape: {error}") from None
+    try:
+        given = fields.SHAPES[shape].model_validate(values | {"shape": shape})
+        name = given.name or Path(source).stem
+        if len(name) > 100 or min(name, default="") < " ":
+            raise FieldError("name", "must be one line of at most 100 characters.")
+        spec = Spec(name=name, **resolve_clock(given), **resolve_roles(given))
+        return as_published(spec, given.published) if given.published else spec
+    except ValidationError as error:
+        # A misspelled field also leaves one missing, so it is the better one to name.
+        first = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        field = ".".join(map(str, first["loc"]))
+        raise GdfmError(f"{source}: {field}: {_explain(first, shape)}") from None
+    except FieldError as error:
+        raise GdfmError(f"{source}: {error}") from None
 
 
-def _name(fields: Fields, source: str) -> str:
-    name = fields.text("name", Path(source).stem)
-    if not re.fullmatch(r"[^\x00-\x1f]{1,100}", name):
-        raise fields.error("name", "must be one line of at most 100 characters.")
-    return name
+def _explain(fault: ErrorDetails, shape: str) -> str:
+    outer, name = fault["loc"][0], str(fault["loc"][-1])
+    is_nested = len(fault["loc"]) > 1
+    own_fields = fields.SHAPES[shape].model_fields
+    known = _SECTIONS[outer].model_fields if is_nested and outer in _SECTIONS else own_fields
+    if fault["type"] == "value_error":
+        return str(fault["ctx"]["error"])
+    if fault["type"] == "extra_forbidden":
+        shapes = [other for other, model in fields.SHAPES.items() if name in model.model_fields]
+        if shapes and not is_nested:
+            return f"belongs to the shape {' or '.join(shapes)}, and this spec's is {shape}."
+        hint = suggestion(name, known) or f" Choose from: {', '.join(known)}."
+        return f"there is no such field.{hint}"
+    if fault["type"] in ("dict_type", "model_type"):
+        [example] = own_fields[str(outer)].examples or [{"key": "value"}]
+        return f"must hold indented lines such as `{yaml.safe_dump(example).strip()}`."
+    if fault["type"] == "missing":
+        needed = known[name].description or "a value"
+        return f"is missing. Give {needed[0].lower()}{needed[1:]}."
+    return "must be a single value, not a list or a section."
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Every value stays text, so a column called `no` or `007` keeps its name."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen: set[str] = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"{key.value} is given twice", key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _parse_yaml(content: bytes, source: str) -> dict[str, Any]:
+    try:
+        values = yaml.load(content, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise GdfmError(
+            f"{source}{line}: {error.problem}.\nIndent with spaces, and put quotes around a value "
+            "that holds a colon or starts with a sign such as % or *."
+        ) from None
+    except (yaml.YAMLError, RecursionError):
+        values = None
+    if not isinstance(values, dict):
+        raise GdfmError(
+            f"{source} is not a spec, which is UTF-8 YAML with lines such as `shape: clicks`.\n"
+            "The spec comes first, then the logs. `gdfm init RAW --out SPEC.yaml` drafts one."
+        )
+    return values
 
 
 def _layout(spec: Spec) -> object:

@@ -1,6 +1,5 @@
-"""A dataset's spec: its raw layout, its features and its clock. `_spec_file.py` reads one."""
+"""A dataset's spec: its raw layout, its features and its clock. `loading.py` reads one."""
 
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -14,11 +13,18 @@ CLICK = "click"
 IGNORED = "ignored"
 """With the names of the actions, `CLICK` and `IGNORED` are what a behaviour can stand for."""
 
+LOGGED_DELAY, LOGGED_FLAG = "conversion_delay_s", "label"
+"""The raw columns of `conversion_delay` and `converted`. No feature can have these names."""
+
+HISTORY_SLOTS = 5
 MAX_BINS = 2**24
 MAX_ALL_BINS = 2**25
 _MAX_HASH_WIDTH = 256
 
-ColumnKind = Literal["time", "integer", "number", "id", "hash", "text", "key", "choice"]
+ColumnKind = Literal[
+    "time", "integer", "number", "id", "hash", "text", "key", "choice", "delay", "flag"
+]
+FeatureKind = Literal["number", "id", "text", "code"]
 Shape = Literal["clicks", "events", "joined"]
 
 
@@ -35,13 +41,14 @@ class RawColumn:
     source: str = ""
     """What the user's file calls it."""
     time_format: str = "seconds"
+    """Or the unit of a delay."""
 
 
 @dataclass(frozen=True)
 class Feature:
     name: str
     source: str
-    kind: Literal["number", "id", "text", "code"]
+    kind: FeatureKind
     bins: int
     table: str | None = None
     """The embedding table, where several features share one."""
@@ -75,7 +82,7 @@ class Spec:
     tie_break: list[str] = field(default_factory=lambda: ["input_row"])
     """What orders the clicks of one second."""
 
-    # How a user's own log is read.
+    # How the log is read.
     starts_with_log: bool = False
     """The spec gives no start, so `valid_from_s` is set once the log has been read."""
     complete_until_s: int | None = None
@@ -93,14 +100,14 @@ class Spec:
 
     # What only a published log has.
     rules: str = ""
-    """The published log whose reader and SQL apply."""
+    """The name of its file in `sql/rules/`, which adds to the default rules or replaces them."""
     title: str = ""
     download: str = ""
     published_file: str = ""
     archive_member: str = ""
     separator: str = ""
     events_of: str | None = None
-    """The id whose rows must be brought together to make clicks."""
+    """The id by which rows are grouped for the rules to make clicks, in place of matching."""
     parameters: dict[str, int] = field(default_factory=dict)
     """Constants of its own SQL."""
 
@@ -120,7 +127,22 @@ class Spec:
     @property
     def windowed_actions(self) -> list[str]:
         """Those that count only within W. The paper keeps Taobao's later carts and favourites."""
-        return [CONVERSION] if self.rules else self.actions
+        return [CONVERSION] if self.events_of else self.actions
+
+    @property
+    def protocols(self) -> tuple[str, ...]:
+        """The default comes first. `paper` needs an authors' release to follow."""
+        return PROTOCOLS if self.rules else ("strict",)
+
+    @property
+    def is_fully_observed(self) -> bool:
+        """Whether the log was published only once every click had been watched for W."""
+        return bool(self.published_file)
+
+    @property
+    def has_fixed_layout(self) -> bool:
+        """Whether its files have exactly `raw_columns`, as plain values that need no quotes."""
+        return bool(self.separator)
 
     @property
     def has_dates(self) -> bool:
@@ -172,8 +194,3 @@ class Spec:
             "features": [Feature(**feature) for feature in fields["features"]],
         }
         return cls(**(fields | nested))
-
-
-def plain_name(name: str) -> str:
-    """What stays of a column's name, however it is typed: `Click Time` is `click_time`."""
-    return re.sub(r"[\s_-]+", "", name).casefold()

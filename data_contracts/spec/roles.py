@@ -1,286 +1,217 @@
-"""The fields of a spec that name a log's columns, in each of its three shapes."""
+"""Works out from a spec's fields which raw columns a log has, and what each is for."""
 
 import re
 from dataclasses import replace
 from typing import Any
 
-from gdfm.data_contracts.columns import MADE_UP_KEY, is_reserved, time_name
-from gdfm.data_contracts.spec.fields import Fields, suggestion
+from gdfm.data_contracts.spec.fields import ClicksFields, EventsFields, JoinedFields, SpecFields
 from gdfm.data_contracts.spec.model import (
     CLICK,
     CONVERSION,
     IGNORED,
-    MAX_BINS,
+    LOGGED_DELAY,
+    LOGGED_FLAG,
     ColumnKind,
     Feature,
+    FeatureKind,
     RawColumn,
-    Shape,
-    plain_name,
 )
-from gdfm.data_contracts.support.times import ISO, UNIX_UNITS
+from gdfm.data_contracts.spec.naming import MADE_UP_KEY, is_reserved, time_name
+from gdfm.data_contracts.spec.values import EVERY_COLUMN, NOTHING, FieldError
+from gdfm.data_contracts.support.names import plain_name, suggestion
+from gdfm.data_contracts.support.times import ISO
 
-MAX_FEATURES = 200
-MAX_ACTIONS = 8
-MAX_CLASSES = 16
-MAX_NUMBER_BINS = 4_096
-
-_EVERY_SHAPE = (
-    *("features", "segments", "actions", "outcome", "reported_time", "conversion_id"),
-    *("time_format", "blank_times", "decimal"),
-)
-_BEHAVIOURS = ("behaviour", "conversion", "ignore")
-SHAPE_FIELDS = {
-    "clicks": ("click_time", "conversion_time", "click_id", "attribution", "header", *_EVERY_SHAPE),
-    "events": (
-        *("event_time", "user", "item", "click", "attribution", "header"),
-        *_BEHAVIOURS,
-        *_EVERY_SHAPE,
-    ),
-    "joined": (
-        *("click_time", "conversion_time", "click_id", "conversion_click_id", "conversion_files"),
-        *_BEHAVIOURS,
-        *_EVERY_SHAPE,
-    ),
-}
 _COLUMN_KINDS: dict[str, ColumnKind] = {
     "number": "number",
     "id": "integer",
     "text": "text",
     "hash": "hash",
 }
-_DEFAULT_BINS = {"number": 32, "id": 10_007, "text": 10_007, "hash": 10_007}
-_A_COLUMN = "the name of a column"
+_FEATURE_KINDS: dict[str, FeatureKind] = {"number": "number", "text": "text"}
+_NUMBER_BINS, _ID_BINS = 32, 10_007
 _NOT_ACTION_NAMES = {CLICK, CONVERSION, IGNORED, "click_id", "delta_s", "reveal_time_s"} | {
     *("event", "reported", "raw", "known", "previous", "reveal", "stored_click"),
 }
 
 
-def read_columns(fields: Fields, shape: Shape) -> dict[str, Any]:
-    actions = _action_names(fields)
-    behaviours = _behaviours(fields, shape)
-    classes, about_actions = _action_columns(fields, shape, behaviours)
-    clock = "event_time" if shape == "events" else "click_time"
-    when = _time(fields, f"{clock}_s", clock, "When it happened", optional=False)
-    kept, features = _click_columns(fields, actions, [when, *about_actions], shape)
+def resolve_roles(fields: SpecFields) -> dict[str, Any]:
+    """The part of `Spec` that is about columns."""
+    for name in fields.actions:
+        if not is_action_name(name):
+            problem = "give the action another name, in lower-case letters, digits and underscores."
+            raise FieldError(f"actions.{name}", problem)
+    actions = [CONVERSION, *fields.actions]
+    behaviours = {} if isinstance(fields, ClicksFields) else _behaviours(fields)
+    if isinstance(fields, EventsFields):
+        when = _time(fields, "event_time_s", fields.event_time)
+        key_sources = {"user": fields.user, "item": fields.item}
+    else:
+        when = _time(fields, "click_time_s", fields.click_time)
+        key_sources = {"click_id": fields.click_id} if fields.click_id else {}
+    about_actions = _action_columns(fields, behaviours)
+    _check_time_formats(fields, [when, *about_actions])
 
-    key_fields = ["user", "item"] if shape == "events" else ["click_id"]
-    if shape == "clicks" and "click_id" not in fields:
-        key_fields = []
-    keys = [_key(fields, field, kept, actions) for field in key_fields]
-    if shape == "clicks" and not keys and "conversion_id" in fields:
+    kept, features = _click_columns(fields, actions, about_actions)
+    keys = [_key(field, source, kept, actions) for field, source in key_sources.items()]
+    if not keys and fields.conversion_id:
         keys = [RawColumn(MADE_UP_KEY, "key", "Tells the click's row from the others")]
     kept |= {key.name: key for key in keys}
-
-    in_click_files, in_action_files = [when, *kept.values()], []
-    if shape == "joined":
-        source = fields.text("conversion_click_id", keys[0].source, needs=_A_COLUMN)
-        in_action_files = [replace(keys[0], source=source), *about_actions]
-    else:
-        in_click_files += about_actions
-    _check_time_formats(fields, [when, *about_actions])
-    return {
-        "shape": shape,
+    segments = set(map(plain_name, fields.segments))
+    roles = {
+        "shape": fields.shape,
         "actions": actions,
-        "classes": classes,
+        "classes": fields.outcome.classes if fields.outcome else [],
         "behaviours": behaviours,
-        "raw_columns": in_click_files,
-        "action_columns": in_action_files,
         "click_key": [key.name for key in keys],
-        "ids": [name for name, column in kept.items() if _is_id(fields, column)],
+        "ids": [
+            n for n, c in kept.items() if c.kind != "number" or plain_name(c.source) in segments
+        ],
         "features": features,
-        "attribution": fields.choice("attribution", ["last", "first"], "last"),
-        "conversion_files": fields.text("conversion_files", ""),
-        "header": _header(fields, in_click_files),
-        "decimal": fields.choice("decimal", [".", ","], ""),
-        "blank_times": fields.texts("blank_times"),
+        "decimal": fields.decimal or "",
+        "blank_times": fields.blank_times,
+    }
+    if isinstance(fields, JoinedFields):
+        reference = replace(keys[0], source=fields.conversion_click_id or keys[0].source)
+        return roles | {
+            "raw_columns": [when, *kept.values()],
+            "action_columns": [reference, *about_actions],
+            "conversion_files": fields.conversion_files,
+        }
+    columns = [when, *kept.values(), *about_actions]
+    _check_header(fields.header, columns)
+    return roles | {
+        "raw_columns": columns,
+        "header": fields.header,
+        "attribution": fields.attribution,
     }
 
 
 def is_action_name(name: str) -> bool:
-    """It becomes part of column names, which must not be taken."""
+    """An action's name becomes part of column names, which must not be taken already."""
     is_plain = re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name) and not name.endswith("_logged")
     return bool(is_plain) and name not in _NOT_ACTION_NAMES
 
 
-def _action_names(fields: Fields) -> list[str]:
-    section = fields.section("actions", "cart: add_to_cart")
-    names = section.names()
-    for name in names:
-        if not is_action_name(name):
-            raise section.error(
-                name, "give the action another name, in lower-case letters, digits and underscores."
-            )
-    if len(names) >= MAX_ACTIONS:
-        raise fields.error("actions", f"the limit is {MAX_ACTIONS}, the conversion included.")
-    return [CONVERSION, *names]
-
-
-def _behaviours(fields: Fields, shape: Shape) -> dict[str, str]:
+def _behaviours(fields: EventsFields | JoinedFields) -> dict[str, str]:
     """What each value of the behaviour column stands for."""
-    if shape == "clicks":
+    if not fields.behaviour:
+        for key in sorted({"actions", "conversion", "ignore"} & fields.model_fields_set):
+            raise FieldError(key, "needs `behaviour`, the column that tells rows apart.")
         return {}
-    if shape == "joined" and "behaviour" not in fields:
-        for key in ("actions", "conversion", "ignore"):
-            if key in fields:
-                raise fields.error(key, "needs `behaviour`, the column that tells rows apart.")
-        return {}
-    actions = fields.section("actions")
-    groups = [
-        (fields, CONVERSION, CONVERSION),
-        *((actions, name, name) for name in actions.names()),
-    ]
-    if shape == "events":
-        groups.insert(0, (fields, "click", CLICK))
+    groups = [("click", CLICK, fields.click)] if isinstance(fields, EventsFields) else []
+    groups.append(("conversion", CONVERSION, fields.conversion))
+    groups += [(f"actions.{name}", name, values) for name, values in fields.actions.items()]
+    groups.append(("ignore", IGNORED, fields.ignore))
     behaviours: dict[str, str] = {}
-    for section, key, meaning in [*groups, (fields, "ignore", IGNORED)]:
-        values = section.texts(key)
+    for key, meaning, values in groups:
         if not values and meaning != IGNORED:
-            raise section.error(key, "is missing. Give its values in the behaviour column.")
+            raise FieldError(key, "is missing. Give its values in the behaviour column.")
         for value in values:
             if behaviours.setdefault(value.strip().lower(), meaning) != meaning:
-                raise section.error(key, f"{value!r} stands for something else already.")
+                raise FieldError(key, f"{value!r} stands for something else already.")
     return behaviours
 
 
-def _action_columns(
-    fields: Fields, shape: Shape, behaviours: dict[str, str]
-) -> tuple[list[str], list[RawColumn]]:
-    """The outcome's classes, and the columns that say what became of a click."""
+def _action_columns(fields: SpecFields, behaviours: dict[str, str]) -> list[RawColumn]:
+    """The columns that say what became of a click."""
     columns = []
-    if shape == "clicks":
-        actions = fields.section("actions")
-        columns.append(_time(fields, time_name(CONVERSION), "conversion_time", "When it converted"))
-        columns += [
-            _time(fields, time_name(name), name, f"When its {name} happened", section=actions)
-            for name in actions.names()
-        ]
-    if shape == "joined":
-        columns.append(
-            _time(fields, "event_time_s", "conversion_time", "When it happened", optional=False)
-        )
-    if behaviours:
-        source = fields.text("behaviour", needs=_A_COLUMN)
+    if isinstance(fields, ClicksFields):
+        columns += _in_the_click_s_row(fields)
+    elif isinstance(fields, JoinedFields):
+        columns.append(_time(fields, "event_time_s", fields.conversion_time))
+    if not isinstance(fields, ClicksFields) and (source := fields.behaviour):
         columns.append(
             RawColumn("behaviour", "choice", "What happened", False, [*behaviours], source=source)
         )
-    if "reported_time" in fields:
-        columns.append(_time(fields, "reported_time_s", "reported_time", "When it became known"))
-    if source := fields.text("conversion_id", "", needs=_A_COLUMN):
+    if source := fields.reported_time:
+        columns.append(_optional_time(fields, "reported_time_s", source, "When it became known"))
+    if source := fields.conversion_id:
         columns.append(RawColumn("conversion_id", "key", "Marks repeats", True, source=source))
-    if "outcome" not in fields:
-        return [], columns
-
-    outcome = fields.section("outcome", "column: order_size")
-    outcome.allow(["column", "classes"])
-    classes = outcome.texts("classes")
-    choices = list(dict.fromkeys(name.strip().lower() for name in classes))
-    if not 2 <= len(classes) <= MAX_CLASSES or len(choices) < len(classes) or "" in choices:
-        raise outcome.error(
-            "classes", f"list from 2 to {MAX_CLASSES} different kinds of conversion."
+    if outcome := fields.outcome:
+        choices, meaning = [c.strip().lower() for c in outcome.classes], "The kind of conversion"
+        columns.append(
+            RawColumn("outcome_class", "choice", meaning, True, choices, source=outcome.column)
         )
-    source = outcome.text("column", needs=_A_COLUMN)
-    kind = RawColumn(
-        "outcome_class", "choice", "The kind of conversion", True, choices, source=source
-    )
-    return classes, [*columns, kind]
+    return columns
 
 
-def _time(
-    fields: Fields,
-    name: str,
-    key: str,
-    meaning: str,
-    *,
-    optional: bool = True,
-    section: Fields | None = None,
-) -> RawColumn:
-    source = (section or fields).text(key, needs=_A_COLUMN)
-    holder, entry = fields, "time_format"
-    if fields.is_section(entry):
-        holder = fields.section(entry)
-        entry = next((k for k in holder.names() if plain_name(k) == plain_name(source)), source)
-    time_format = holder.text(entry, ISO)
-    if "%" not in time_format:
-        time_format = holder.choice(entry, [ISO, *UNIX_UNITS], ISO)
-    elif "%Z" in time_format:
-        raise holder.error(entry, "%Z is ambiguous. Write the zone's letters, and set time_zone.")
-    return RawColumn(name, "time", meaning, optional, source=source, time_format=time_format)
+def _in_the_click_s_row(fields: ClicksFields) -> list[RawColumn]:
+    if fields.conversion_time and fields.conversion_delay:
+        raise FieldError("conversion_delay", "takes the place of conversion_time. Give only one.")
+    if fields.delay_unit and not fields.conversion_delay:
+        raise FieldError("delay_unit", "needs `conversion_delay`, the column that is in this unit.")
+    if source := fields.conversion_time:
+        conversion = _optional_time(fields, time_name(CONVERSION), source, "When it converted")
+    elif source := fields.conversion_delay:
+        meaning, unit = "Seconds until it converted", fields.delay_unit or "seconds"
+        conversion = RawColumn(
+            LOGGED_DELAY, "delay", meaning, True, source=source, time_format=unit
+        )
+    else:
+        problem = "is missing. Give the name of a column, or give conversion_delay instead."
+        raise FieldError("conversion_time", problem)
+    columns = [conversion]
+    for name, source in fields.actions.items():
+        if source in NOTHING:
+            raise FieldError(f"actions.{name}", "is missing. Give the name of a column.")
+        columns.append(_optional_time(fields, time_name(name), source, f"When its {name} happened"))
+    if source := fields.converted:
+        columns.append(RawColumn(LOGGED_FLAG, "flag", "Whether it converted", True, source=source))
+    return columns
 
 
-def _check_time_formats(fields: Fields, columns: list[RawColumn]) -> None:
+def _time(fields: SpecFields, name: str, source: str) -> RawColumn:
+    formats = {plain_name(column): form for column, form in fields.time_format.items()}
+    time_format = formats.get(plain_name(source)) or formats.get(EVERY_COLUMN, ISO)
+    return RawColumn(name, "time", "When it happened", source=source, time_format=time_format)
+
+
+def _optional_time(fields: SpecFields, name: str, source: str, meaning: str) -> RawColumn:
+    return replace(_time(fields, name, source), meaning=meaning, optional=True)
+
+
+def _check_time_formats(fields: SpecFields, columns: list[RawColumn]) -> None:
     times = [column.source for column in columns if column.kind == "time"]
-    if fields.is_section("time_format"):
-        section = fields.section("time_format")
-        for key in section.names():
-            if plain_name(key) not in map(plain_name, times):
-                raise section.error(key, f"is not a time column here.{suggestion(key, times)}")
+    for key in fields.time_format:
+        if key != EVERY_COLUMN and plain_name(key) not in map(plain_name, times):
+            problem = f"is not a time column here.{suggestion(key, times)}"
+            raise FieldError(f"time_format.{key}", problem)
 
 
 def _click_columns(
-    fields: Fields, actions: list[str], others: list[RawColumn], shape: Shape
+    fields: SpecFields, actions: list[str], about_actions: list[RawColumn]
 ) -> tuple[dict[str, RawColumn], list[Feature]]:
     """What is known of a click when it happens, by stored name, and its features."""
-    section = fields.section("features", "campaign: text")
-    sources = section.names()
-    if not 1 <= len(sources) <= MAX_FEATURES:
-        raise fields.error(
-            "features", f"list from 1 to {MAX_FEATURES} columns, in lines such as `campaign: text`."
-        )
     # In the joined shape the conversions are in other files, so their names can recur.
-    afterwards = {plain_name(c.source) for c in others[1:] if shape != "joined"}
+    afterwards = {plain_name(c.source) for c in about_actions if fields.shape != "joined"}
     columns: dict[str, RawColumn] = {}
     features = []
-    for source in sources:
+    for source, feature in fields.features.items():
         if plain_name(source) in afterwards:
-            raise section.error(
-                source, "tells what became of the click, so it cannot be a feature."
-            )
-        kind, bins = _kind_and_bins(section, source)
-        name = _stored_name(source, actions, sources)
+            problem = "tells what became of the click, so it cannot be a feature."
+            raise FieldError(f"features.{source}", problem)
+        name, kind = _stored_name(source, actions, [*fields.features]), _COLUMN_KINDS[feature.kind]
         if name.lower() in map(str.lower, columns) or not name:
-            raise section.error(source, "is given twice, or has no name.")
-        columns[name] = RawColumn(
-            name, _COLUMN_KINDS[kind], f"The log's {source}", True, source=source
-        )
-        features.append(Feature(f"{name}_bin", name, "id" if kind == "hash" else kind, bins))
-
-    segments = fields.texts("segments")
-    if len(segments) > MAX_FEATURES:
-        raise fields.error("segments", f"the limit is {MAX_FEATURES}.")
-    for source in segments:
-        name = _stored_name(source, actions, sources)
+            raise FieldError(f"features.{source}", "is given twice, or has no name.")
+        columns[name] = RawColumn(name, kind, f"The log's {source}", True, source=source)
+        bins = feature.bins or (_NUMBER_BINS if kind == "number" else _ID_BINS)
+        features.append(Feature(f"{name}_bin", name, _FEATURE_KINDS.get(kind, "id"), bins))
+    for source in fields.segments:
+        name = _stored_name(source, actions, [*fields.features])
         if plain_name(name) not in map(plain_name, columns):
             columns[name] = RawColumn(name, "text", f"The log's {source}", True, source=source)
     return columns, features
 
 
-def _kind_and_bins(features: Fields, source: str) -> tuple[Any, int]:
-    if not features.is_section(source):
-        kind = features.choice(source, list(_COLUMN_KINDS))
-        return kind, _DEFAULT_BINS[kind]
-    details = features.section(source)
-    details.allow(["kind", "bins"])
-    kind = details.choice("kind", list(_COLUMN_KINDS))
-    most = MAX_NUMBER_BINS if kind == "number" else MAX_BINS
-    return kind, details.whole_number("bins", _DEFAULT_BINS[kind], 2, most)
-
-
-def _key(fields: Fields, key: str, kept: dict[str, RawColumn], actions: list[str]) -> RawColumn:
-    source = fields.text(key, needs=_A_COLUMN)
+def _key(field: str, source: str, kept: dict[str, RawColumn], actions: list[str]) -> RawColumn:
     column = next((c for c in kept.values() if plain_name(c.source) == plain_name(source)), None)
     if column is None:
         name = _stored_name(source, actions, [c.source for c in kept.values()])
         column = RawColumn(name, "key", "", source=source)
     if column.kind == "number":
-        raise fields.error(key, f"{source!r} matches rows, so its kind must be id or text.")
+        raise FieldError(field, f"{source!r} matches rows, so its kind must be id or text.")
     kind = "key" if column.kind == "text" else column.kind
-    return replace(column, kind=kind, optional=False, meaning=f"The {key.replace('_', ' ')}")
-
-
-def _is_id(fields: Fields, column: RawColumn) -> bool:
-    return column.kind != "number" or plain_name(column.source) in map(
-        plain_name, fields.texts("segments")
-    )
+    return replace(column, kind=kind, optional=False, meaning=f"The {field.replace('_', ' ')}")
 
 
 def _stored_name(source: str, actions: list[str], features: list[str]) -> str:
@@ -291,10 +222,10 @@ def _stored_name(source: str, actions: list[str], features: list[str]) -> str:
     return name
 
 
-def _header(fields: Fields, columns: list[RawColumn]) -> list[str]:
-    header = fields.texts("header")
-    for column in columns if header else []:
+def _check_header(header: list[str], columns: list[RawColumn]) -> None:
+    if not header:
+        return
+    for column in columns:
         if column.source and list(map(plain_name, header)).count(plain_name(column.source)) != 1:
             hint = suggestion(column.source, header)
-            raise fields.error("header", f"must list the column {column.source!r} once.{hint}")
-    return header
+            raise FieldError("header", f"must list the column {column.source!r} once.{hint}")

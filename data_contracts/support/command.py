@@ -6,10 +6,21 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.options import add_options, options_of, read_options
 from gdfm.data_contracts.support.progress import log
+
+
+def add_command(
+    parser: argparse.ArgumentParser, declaration: type, command: Callable[..., object]
+) -> None:
+    """Make `parser` take the declared options, and pass them to `command` by keyword."""
+    options = list(options_of(declaration))
+    add_options(parser, options)
+    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    parser.set_defaults(command=lambda arguments: command(**read_options(arguments, options)))
 
 
 def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
@@ -19,7 +30,7 @@ def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> 
     atexit.register(gc.freeze)  # or exiting takes a second to collect what they loaded
     handler, level = logging.StreamHandler(), log.level
     log.addHandler(handler)
-    log.setLevel(logging.WARNING if getattr(arguments, "quiet", False) else logging.INFO)
+    log.setLevel(logging.WARNING if arguments.quiet else logging.INFO)
     try:
         arguments.command(arguments)
         sys.stdout.flush()

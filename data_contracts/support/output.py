@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from filelock import FileLock, Timeout
 
@@ -79,10 +79,6 @@ def claim_output(folder: Path, kind: Kind) -> Iterator[Path]:
             if not existed:
                 folder.rmdir()
         lock.release()
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def _is_out_of_space(error: BaseException | None, folder: Path) -> bool:

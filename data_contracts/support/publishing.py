@@ -5,10 +5,12 @@ import os
 import shutil
 import weakref
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _SWAP = ".swap"
+_SYNCING_THREADS = 8
 
 
 def publish_file(source: Path, target: Path) -> None:
@@ -17,6 +19,18 @@ def publish_file(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     source.replace(target)
     sync(target.parent)
+
+
+def publish_files(source: Path, target: Path, names: Sequence[str]) -> None:
+    """`publish_file` for many paths below two folders. The disk takes them faster together."""
+    folders = {(target / name).parent for name in names}
+    with ThreadPoolExecutor(_SYNCING_THREADS) as pool:
+        list(pool.map(sync, (source / name for name in names)))
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            (source / name).replace(target / name)
+        list(pool.map(sync, folders | {folder.parent for folder in folders}))
 
 
 def publish_folder(source: Path, target: Path) -> None:

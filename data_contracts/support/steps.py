@@ -1,15 +1,41 @@
-"""Lets Prefect make a task of each step, while the command line just calls it."""
+"""Marks the steps of a command. The command line just calls them; a flow makes each a task."""
 
-from collections.abc import Callable
-from typing import ParamSpec, Protocol, TypeVar
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+Runner = Callable[[str, Callable[[], Any], bool], Any]
+"""Runs a step, given its name, its call, and whether it may be tried again."""
 
-class StepWrapper(Protocol):
-    def __call__(self, step: Callable[Arguments, Result], /) -> Callable[Arguments, Result]: ...
+_RUNNER: ContextVar[Runner] = ContextVar("runner", default=lambda name, call, may_retry: call())
 
 
-def unwrapped(step: Callable[Arguments, Result], /) -> Callable[Arguments, Result]:
-    return step
+def step(
+    *, may_retry: bool
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """A step may be retried if it starts afresh from its inputs, and does not change them."""
+
+    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        @functools.wraps(function)
+        def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            call = functools.partial(function, *args, **kwargs)
+            result: Result = _RUNNER.get()(function.__name__, call, may_retry)
+            return result
+
+        return run
+
+    return decorate
+
+
+@contextmanager
+def running_steps_with(runner: Runner) -> Iterator[None]:
+    token = _RUNNER.set(runner)
+    try:
+        yield
+    finally:
+        _RUNNER.reset(token)

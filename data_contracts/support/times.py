@@ -15,6 +15,11 @@ END_OF_TIME_S = 4_102_444_800
 """2100. A later time is a placeholder, or in another unit."""
 
 UNIX_UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
+DELAY_UNITS_S = {unit: Fraction(1, count) for unit, count in UNIX_UNITS.items()} | {
+    "minutes": Fraction(60),
+    "hours": Fraction(HOUR_S),
+    "days": Fraction(DAY_S),
+}
 ISO = "iso"
 
 ROUND_DURATIONS_S = [

@@ -1,15 +1,34 @@
-"""The `gdfm` command. Each subcommand imports what it needs when it runs."""
+"""The `gdfm` command."""
 
 import argparse
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
-from gdfm.data_contracts.spec.model import DATASETS
-from gdfm.data_contracts.support.command import run_command
-from gdfm.pipelines.cli import comparing, data, serving, theory
-from gdfm.training import cli as training
+from gdfm.data_contracts.support.command import add_command, run_command
+from gdfm.pipelines import options
+from gdfm.pipelines.cli import commands, theory
+from gdfm.training.cli import train_command
+from gdfm.training.options import Train
 
 __all__ = ["main"]
+
+_COMMANDS: dict[type, Callable[..., None]] = {
+    options.Init: commands.init,
+    options.Preprocess: commands.preprocess,
+    options.Append: commands.append,
+    options.Validate: commands.validate,
+    options.Report: commands.report,
+    commands.Query: commands.query,
+    Train: train_command,
+    options.Predict: commands.predict,
+    options.Export: commands.export,
+    options.Refresh: commands.refresh,
+    options.Rollback: commands.rollback,
+    options.Compare: commands.compare,
+    options.Simulate: commands.simulate,
+    commands.Schema: commands.schema,
+    commands.Up: commands.up,
+    commands.Demo: commands.demo,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,34 +37,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         description="From click logs with late conversions to a model that stays fresh.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, description, add_arguments in (
-        ("init", "Draft the spec of your own log.", data.init_arguments),
-        (
-            "preprocess",
-            "Turn raw logs into a validated, binned dataset.",
-            data.preprocess_arguments,
-        ),
-        ("append", "Add new clicks and late conversions to a dataset.", data.append_arguments),
-        ("validate", "Recheck every stored row of a dataset.", data.validate_arguments),
-        ("report", "Draw a dataset's conversion delays on one page.", data.report_arguments),
-        ("query", "Run SQL or a named query on a dataset, or list those.", data.query_arguments),
-        ("train", training.DESCRIPTION, training.add_arguments),
-        ("predict", "Score raw clicks with a trained model.", serving.predict_arguments),
-        ("export", "Write a model as ONNX, with its bins.", serving.export_arguments),
-        (
-            "refresh",
-            "Append, train on, and publish the model if it holds up.",
-            serving.refresh_arguments,
-        ),
-        ("rollback", "Put the previous published model back in use.", serving.rollback_arguments),
-        ("compare", comparing.DESCRIPTION, comparing.add_arguments),
-        ("theory", theory.DESCRIPTION, theory.add_arguments),
-        ("simulate", "Write a seeded log in a raw layout.", _simulate_arguments),
-        ("up", "Run a local Prefect server and worker, with the flows deployed.", _up_arguments),
-        ("demo", "Simulate both logs and take them to a GDFM model.", _demo_arguments),
-    ):
-        add_arguments(commands.add_parser(name, help=description, description=description))
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def subparser(name: str, description: str | None) -> argparse.ArgumentParser:
+        return subparsers.add_parser(name, help=description, description=description)
+
+    for declaration, command in _COMMANDS.items():
+        name = declaration.__name__.lower()
+        add_command(subparser(name, declaration.__doc__), declaration, command)
+    theory.add_topics(subparser("theory", theory.__doc__))
     return run_command(parser, argv)
 
 
@@ -55,60 +55,3 @@ class _Version(argparse.Action):
 
         print(f"gdfm {version('gdfm')}")
         parser.exit()
-
-
-def _simulate_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dataset", choices=DATASETS, type=str.lower)
-    parser.add_argument("--rows", required=True, metavar="N", type=int, help="how many rows")
-    parser.add_argument("--out", required=True, metavar="FILE", type=Path, help="plain or .gz")
-    parser.add_argument("--seed", type=int, default=0, help="default: 0")
-    parser.add_argument("--delays", default="typical", help="typical (default), quick or slow")
-    parser.add_argument(
-        "--drift", type=float, default=1.0, help="how fast effects change (default: 1; 0 for never)"
-    )
-    parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
-    parser.set_defaults(command=_simulate)
-
-
-def _simulate(arguments: argparse.Namespace) -> None:
-    from gdfm.pipelines.simulation import simulate
-
-    path = simulate(
-        arguments.dataset,
-        arguments.out,
-        rows=arguments.rows,
-        seed=arguments.seed,
-        delays=arguments.delays,
-        drift=arguments.drift,
-    )
-    print(f"Wrote {arguments.rows:,} simulated {arguments.dataset} rows to {path}")
-
-
-def _up_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--port", type=int, default=4200, help="on 127.0.0.1 (default: 4200)")
-    parser.add_argument(
-        "--prefect-file", metavar="FILE", type=Path, help="deploy this in place of our prefect.yaml"
-    )
-    parser.set_defaults(command=_up)
-
-
-def _up(arguments: argparse.Namespace) -> None:
-    from gdfm.pipelines.orchestration.up import up
-
-    up(arguments.port, arguments.prefect_file)
-
-
-def _demo_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--out", default="data/demo", metavar="DIR", type=Path, help="default: data/demo"
-    )
-    parser.add_argument(
-        "--rows", default=300_000, metavar="N", type=int, help="in each log (default: 300000)"
-    )
-    parser.set_defaults(command=_demo)
-
-
-def _demo(arguments: argparse.Namespace) -> None:
-    from gdfm.pipelines.cli.demo import demo
-
-    demo(arguments.out, arguments.rows)

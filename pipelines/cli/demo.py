@@ -8,10 +8,10 @@ from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.orchestration.server import server_for_this_process
 from gdfm.pipelines.reports.summaries import describe_dataset
 from gdfm.pipelines.simulation import simulate
-from gdfm.training.cli import describe_run
+from gdfm.training.evaluation.summary import describe_run
 
 
-def demo(out: Path, rows: int) -> None:
+def run_demo(out: Path, rows: int) -> None:
     out = out.expanduser()
     logs = {name: simulate(name, out / "raw" / f"{name}.txt", rows=rows) for name in DATASETS}
     log.info("Starting a Prefect server")

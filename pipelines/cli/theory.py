@@ -1,67 +1,67 @@
-"""`gdfm theory weights`, `recovery` and `entropy`."""
+"""Work through the paper's theory: weights, Lemma 3.1 and its simulation."""
 
 import argparse
 import sys
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from gdfm.data_contracts.support.command import add_command
+from gdfm.data_contracts.support.options import Flag
 from gdfm.data_contracts.support.times import format_duration
-from gdfm.pipelines.reports.formats import add_format_argument, write_rows
-from gdfm.training.cli import add_model_arguments, add_settings_argument, parse_changes
-
-DESCRIPTION = "Work through the paper's theory: weights, Lemma 3.1 and its simulation."
+from gdfm.pipelines.reports.formats import Format, write_rows
+from gdfm.training.options import AUTO_DEVICE, Changes, Data, Device, Preset
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    topics = parser.add_subparsers(metavar="TOPIC", required=True)
-
-    def topic(name: str, description: str) -> argparse.ArgumentParser:
-        return topics.add_parser(name, help=description, description=description)
-
-    weights = topic("weights", "H(y|a) and GDFM's weight for each action and revealing time.")
-    weights.add_argument("data", metavar="DATA", type=Path, help="a prepared dataset")
-    add_settings_argument(weights)
-    add_format_argument(weights)
-    weights.set_defaults(command=_weights)
-
-    recovery = topic("recovery", "Lemma 3.1: from which actions can p(y|x) be recovered?")
-    recovery.add_argument("data", metavar="DATA", type=Path, help="a prepared dataset")
-    recovery.add_argument("--clicks", type=int, default=20_000, help="to sample (default: 20000)")
-    recovery.add_argument("--seed", type=int, default=0, help="default: 0")
-    add_model_arguments(recovery)
-    add_format_argument(recovery)
-    recovery.set_defaults(command=_recovery)
-
-    entropy = topic("entropy", "Redraw the appendix's Figures 1 and 2, a panel for each n and m.")
-    entropy.add_argument("--n", type=int, nargs="+", default=[2], help="classes of y (default: 2)")
-    entropy.add_argument("--m", type=int, nargs="+", default=[2], help="classes of a (default: 2)")
-    entropy.add_argument("--samples", type=int, default=5_000, help="per panel (default: 5000)")
-    entropy.add_argument("--seed", type=int, default=0, help="default: 0")
-    entropy.add_argument(
-        "--out", required=True, metavar="FILE", type=Path, help=".png, .svg or .pdf"
-    )
-    entropy.set_defaults(command=_entropy)
+def add_topics(parser: argparse.ArgumentParser) -> None:
+    subparsers = parser.add_subparsers(metavar="TOPIC", required=True)
+    topics: dict[type, Callable[..., None]] = {
+        Weights: _weights,
+        Recovery: _recovery,
+        Entropy: _entropy,
+    }
+    for declaration, command in topics.items():
+        name, text = declaration.__name__.lower(), declaration.__doc__
+        add_command(subparsers.add_parser(name, help=text, description=text), declaration, command)
 
 
-def _weights(arguments: argparse.Namespace) -> None:
+@dataclass
+class Weights:
+    """H(y|a) and GDFM's weight for each action and revealing time."""
+
+    data: Data
+    _: KW_ONLY
+    settings: Changes = None
+    output_format: Format = "table"
+
+
+def _weights(output_format: str, **options: Any) -> None:
     from gdfm.training.theory import action_weights
 
-    _print(action_weights(arguments.data, settings=parse_changes(arguments.set)), arguments.format)
+    _print(action_weights(**options), output_format)
 
 
-def _recovery(arguments: argparse.Namespace) -> None:
+@dataclass
+class Recovery:
+    """Lemma 3.1: from which actions can p(y|x) be recovered?"""
+
+    data: Data
+    _: KW_ONLY
+    clicks: Annotated[int, Flag("to sample")] = 20_000
+    seed: Annotated[int, Flag("")] = 0
+    preset: Preset = None
+    device: Device = AUTO_DEVICE
+    settings: Changes = None
+    output_format: Format = "table"
+
+
+def _recovery(output_format: str, **options: Any) -> None:
     from gdfm.training.theory import recoverability
 
-    results = recoverability(
-        arguments.data,
-        clicks=arguments.clicks,
-        seed=arguments.seed,
-        preset=arguments.preset,
-        device=arguments.device,
-        settings=parse_changes(arguments.set),
-    )
-    _print(results, arguments.format)
-    if arguments.format != "table":
+    results = recoverability(**options)
+    _print(results, output_format)
+    if output_format != "table":
         return
     for row in results:
         what = f"{row['action']} at {format_duration(row['delta_s'])}"
@@ -72,11 +72,22 @@ def _recovery(arguments: argparse.Namespace) -> None:
             print(f"p(y|x) cannot be recovered from {what} for {share:.0%} of the clicks.")
 
 
-def _entropy(arguments: argparse.Namespace) -> None:
+@dataclass(kw_only=True)
+class Entropy:
+    """Redraw the appendix's Figures 1 and 2, a panel for each n and m."""
+
+    out: Annotated[str, Flag(".png, .svg or .pdf", "FILE")]
+    n: Annotated[Sequence[int], Flag("classes of y", nargs="+", plain_type=int)] = (2,)
+    m: Annotated[Sequence[int], Flag("classes of a", nargs="+", plain_type=int)] = (2,)
+    samples: Annotated[int, Flag("per panel")] = 5_000
+    seed: Annotated[int, Flag("")] = 0
+
+
+def _entropy(out: str, n: list[int], m: list[int], samples: int, seed: int) -> None:
     from gdfm.pipelines.reports.entropy import draw_entropy
 
-    draw_entropy(arguments.n, arguments.m, arguments.samples, arguments.seed, arguments.out)
-    print(f"Wrote {arguments.out}")
+    draw_entropy(n, m, samples, seed, Path(out))
+    print(f"Wrote {out}")
 
 
 def _print(records: list[dict[str, Any]], output_format: str) -> None:

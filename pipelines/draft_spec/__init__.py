@@ -1,12 +1,11 @@
 """`gdfm init`: drafts the spec of a user's log, and says what it guessed."""
 
-import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.options import takes
 from gdfm.pipelines.draft_spec.clock import suggest_clock
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.features import guess_features
@@ -15,27 +14,23 @@ from gdfm.pipelines.draft_spec.sample import read_heads, read_samples
 from gdfm.pipelines.draft_spec.times import guess_time_formats
 from gdfm.pipelines.draft_spec.trial import try_draft
 from gdfm.pipelines.engine.local import open_engine
-from gdfm.pipelines.ingest.sources import AnyPath, find_sources
+from gdfm.pipelines.ingest.sources import find_sources
+from gdfm.pipelines.options import Init
 
 
-def init(
-    raw: AnyPath | Sequence[AnyPath],
-    out: str | os.PathLike[str],
-    *,
-    time_format: str | None = None,
-    time_zone: str | None = None,
-) -> Path:
+@takes(Init)
+def init(options: Init) -> Path:
     """Write a draft spec for the files, folders or globs `raw` to the new file `out`."""
-    path, sources = Path(out).expanduser(), find_sources(raw)
+    path, sources = Path(options.out).expanduser(), find_sources(options.raw)
     if path.exists():
         raise GdfmError(f"{path} exists, so it is left alone. Give --out a new file's name.")
     draft = Draft()
     draft.set("name", re.sub(r"\s+", " ", path.stem)[:100] or "log")
     with TemporaryDirectory() as scratch, open_engine(Path(scratch)) as engine:
         kinds = read_heads(engine, sources)
-        roles = guess_roles(kinds, draft, time_format)
-        samples = read_samples(engine, roles)
-        guess_time_formats(roles, samples, draft, time_format, time_zone)
+        roles = guess_roles(kinds, draft, options.time_format)
+        samples = read_samples(engine, roles.files, roles.keys)
+        guess_time_formats(roles.times, samples, draft, options.time_format, options.time_zone)
         trial = try_draft(engine, roles, samples, draft)
     guess_features(roles, samples[0], trial, draft)
     suggest_clock(trial, samples[0].share, draft)

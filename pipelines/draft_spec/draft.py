@@ -8,7 +8,7 @@ import yaml
 
 from gdfm.data_contracts.spec.loading import parse_spec
 from gdfm.data_contracts.spec.model import Spec
-from gdfm.pipelines.ingest.chunks import printable
+from gdfm.pipelines.ingest.table import printable
 
 _OPENING = "# Drafted by `gdfm init`. The comments say what was guessed, so check those lines.\n"
 _WIDTH = 98

@@ -7,15 +7,15 @@ from typing import Any
 
 import polars as pl
 
-from gdfm.data_contracts.spec.roles import MAX_FEATURES
+from gdfm.data_contracts.spec.fields import MAX_FEATURES
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.roles import Roles
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.times import as_times
 from gdfm.pipelines.draft_spec.trial import Trial
-from gdfm.pipelines.ingest.published_fields import WHOLE_NUMBER
-from gdfm.pipelines.ingest.values import cleaned, to_numbers
+from gdfm.pipelines.ingest.numbers import to_numbers, to_whole_numbers
+from gdfm.pipelines.ingest.values import cleaned
 
 _QUANTITY = re.compile(
     r"(?i)price|amount|cost|bid\b|count$|total|score|rating|depth|position|rank|duration|width|height"
@@ -47,7 +47,7 @@ def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> Non
             if kind == "number"
             else _prime_from(min(_MOST_BINS, 50 + _BINS_PER_ID * distinct))
         )
-        seen = f"{'at least ' * (log.share < 1)}{distinct:,} values"
+        seen = f"{'at least ' if log.share < 1 else ''}{distinct:,} values"
         features[name] = {"kind": kind, "bins": bins}, seen
     if not features:
         raise GdfmError(
@@ -68,7 +68,7 @@ def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> Non
 def _kind(name: str, values: pl.Series, log: Sample, draft: Draft, *, is_key: bool) -> str:
     if values.is_empty() or values.str.contains("^0[0-9]").any():
         return "text"
-    if values.str.extract(WHOLE_NUMBER).cast(pl.Int64, strict=False).count() == len(values):
+    if to_whole_numbers(values).count() == len(values):
         return "number" if _QUANTITY.search(name) and not is_key else "id"
     readings = {mark: to_numbers(values, mark, "", name) for mark in ".,"}
     most = max(numbers.count() for numbers in readings.values())
@@ -81,7 +81,7 @@ def _kind(name: str, values: pl.Series, log: Sample, draft: Draft, *, is_key: bo
     ):
         return "text"
     marks = [mark for mark, numbers in readings.items() if numbers.count() == most]
-    has_commas = log.table.separator == ";" or values.str.contains(",", literal=True).any()
+    has_commas = log.table.dialect.separator == ";" or values.str.contains(",", literal=True).any()
     if len(marks) == 1 and has_commas and "decimal" not in draft.values:
         draft.set("decimal", marks[0], f"Guessed from {name}.")
     return "number"

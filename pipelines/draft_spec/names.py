@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from gdfm.data_contracts.spec.model import plain_name
-from gdfm.data_contracts.spec.roles import MAX_ACTIONS, is_action_name
+from gdfm.data_contracts.spec.fields import MAX_ACTIONS
+from gdfm.data_contracts.spec.roles import is_action_name
+from gdfm.data_contracts.support.names import plain_name
 
 BUYS = r"conv|purchas|buy|bought|order|transact|sale|sold"
 CONVERTS = rf"{BUYS}|attrib|paid|pay|subscri|install|signup|download|lead"

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from gdfm.data_contracts.spec.loading import load_spec
-from gdfm.data_contracts.spec.model import DATASETS, plain_name
+from gdfm.data_contracts.spec.model import DATASETS
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.names import plain_name
 from gdfm.data_contracts.support.times import DAY_S, EARLIEST_DATE_S
 from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.behaviours import behaviour_column, guess_behaviours

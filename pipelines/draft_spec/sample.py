@@ -4,21 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import polars as pl
 
-from gdfm.data_contracts.spec.model import plain_name
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.names import plain_name
 from gdfm.data_contracts.support.progress import progress
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.ingest.chunks import describe_fault
-from gdfm.pipelines.ingest.table import Table, cell
-from gdfm.pipelines.ingest.tables import open_table
+from gdfm.pipelines.ingest.reading import open_table
+from gdfm.pipelines.ingest.table import Table, cell, describe_fault
 from gdfm.pipelines.ingest.values import cleaned
-
-if TYPE_CHECKING:
-    from gdfm.pipelines.draft_spec.roles import Roles
 
 _HEAD_ROWS = 200_000
 _MOST_ROWS = 500_000
@@ -56,13 +51,11 @@ def read_heads(engine: Engine, sources: list[Path]) -> list[Sample]:
                 continue
         else:
             kinds.append(like := Sample(table, names, [path]))
-        for chunk in islice(table.chunks(like.names), 1):
-            parsed = chunk.parse()
+        for chunk in islice(table.chunks(dict.fromkeys(like.names, "text")), 1):
+            parsed = chunk.split()
             rows = parsed.rows
             if len(parsed.faults) > len(rows):
-                first = describe_fault(
-                    parsed.faults.sort("line").with_columns(source=pl.lit(str(path)))
-                )
+                first = describe_fault(parsed.faults, path)
                 raise GdfmError(f"Most rows do not fit the header. The first is {first}.")
             like.cells = pl.concat(
                 [like.cells, rows.gather_every(1 + len(rows) // _HEAD_ROWS)], how="diagonal"
@@ -78,14 +71,14 @@ def read_heads(engine: Engine, sources: list[Path]) -> list[Sample]:
     return kinds
 
 
-def read_samples(engine: Engine, roles: "Roles") -> list[Sample]:
+def read_samples(engine: Engine, kinds: list[Sample], joining: list[list[str]]) -> list[Sample]:
     """Rows are drawn by the key that joins them, so that a click comes with its conversion."""
-    samples = [Sample(kind.table, kind.names, kind.paths) for kind in roles.files]
+    samples = [Sample(kind.table, kind.names, kind.paths) for kind in kinds]
     most_rows = min(_MOST_ROWS, _MOST_CELLS // max(len(sample.names) for sample in samples))
     total_bytes, step = sum(p.stat().st_size for s in samples for p in s.paths), 1
     pieces: list[list[pl.DataFrame]] = [[] for _ in samples]
     with progress("Sampling", total_bytes, "B") as advance:
-        for sample, keys, kept in zip(samples, roles.keys, pieces, strict=True):
+        for sample, keys, kept in zip(samples, joining, pieces, strict=True):
             key = [pl.col(cell(sample.names.index(name))).str.strip_chars() for name in keys]
             draw = (pl.concat_str(key, ignore_nulls=True) if key else pl.col("line")).hash()
             for rows, file_bytes in _all_rows(engine, sample):
@@ -107,5 +100,10 @@ def _is_alike(kind: Sample, names: list[str], table: Table) -> bool:
 
 def _all_rows(engine: Engine, sample: Sample) -> Iterator[tuple[pl.DataFrame, int]]:
     tables = (open_table(engine, path) for path in sample.paths)
-    chunks = (chunk for table in tables if table for chunk in table.chunks(sample.names))
-    return engine.map(lambda chunk: (chunk.parse().rows, chunk.file_bytes), chunks)
+    chunks = (
+        chunk
+        for table in tables
+        if table
+        for chunk in table.chunks(dict.fromkeys(sample.names, "text"))
+    )
+    return engine.map(lambda chunk: (chunk.split().rows, chunk.file_bytes), chunks)

@@ -1,7 +1,6 @@
 """Guesses which columns are times, and how they are written."""
 
 import re
-from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -11,9 +10,6 @@ from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.ingest.times import fitting_formats, to_seconds
 from gdfm.pipelines.ingest.values import cleaned
-
-if TYPE_CHECKING:
-    from gdfm.pipelines.draft_spec.roles import Roles
 
 _TIME_NAME = re.compile(r"(?i)time|date|stamp|(^|[\W_])(ts|at|t|ms|when)$|[a-z]At$")
 _PLACEHOLDER = (
@@ -29,7 +25,7 @@ def as_times(log: Sample, name: str, stated: str | None) -> pl.Series | None:
     values = values.gather_every(1 + len(values) // _PROBE)
     if values.is_empty():
         return None
-    if log.table.is_timestamp(name):
+    if log.table.dialect.is_timestamp(name):
         formats = [ISO]
     elif stated and "%" in stated and 2 * to_seconds(values, stated, "UTC").count() > len(values):
         formats = [stated]
@@ -59,12 +55,16 @@ def _counts_time(name: str, values: pl.Series, unit: str, stated: str | None) ->
 
 
 def guess_time_formats(
-    roles: "Roles", samples: list[Sample], draft: Draft, stated: str | None, zone: str | None
+    columns: list[tuple[int, str]],
+    samples: list[Sample],
+    draft: Draft,
+    stated: str | None,
+    zone: str | None,
 ) -> None:
     fitting = {}
-    for place, name in roles.times:
+    for place, name in columns:
         values = _real_times(samples[place], name)
-        if samples[place].table.is_timestamp(name) or values.is_empty():
+        if samples[place].table.dialect.is_timestamp(name) or values.is_empty():
             continue
         fits_stated = stated and 2 * to_seconds(values, stated, "UTC").count() > len(values)
         fitting[name] = [stated] if stated and fits_stated else fitting_formats(values)
@@ -84,7 +84,7 @@ def guess_time_formats(
         # Columns of one log share their order of day and month.
         formats = [f for f in formats if f in certain] or formats
         if len(formats) > 1:
-            example = next(_real_times(samples[p], n)[0] for p, n in roles.times if n == name)
+            example = next(_real_times(samples[p], n)[0] for p, n in columns if n == name)
             options = " or ".join(f"--time-format '{option}'" for option in formats)
             raise GdfmError(
                 f"{name} holds dates such as {example!r}, and none of them shows which part is "
@@ -94,11 +94,11 @@ def guess_time_formats(
 
     draft.gap()
     usual = next(iter(chosen.values()), ISO)
-    every = {name: chosen.get(name, usual) for _, name in roles.times}
+    every = {name: chosen.get(name, usual) for _, name in columns}
     draft.set("time_format", usual if set(every.values()) == {usual} else every)
     placeholders = {
         value
-        for place, name in roles.times[1:]
+        for place, name in columns[1:]
         for value in samples[place]
         .filled(name)
         .filter(_is_placeholder(samples[place], name))

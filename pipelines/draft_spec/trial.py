@@ -10,10 +10,11 @@ from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.roles import Roles
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.ingest.chunks import printable
-from gdfm.pipelines.ingest.own import sources_of, type_texts
+from gdfm.pipelines.ingest.rows import sources_of, type_texts
+from gdfm.pipelines.ingest.table import printable
 from gdfm.pipelines.prepare.matching import attach, distinct_clicks, match
-from gdfm.pipelines.prepare.unmatched import split_rows
+from gdfm.pipelines.prepare.repeats import first_reports
+from gdfm.pipelines.prepare.splitting import split_rows
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft)
     for place, sample in enumerate(samples):
         columns = spec.action_columns if place else spec.raw_columns
         texts = {name: sample[name] for name in sources_of(columns)}
-        parsed = type_texts(texts, spec, columns, sample.table)
+        parsed = type_texts(texts, spec, columns, sample.table.dialect, str(sample.table.path))
         if parsed.rows.is_empty():
             cause = (
                 printable(parsed.faults["detail"][0]) if len(parsed.faults) else "none was drawn"
@@ -42,7 +43,7 @@ def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft)
     assert clicks is not None
     if spec.click_key:
         clicks = distinct_clicks(spec, clicks)
-        once = engine.query("staging/first_reports", spec, {"actions": actions})
+        once = first_reports(engine, spec, actions)
         clicks = attach(spec, clicks, match(engine, spec, clicks, once))
     delay_s = pl.col("conversion_time_s") - pl.col("click_time_s")
     return Trial(spec, clicks.select("input_row", "click_time_s", delay_s=delay_s))

@@ -17,7 +17,7 @@ import polars as pl
 
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.sql.loader import open_duckdb, render, run
+from gdfm.sql.loader import open_duckdb, run
 
 if TYPE_CHECKING:
     from gdfm.pipelines.engine.cluster import Cluster
@@ -58,12 +58,19 @@ class Engine:
             yield cursor
 
     def query(
-        self, name: str, spec: Spec, frames: dict[str, pl.DataFrame], /, **values: object
+        self, sql: str, spec: Spec, frames: dict[str, pl.DataFrame], /, **values: object
     ) -> pl.DataFrame:
-        """Run `sql/<name>.sql` over `frames`."""
+        """Run rendered SQL over `frames`, with `values` for its parameters."""
         with self.cursor(**frames) as cursor:
-            rows: pl.DataFrame = run(cursor, render(name, spec), spec, **values).pl()
+            rows: pl.DataFrame = run(cursor, sql, spec, **values).pl()
         return rows
+
+    def check_fit(self, rows: int, what: str) -> None:
+        if rows > self.most_rows_in_memory:
+            raise GdfmError(
+                f"About {rows:,} {what} must be in memory together, and --memory-limit allows "
+                f"{self.most_rows_in_memory:,}. Raise the limit."
+            )
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in order. Unlike `Executor.map`, it reads few items ahead.

@@ -11,10 +11,14 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.ordering import in_order, sort_order
 
 # A file is read by whole batches. If its rows came in no order, every range has only a few.
 _BATCH_ROWS, _SCATTERED_BATCH_ROWS = 65_536, 4_096
+_SHARD_ROWS, _FEW_SHARDS = 500_000, 64
+BUCKETS = 4093  # a prime, so that ids in steps of 2 or 10 spread evenly too
+Keys = NDArray[np.int64]
 _READ_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -30,6 +34,10 @@ class Run:
     narrowed: frozenset[str]
     """The 64-bit columns that it holds in 32."""
     batch_rows: int
+
+    @property
+    def rows(self) -> int:
+        return int(self.starts[-1])
 
 
 @dataclass(frozen=True)
@@ -63,25 +71,47 @@ def write_run(path: Path, rows: pl.DataFrame, key: pl.Expr) -> Run:
     return Run(path, values.to_numpy().astype(np.int64), starts, narrowed, batch_rows)
 
 
+def delete_runs(runs: Sequence[Run], but: Sequence[Run] = ()) -> None:
+    """Frees their disk. Done soon enough, it also spares the disk from ever writing them."""
+    for path in {run.path for run in runs} - {run.path for run in but}:
+        path.unlink()
+
+
 def plan_ranges(
-    runs: Sequence[Run], most_rows: int, page: Callable[[int], object] = lambda _: None
+    runs: Sequence[Run], most_rows: int, pages: Callable[[Keys], Keys] = np.zeros_like
 ) -> list[KeyRange]:
     """Cover the keys with ranges of at most `most_rows`, unless one key alone has more.
 
-    The keys of a range share their `page`.
+    `pages` gives each key a number that never falls, and the keys of a range share theirs.
     """
     if not runs:
         return []
     keys, inverse = np.unique(np.concatenate([run.keys for run in runs]), return_inverse=True)
     sizes = np.bincount(inverse, np.concatenate([np.diff(run.starts) for run in runs]))
-    ranges: list[KeyRange] = []
-    for key, rows in zip(keys.tolist(), sizes.astype(np.int64).tolist(), strict=True):
-        last = ranges[-1] if ranges else None
-        if last and page(last.first) == page(key) and last.rows + rows <= most_rows:
-            ranges[-1] = KeyRange(last.first, key, last.rows + rows)
-        else:
-            ranges.append(KeyRange(key, key, rows))
+    rows_before, page = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]), pages(keys)
+    ranges, start = [], 0
+    while start < len(keys):
+        fitting_end = rows_before.searchsorted(rows_before[start] + most_rows, "right") - 1
+        end = max(start + 1, int(min(fitting_end, page.searchsorted(page[start], "right"))))
+        rows = int(rows_before[end] - rows_before[start])
+        ranges.append(KeyRange(int(keys[start]), int(keys[end - 1]), rows))
+        start = end
     return ranges
+
+
+def plan_shards(engine: Engine, runs: Sequence[Run], what: str) -> list[KeyRange]:
+    """Ranges of buckets, of a size that several threads can each hold.
+
+    Small shards are quicker to sort. But every part reads from every shard, so there are few.
+    """
+    wanted = max(_SHARD_ROWS, sum(run.rows for run in runs) // _FEW_SHARDS)
+    shards = plan_ranges(runs, min(wanted, engine.most_rows_in_memory // 4))
+    engine.check_fit(max((shard.rows for shard in shards), default=0), what)
+    return shards
+
+
+def read_run(run: Run) -> pl.DataFrame:
+    return read_range([run], KeyRange(-(2**62), 2**62, run.rows))
 
 
 def read_range(

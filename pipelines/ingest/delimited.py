@@ -1,193 +1,193 @@
-"""CSV and TSV. DuckDB splits the fields; this module first settles where each row starts and ends.
+"""CSV and TSV, split into fields by Arrow. Every row keeps its line number.
 
-That gives every row its line number, and keeps one stray quote from swallowing the rows after it.
+A block in which each line is one regular row goes to Arrow as it is. Any other is first sorted,
+line by line, into rows, headings, blanks and faults.
 """
 
 import re
-import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+from pyarrow import csv
 
-from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.ingest.chunks import Chunk, Parsed, fault
-from gdfm.pipelines.ingest.heading import Heading, find_heading
-from gdfm.pipelines.ingest.sources import Block, numbered_lines
-from gdfm.pipelines.ingest.table import Table, cell, check_width, place_of
-from gdfm.sql.loader import exact_path
+from gdfm.pipelines.ingest.blocks import Block
+from gdfm.pipelines.ingest.heading import Heading
+from gdfm.pipelines.ingest.quoting import (
+    has_regular_quotes,
+    join_quoted_lines,
+    with_regular_quotes,
+)
+from gdfm.pipelines.ingest.table import (
+    PADDING,
+    Chunk,
+    Dialect,
+    Parsed,
+    Table,
+    Wanted,
+    cell,
+    check_width,
+    fault,
+    place_of,
+    texts_among,
+)
 
-MAX_LINES_IN_A_ROW = 100
+_TEXT, _WIDTH = pl.col("text"), pl.col("width")
+_ARROW_BLOCK_BYTES = 2**20
 
-_OPENED = ' ?"(?:[^"]|"")*'
-_TEXT = pl.col("text")
+
+@dataclass(frozen=True)
+class _Layout:
+    heading: Heading
+    header_text: str
+    is_plain: bool
+    places: list[int]
+    """Of the wanted columns."""
+    cut_line: int = 0
+    """The file's last line, if it has no line end."""
+    is_surely_cut: bool = False
 
 
 def open_delimited(
-    engine: Engine,
     path: Path,
     first: Block,
-    blocks: Iterable[Block],
-    expected: Sequence[str],
-    header: Sequence[str],
-) -> Table:
-    first_lines = numbered_lines(first, path)
-    heading = find_heading(first.text, path, expected, header)
-    check_width(heading.width, path)
-    header_text = first_lines["text"][heading.lines - 1] if heading.has_header else ""
-
-    def chunks(wanted: list[str]) -> Iterator[Chunk]:
-        places = [place_of(name, heading.names, path) for name in wanted]
-        for block, rows, lines, is_last in _rows(blocks, heading, path):
-            cut_line = rows["line"][-1] if is_last and not block.text.endswith(b"\n") else 0
-            parse = partial(_parse, engine, rows, lines, heading, header_text, places, cut_line)
-            yield Chunk(parse, block.text, lines, block.file_bytes)
-
-    return Table(path, heading.names, chunks, heading.separator, heading.has_header)
-
-
-def _patterns(separator: str) -> tuple[str, str]:
-    """Of a row whose quotes are all closed, and of a line that ends within quotes."""
-    mark = re.escape(separator)
-    field = f'(?:{_OPENED}" *| *(?:[^" {mark}][^{mark}]*)?)'
-    return f"^(?:{field}{mark})*{field}$", f"^(?:{field}{mark})*{_OPENED}$"
-
-
-def _quoted_field(separator: str) -> str:
-    """With the separator before it as its one group."""
-    return f'(^|{re.escape(separator)}){_OPENED}"'
-
-
-def _widths(separator: str) -> pl.Expr:
-    bare = _TEXT.str.replace_all(_quoted_field(separator), "$1")
-    return bare.str.count_matches(separator, literal=True) + 1
-
-
-def _rows(
-    blocks: Iterable[Block], heading: Heading, path: Path
-) -> Iterator[tuple[Block, pl.DataFrame, int, bool]]:
-    """Each block with its rows, the lines that they take, and whether it is the last."""
-    remaining = iter(blocks)
-    block, carried = next(remaining, None), None
-    while block is not None:
-        following = next(remaining, None)
-        lines = numbered_lines(block, path)
-        lines = lines if carried is None else pl.concat([carried, lines])
-        rows, used = lines, len(lines)
-        if lines["text"].str.contains('"', literal=True).any():
-            rows, used = _join_lines(lines, heading, is_last=following is None)
-        yield block, rows, used, following is None
-        block, carried = following, lines[used:]
-
-
-def _join_lines(
-    lines: pl.DataFrame, heading: Heading, *, is_last: bool
-) -> tuple[pl.DataFrame, int]:
-    """Join the lines of quoted fields. A row that may go on in the next block is left for it."""
-    closed, opened = map(re.compile, _patterns(heading.separator))
-    starts = (
-        lines["text"].str.contains(opened.pattern) & (lines["line"] > heading.lines)
-    ).arg_true()
-    if starts.is_empty():
-        return lines, len(lines)
-    texts: list[str | None] = lines["text"].to_list()
-    quoted = re.compile(_quoted_field(heading.separator))
-    used = len(texts)
-    for start in starts:
-        if (text := texts[start]) is None:
-            continue
-        if start + MAX_LINES_IN_A_ROW > len(texts) and not is_last:
-            used = start
-            break
-        for end in range(start + 1, min(start + MAX_LINES_IN_A_ROW, len(texts))):
-            piece = texts[end] or ""
-            text += f"\n{piece}"
-            if '"' not in piece:
-                if piece.count(heading.separator) == heading.width - 1:
-                    break  # a row of its own, so the quote was a stray
-            elif not opened.fullmatch(text):
-                width = quoted.sub(r"\1", text).count(heading.separator) + 1
-                if closed.fullmatch(text) and width == heading.width:
-                    texts[start : end + 1] = [text, *[None] * (end - start)]
-                break
-    return lines.with_columns(text=pl.Series(texts))[:used].drop_nulls("text"), used
-
-
-def _parse(
-    engine: Engine,
-    texts: pl.DataFrame,
-    lines: int,
+    rest: Iterable[Block],
     heading: Heading,
-    header_text: str,
-    places: list[int],
-    cut_line: int,
-) -> Parsed:
-    separator = heading.separator
-    is_blank = texts["text"].str.strip_chars(f' \t\u00a0"{separator}') == ""
-    # Files that were joined end to end repeat their header.
-    is_heading = (texts["line"] <= heading.lines) | (
-        texts["text"].str.strip_prefix("\ufeff") == header_text
+    *,
+    is_plain: bool = False,
+    ends_early: Callable[[bytes], bool] = lambda text: False,
+) -> Table:
+    """`ends_early` tells a last line that is cut off although it has all its fields."""
+    check_width(heading.width, path)
+    header_text = b""
+    if heading.has_header:
+        header_text = first.text.split(b"\n", heading.lines)[heading.lines - 1]
+
+    def chunks(wanted: Wanted) -> Iterator[Chunk]:
+        places = [place_of(name, heading.names, path) for name in wanted]
+        layout = _Layout(heading, header_text.decode(), is_plain, places)
+        carried = None
+        for block, following in pairwise(chain([first], rest, [None])):
+            assert block
+            if following is None and not block.text.endswith(b"\n"):
+                last_line = block.lines_before + block.lines
+                layout = replace(layout, cut_line=last_line, is_surely_cut=ends_early(block.text))
+            if carried is None and (is_plain or has_regular_quotes(block.text, heading.separator)):
+                split, used = partial(_split_block, block, layout), block.lines
+            else:
+                lines = block.numbered_lines()
+                lines = lines if carried is None else pl.concat([carried, lines])
+                rows, used = join_quoted_lines(lines, heading, is_last=following is None)
+                split = partial(_split_lines, rows, used, layout)
+                carried = lines[used:] if used < len(lines) else None
+            yield Chunk(split, block.text, used, block.file_bytes, len(block.text))
+
+    return Table(
+        path, heading.names, chunks, Dialect(heading.separator, is_plain), heading.has_header
     )
+
+
+def _split_block(block: Block, layout: _Layout) -> Parsed:
+    heading_lines = max(0, layout.heading.lines - block.lines_before)
+    *above, body = block.text.split(b"\n", heading_lines)
+    repeats_header = layout.header_text and layout.header_text.encode() in body
+    if len(above) == heading_lines and not (repeats_header or layout.is_surely_cut):
+        try:
+            cells = _read_cells(body, layout, _ARROW_BLOCK_BYTES)
+        except pa.ArrowInvalid:  # a row has another number of fields
+            cells = pl.DataFrame()
+        if len(cells) == block.lines - heading_lines > 0 and not _has_blank_row(cells):
+            first_line = block.lines_before + heading_lines + 1
+            line = pl.int_range(first_line, first_line + len(cells), eager=True)
+            blank = sum(not text.decode().strip(_blank_chars(layout)) for text in above)
+            fates = Counter(blank=blank, heading=heading_lines - blank)
+            return Parsed(cells.hstack([line.alias("line")]), block.texts_of, fates=fates)
+    return _split_lines(block.numbered_lines(), block.lines, layout)
+
+
+def _has_blank_row(cells: pl.DataFrame) -> bool:
+    """Whether some row has nothing in any of these columns."""
+    for name in cells.columns:
+        is_filled = cells[name].str.contains(f"[^{PADDING},;|]").fill_null(False)
+        if is_filled.all():
+            return False
+        cells = cells.filter(~is_filled)
+    return True
+
+
+def _blank_chars(layout: _Layout) -> str:
+    return (PADDING if layout.is_plain else ' \t\u00a0"') + layout.heading.separator
+
+
+def _split_lines(texts: pl.DataFrame, lines: int, layout: _Layout) -> Parsed:
+    heading = layout.heading
+    is_blank = texts["text"].str.strip_chars(_blank_chars(layout)) == ""
+    # Files that were joined end to end repeat their header.
+    is_header = texts["text"].str.strip_prefix("\ufeff") == layout.header_text
+    is_heading = (texts["line"] <= heading.lines) | is_header
     fates = Counter(
         blank=int(is_blank.sum()),
         heading=int((is_heading & ~is_blank).sum()),
         continued=lines - len(texts),
     )
-    rows = texts.filter(~is_blank & ~is_heading)
-    if rows["text"].str.contains('"', literal=True).any():
-        is_closed = _TEXT.str.contains(_patterns(separator)[0])
-        escaped = _TEXT.str.replace_all('\\"', '""', literal=True)  # as Spark writes a quote
-        is_escaped = ~is_closed & escaped.str.contains(_patterns(separator)[0])
-        rows = rows.with_columns(text=pl.when(is_escaped).then(escaped).otherwise(_TEXT))
-        if separator == "\t":  # many tools write tabs without quoting, so there a quote is text
-            as_text = _TEXT.str.replace_all('"', '""').str.replace_all("\t", '"\t"')
-            rows = rows.with_columns(
-                text=pl.when(is_closed).then(_TEXT).otherwise('"' + as_text + '"')
-            )
-        rows = rows.with_columns(width=pl.when(is_closed).then(_widths(separator)))
-    else:
-        rows = rows.with_columns(width=_TEXT.str.count_matches(separator, literal=True) + 1)
+    rows = _with_widths(texts.filter(~is_blank & ~is_heading), layout)
 
-    width = pl.col("width")
-    cells = _split(engine, rows.filter(width == heading.width), heading, places)
-    bad = rows.filter(~pl.col("line").is_in(cells["line"].implode()))
-    is_cut = (pl.col("line") == cut_line) & (width.fill_null(0) < heading.width)
-    is_miscounted = width.fill_null(heading.width) != heading.width
+    is_short = _WIDTH.fill_null(0) < heading.width
+    is_cut = (pl.col("line") == layout.cut_line) & (is_short | layout.is_surely_cut)
+    miscounted = pl.format(f"{{}} fields, not {heading.width}", _WIDTH)
     faults = [
-        fault(bad.filter(is_cut), "cut_off", "the file ends within this row"),
+        fault(rows.filter(is_cut), "cut_off", "the file ends within this row"),
+        fault(rows.filter(~is_cut, heading.width != _WIDTH), "field_count", miscounted),
         fault(
-            bad.filter(~is_cut & is_miscounted),
-            "field_count",
-            pl.format(f"{{}} fields, not {heading.width}", width),
+            rows.filter(~is_cut, _WIDTH.is_null()), "bad_quotes", "a quote is not closed properly"
         ),
-        fault(bad.filter(~is_cut & ~is_miscounted), "bad_quotes", "a quote is not closed properly"),
     ]
-    return Parsed(cells, texts.lazy(), pl.concat(faults), fates)
+    good = rows.filter(~is_cut, heading.width == _WIDTH)
+    cells = pl.DataFrame(
+        schema={cell(position): pl.String for position in range(len(layout.places))}
+    )
+    if len(good):
+        body = good["text"].str.join("\n").cast(pl.Binary).item() + b"\n"
+        cells = _read_cells(body, layout, len(body))  # in one piece, as a row may span lines
+    return Parsed(
+        cells.hstack([good["line"]]), partial(texts_among, texts), pl.concat(faults), fates
+    )
 
 
-def _split(engine: Engine, rows: pl.DataFrame, heading: Heading, places: list[int]) -> pl.DataFrame:
-    path = engine.scratch / f"{uuid.uuid4().hex}.csv"
-    columns = {"line": "BIGINT"} | {f"f{place}": "VARCHAR" for place in range(heading.width)}
-    chosen = "".join(f", f{place} as {cell(position)}" for position, place in enumerate(places))
-    try:
-        rows.select("line", "text").write_csv(
-            path, include_header=False, separator=heading.separator, quote_style="never"
-        )
-        with engine.cursor() as cursor:
-            cells: pl.DataFrame = cursor.sql(
-                f"""select line{chosen} from read_csv(
-                    $path, columns = $columns, delim = $separator, quote = '"', escape = '"',
-                    header = false, auto_detect = false, new_line = '\\n', parallel = false,
-                    hive_partitioning = false, ignore_errors = true, max_line_size = 8000000
-                )""",
-                params={
-                    "path": exact_path(path),
-                    "columns": columns,
-                    "separator": heading.separator,
-                },
-            ).pl()
-    finally:
-        path.unlink(missing_ok=True)
-    return cells
+def _with_widths(rows: pl.DataFrame, layout: _Layout) -> pl.DataFrame:
+    separator = layout.heading.separator
+    if layout.is_plain:  # spreadsheets add empty columns at the end
+        mark, spaces = re.escape(separator), PADDING
+        fields = f"(?:[^{mark}]*{mark}){{{layout.heading.width - 1}}}[^{mark}]*"
+        rows = rows.with_columns(_TEXT.str.replace(f"^({fields}){mark}[{mark}{spaces}]*$", "$1"))
+    elif rows["text"].str.contains('"', literal=True).any():
+        return with_regular_quotes(rows, separator)
+    return rows.with_columns(width=_TEXT.str.count_matches(separator, literal=True) + 1)
+
+
+def _read_cells(text: bytes, layout: _Layout, block_bytes: int) -> pl.DataFrame:
+    """As text, since a CSV reader's own casts would not say which row is at fault."""
+    names = [f"f{place}" for place in range(layout.heading.width)]
+    wanted = [names[place] for place in layout.places]
+    table = csv.read_csv(
+        pa.py_buffer(text),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=block_bytes),
+        csv.ParseOptions(
+            delimiter=layout.heading.separator,
+            quote_char=False if layout.is_plain else '"',
+            newlines_in_values=block_bytes >= len(text),
+        ),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(wanted, pa.string()),
+            include_columns=wanted,
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,  # the block was decoded already
+        ),
+    )
+    return pl.DataFrame(table.rename_columns([cell(position) for position in range(len(wanted))]))

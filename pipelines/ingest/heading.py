@@ -1,16 +1,16 @@
-"""Finds the separator and the header of a user's delimited file, below any titles."""
+"""Finds the separator and the header of a delimited file, below any titles."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
-from gdfm.data_contracts.spec.model import plain_name
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.pipelines.ingest.sources import MAX_HEADING_LINES, MAX_LINE_CHARS
+from gdfm.data_contracts.support.names import plain_name
+from gdfm.pipelines.ingest.blocks import MAX_HEADING_LINES
 
 _SEPARATORS = "\t;|,"  # on a tie a comma loses, since it is often within a field
 _SAMPLE_LINES = 200
@@ -34,53 +34,49 @@ class Heading:
 def find_heading(
     text: bytes, path: Path, expected: Sequence[str], header: Sequence[str]
 ) -> Heading:
+    """The header is the line with the most `expected` names. `header` stands in for none."""
     body = text.lstrip(b"\n")
-    lines = [
-        line[:MAX_LINE_CHARS].decode(errors="replace")
-        for line in body.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-    ]
+    lines = [line.decode() for line in body.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]]
     numbered = list(enumerate(lines, start=len(text) - len(body) + 1))
-    splits = {separator: _split(numbered, separator) for separator in _SEPARATORS}
+    if found := _find_names(numbered, header or expected, len(header) or 1):
+        separator, line = found
+        rows = dict(_split(numbered, separator))
+        return _heading(rows, separator, rows[line], line, has_header=True)
 
-    found = _by_names(splits, header or expected, len(header) or 1)
-    if found is None:
-        separator = max(splits, key=lambda mark: _regularity(splits[mark], len(header)))
-        found = separator, _first_full_row(splits[separator], path)
-        names = splits[separator][found[1]]
-        is_header = not _has_values(names)
-        if header or not is_header:
-            names = [*header] or [f"column_{place + 1}" for place in range(len(names))]
-            if is_header and set(map(plain_name, names)) & set(
-                map(plain_name, splits[separator][found[1]])
-            ):
-                raise GdfmError(
-                    f"{path}, line {found[1]}, is a header that differs from the spec's `header`. "
-                    "Remove that field, and use the file's own names."
-                )
-            return _heading(splits[separator], separator, names, found[1] - (not is_header), False)
-    separator, line = found
-    return _heading(splits[separator], separator, splits[separator][line], line, True)
+    splits = {separator: dict(_split(numbered, separator)) for separator in _SEPARATORS}
+    separator = max(splits, key=lambda mark: _regularity(splits[mark], len(header)))
+    rows = splits[separator]
+    line = _first_full_row(rows, path)
+    if _has_values(rows[line]):
+        names = [*header] or [f"column_{place + 1}" for place in range(len(rows[line]))]
+        return _heading(rows, separator, names, line - 1, has_header=False)
+    if set(map(plain_name, header)) & set(map(plain_name, rows[line])):
+        raise GdfmError(
+            f"{path}, line {line}, is a header that differs from the spec's `header`. "
+            "Remove that field, and use the file's own names."
+        )
+    return _heading(rows, separator, [*header] or rows[line], line, has_header=not header)
 
 
-def _split(lines: list[tuple[int, str]], separator: str) -> Rows:
-    rows = {
-        number: [
-            field.strip()
-            for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        ]
-        for number, line in lines
-    }
-    return {number: fields for number, fields in rows.items() if any(fields)}
+def _split(lines: list[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The fields of each line that has any. A quote never reaches into the next line."""
+    for number, line in lines:
+        reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
+        fields = [field.strip() for field in next(reader, [])]
+        if any(fields):
+            yield number, fields
 
 
-def _by_names(splits: dict[str, Rows], names: Sequence[str], least: int) -> tuple[str, int] | None:
-    """The separator and line that show the most of `names`."""
+def _find_names(
+    lines: list[tuple[int, str]], names: Sequence[str], least: int
+) -> tuple[str, int] | None:
+    """The separator and line that show the most of `names`, if that is at least `least`."""
     wanted = set(map(plain_name, names))
     hits = {
-        (separator, line): len(wanted & set(map(plain_name, rows[line])))
-        for separator, rows in splits.items()
-        for line in list(rows)[:MAX_HEADING_LINES]
-        if len(rows[line]) > 1 or len(wanted) == 1
+        (separator, line): len(wanted & set(map(plain_name, fields)))
+        for separator in _SEPARATORS
+        for line, fields in islice(_split(lines, separator), MAX_HEADING_LINES)
+        if len(fields) > 1 or len(wanted) == 1
     }
     best = max(hits, key=hits.__getitem__, default=None)
     return best if best and hits[best] >= max(1, min(least, len(wanted))) else None
@@ -125,7 +121,9 @@ def _first_full_row(rows: Rows, path: Path) -> int:
     )
 
 
-def _heading(rows: Rows, separator: str, names: list[str], lines: int, has_header: bool) -> Heading:
+def _heading(
+    rows: Rows, separator: str, names: list[str], lines: int, *, has_header: bool
+) -> Heading:
     body = {line: fields for line, fields in rows.items() if line > lines}
     named, usual = max(place for place, name in enumerate(names) if name) + 1, _usual_width(body)
     # Rows may be padded differently from the header, but a field beyond it must be empty.

@@ -4,37 +4,46 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from gdfm.data_contracts.spec.model import plain_name
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.names import plain_name
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.ingest.chunks import Chunk, Parsed, fault
-from gdfm.pipelines.ingest.sources import Block, numbered_lines
-from gdfm.pipelines.ingest.table import Table, cell, check_width
+from gdfm.pipelines.ingest.blocks import Block
+from gdfm.pipelines.ingest.table import (
+    Chunk,
+    Parsed,
+    Table,
+    Wanted,
+    cell,
+    check_width,
+    fault,
+    texts_among,
+)
 
 _OBJECTS = "from lines where starts_with(text, '{') and json_valid(text)"
 _DEEPEST = 8
 
 
-def open_json_lines(engine: Engine, path: Path, first: Block, blocks: Iterable[Block]) -> Table:
-    names = _pointers(engine, _stripped(first, path), path)
+def open_json_lines(engine: Engine, path: Path, first: Block, rest: Iterable[Block]) -> Table:
+    names = _pointers(engine, _stripped(first), path)
     if not names:
         raise GdfmError(f"{path} is not JSON Lines. Save it with one whole object on each line.")
 
-    def chunks(wanted: list[str]) -> Iterator[Chunk]:
-        for block in blocks:
-            parse = partial(_parse, engine, block, wanted, path)
-            yield Chunk(parse, block.text, block.lines, block.file_bytes)
+    def chunks(wanted: Wanted) -> Iterator[Chunk]:
+        for block in chain([first], rest):
+            split = partial(_split, engine, block, list(wanted), path)
+            yield Chunk(split, block.text, block.lines, block.file_bytes, len(block.text))
 
     return Table(path, list(dict.fromkeys(names.values())), chunks, is_sparse=True)
 
 
-def _stripped(block: Block, path: Path) -> pl.DataFrame:
-    return numbered_lines(block, path).with_columns(pl.col("text").str.strip_chars())
+def _stripped(block: Block) -> pl.DataFrame:
+    return block.numbered_lines().with_columns(pl.col("text").str.strip_chars())
 
 
 def _pointers(engine: Engine, lines: pl.DataFrame, path: Path) -> dict[str, str]:
@@ -71,8 +80,8 @@ def _spellings(name: str, found: dict[str, str], wanted: list[str]) -> list[str]
     return exact + alike
 
 
-def _parse(engine: Engine, block: Block, wanted: list[str], path: Path) -> Parsed:
-    lines = _stripped(block, path)
+def _split(engine: Engine, block: Block, wanted: list[str], path: Path) -> Parsed:
+    lines = _stripped(block)
     texts = lines.filter(pl.col("text") != "")
     found = _pointers(engine, texts, path)
     spellings = [_spellings(name, found, wanted) for name in wanted]
@@ -86,10 +95,10 @@ def _parse(engine: Engine, block: Block, wanted: list[str], path: Path) -> Parse
         ).alias(cell(position))
         for position, group in enumerate(spellings)
     )
-    bad = texts.filter(~pl.col("line").is_in(rows["line"].implode()))
+    bad = texts.join(rows, "line", "anti")
     return Parsed(
         rows.with_columns(values).drop("fields"),
-        texts.lazy(),
+        partial(texts_among, texts),
         fault(bad, "bad_json", "the line is not one whole JSON object"),
         Counter(blank=len(lines) - len(texts)),
         frozenset(name for name, group in zip(wanted, spellings, strict=True) if not group),

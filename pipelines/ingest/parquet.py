@@ -1,30 +1,51 @@
-"""Parquet, read by DuckDB. Rows are numbered like lines, and a struct's field is `user.id`."""
+"""Parquet, read by Arrow. Rows are numbered like lines, and a struct's field is `user.id`.
+
+A column keeps its type where that suits its kind. Any other is turned into text by DuckDB, whose
+spelling of numbers, lists and times the stored bins depend on.
+"""
 
 import gzip
 import hashlib
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import types
 
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.quoting import identifier
+from gdfm.data_contracts.support.names import plain_name
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.ingest.chunks import Chunk, Parsed
-from gdfm.pipelines.ingest.sources import GZIP_MAGIC, naming_damage
-from gdfm.pipelines.ingest.table import Table, cell, check_width, place_of
-from gdfm.sql.loader import exact_path, parquet
+from gdfm.pipelines.ingest.blocks import GZIP_MAGIC, naming_damage
+from gdfm.pipelines.ingest.table import (
+    Chunk,
+    Dialect,
+    Parsed,
+    Table,
+    Wanted,
+    cell,
+    check_width,
+    place_of,
+)
 
 _CELLS_IN_A_CHUNK = 2_000_000
+_SUITING_TYPES = {
+    "time": (types.is_integer, types.is_timestamp),
+    "delay": (types.is_integer, types.is_float64, types.is_duration),
+    "number": (types.is_integer, types.is_float64),
+    "integer": (types.is_integer,),
+}
 
 
 def is_parquet(path: Path) -> bool:
+    if not path.is_file():  # a pipe, which can be read only once
+        return False
     with naming_damage(path), (gzip.open if _is_gzip(path) else open)(path, "rb") as file:
         return bool(file.read(4) == b"PAR1")
 
@@ -35,74 +56,98 @@ def open_parquet(engine: Engine, path: Path) -> Table:
         plain = engine.scratch / f"{uuid.uuid4().hex}.parquet"
         with naming_damage(path), gzip.open(path) as packed, plain.open("wb") as unpacked:
             shutil.copyfileobj(packed, unpacked)
-    scan = parquet([plain.resolve()])
-    with _naming_faults(path), engine.cursor() as cursor:
-        relation = cursor.sql(f"from {scan}")
-        columns = list(_leaves(zip(relation.columns, relation.types, strict=True), "", ""))
+    with _open(plain, path) as file:
+        schema = _flattened(file.schema_arrow.empty_table()).schema
         # Spark's timestamps are in UTC, but their type does not say so.
-        schema = cursor.execute(
-            "select name from parquet_schema(?) where type = 'INT96'", [exact_path(plain.resolve())]
-        )
-        in_utc = {name for (name,) in schema.fetchall()}
-        ((total,),) = relation.count("*").fetchall()
-    check_width(len(columns), path)
-    names = [name for name, _, _ in columns]
-    texts = [
-        f"{sql}{'::timestamptz' * (name.rpartition('.')[2] in in_utc)}::varchar"
-        for name, sql, _ in columns
-    ]
+        in_utc = {column.path for column in file.schema if column.physical_type == "INT96"}
+    check_width(len(schema), path)
 
-    def chunks(wanted: list[str]) -> Iterator[Chunk]:
-        chosen = ", ".join(
-            f"{texts[place_of(name, names, path)]} as {cell(position)}"
-            for position, name in enumerate(wanted)
-        )
-        with plain.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").digest()
+    def chunks(wanted: Wanted) -> Iterator[Chunk]:
+        names = [schema.names[place_of(name, schema.names, path)] for name in wanted]
+        with plain.open("rb") as raw:
+            content = hashlib.file_digest(raw, "sha256").digest()
         size, rows_before = path.stat().st_size, 0
-        with _naming_faults(path), engine.cursor() as cursor:
-            cursor.execute("set TimeZone = 'UTC'")
-            rows = cursor.sql(f"select {chosen} from {scan}")
-            for batch in rows.to_arrow_reader(max(1, _CELLS_IN_A_CHUNK // len(wanted))):
-                parse = partial(_parse, pl.DataFrame(batch), rows_before, wanted)
-                yield Chunk(parse, content, len(batch), size * len(batch) // total)
-                content, rows_before = b"", rows_before + len(batch)
+        with _open(plain, path) as file:
+            batch_rows, total = max(1, _CELLS_IN_A_CHUNK // len(names)), file.metadata.num_rows
+            for batch in file.iter_batches(batch_rows, columns=list(set(names)), use_threads=False):
+                table = _flattened(pa.table(batch))
+                columns = [
+                    table[name].cast(pa.timestamp("us", "UTC")) if name in in_utc else table[name]
+                    for name in names
+                ]
+                cells = pa.table(columns, [cell(position) for position in range(len(names))])
+                split = partial(_split, engine, path, cells, rows_before, wanted)
+                yield Chunk(split, content, len(cells), size * len(cells) // total, cells.nbytes)
+                content, rows_before = b"", rows_before + len(cells)
         if plain != path:
             plain.unlink()
 
-    times = frozenset(name for name, _, kind in columns if kind.startswith(("timestamp", "date")))
-    return Table(path, names, chunks, timestamps=times)
+    times = [f.name for f in schema if types.is_timestamp(f.type) or types.is_date(f.type)]
+    return Table(path, schema.names, chunks, Dialect(timestamps=frozenset(map(plain_name, times))))
 
 
 def _is_gzip(path: Path) -> bool:
-    if not path.is_file():  # a pipe, which can be read only once
-        raise GdfmError(f"{path} is not a regular file. Save the log to a file first.")
     with path.open("rb") as file:
         return file.read(2) == GZIP_MAGIC
 
 
-def _leaves(columns: Iterable[Any], name: str, sql: str) -> Iterator[tuple[str, str, str]]:
-    """Each column's name, SQL and type."""
-    for key, kind in columns:
-        if kind.id == "struct":
-            yield from _leaves(kind.children, f"{name}{key}.", f"{sql}{identifier(key)}.")
+@contextmanager
+def _open(plain: Path, path: Path) -> Iterator[pq.ParquetFile]:
+    with _naming_faults(path), pa.OSFile(str(plain)) as file:
+        # The buffer keeps a huge row group from being read into memory whole.
+        yield pq.ParquetFile(
+            file, coerce_int96_timestamp_unit="us", buffer_size=2**20, pre_buffer=False
+        )
+
+
+def _flattened(table: pa.Table) -> pa.Table:
+    while any(map(types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
+def _split(engine: Engine, path: Path, cells: pa.Table, rows_before: int, wanted: Wanted) -> Parsed:
+    def texts_of(lines: pl.Series) -> list[str]:
+        texts = _as_text(engine, cells)[lines - rows_before - 1]
+        texts.columns = list(wanted)
+        return texts.to_struct().struct.json_encode().to_list()
+
+    kept = [
+        column.name
+        for column, kind in zip(cells.schema, wanted.values(), strict=True)
+        if any(suits(column.type) for suits in _SUITING_TYPES.get(kind, ()))
+    ]
+    with _naming_faults(path):
+        cells.validate(full=True)  # Polars trusts that text is UTF-8
+        texts = _as_text(engine, cells.drop_columns(kept))
+    line = pl.int_range(rows_before + 1, rows_before + 1 + len(cells), eager=True).alias("line")
+    return Parsed(pl.DataFrame([*pl.DataFrame(cells.select(kept)), *texts, line]), texts_of)
+
+
+def _as_text(engine: Engine, cells: pa.Table) -> pl.DataFrame:
+    texts, others = [], {}
+    for name, column in zip(cells.column_names, cells.columns, strict=True):
+        if column.type in (pa.string(), pa.large_string(), pa.string_view()):
+            texts.append(pl.Series(name, column))
+        elif types.is_integer(column.type) or types.is_duration(column.type):
+            texts.append(pl.Series(name, column).to_physical().cast(pl.String))
+        elif types.is_decimal256(column.type) or types.is_float16(column.type):
+            others[name] = column.cast(pa.float64())  # DuckDB has neither
         else:
-            yield f"{name}{key}", f"{sql}{identifier(key)}", kind.id
-
-
-def _parse(cells: pl.DataFrame, rows_before: int, wanted: list[str]) -> Parsed:
-    rows = cells.with_columns(line=pl.int_range(pl.len(), dtype=pl.Int64) + rows_before + 1)
-    fields = {name: pl.col(cell(position)) for position, name in enumerate(wanted)}
-    text = pl.struct(value.alias(name) for name, value in fields.items()).struct.json_encode()
-    return Parsed(rows, rows.lazy().select("line", text=text))
+            others[name] = column
+    if others:
+        with engine.cursor() as cursor:
+            cursor.execute("set TimeZone = 'UTC'")
+            texts.extend(cursor.from_arrow(pa.table(others)).select("columns(*)::varchar").pl())
+    return pl.DataFrame(texts).select(cells.column_names)
 
 
 @contextmanager
 def _naming_faults(path: Path) -> Iterator[None]:
     try:
         yield
-    except duckdb.OutOfMemoryException:
+    except (duckdb.OutOfMemoryException, MemoryError):
         raise
-    except (duckdb.Error, OSError) as error:
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
         cause = str(error).splitlines()[0]
         raise GdfmError(f"{path} is cut off or damaged ({cause}). Copy it again.") from error

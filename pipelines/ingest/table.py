@@ -1,35 +1,76 @@
-"""A user's file as named columns of text."""
+"""What every file format is read into: a table of named columns, in chunks of cells."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from gdfm.data_contracts.spec.model import plain_name
+import polars as pl
+
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.pipelines.ingest.chunks import Chunk
+from gdfm.data_contracts.support.names import plain_name
 
 MAX_COLUMNS = 1_000
+FAULTS = pl.Schema({"line": pl.Int64(), "reason": pl.String(), "detail": pl.String()})
+PADDING = " \t\u00a0\"'"
+"""What may be wrapped around a plain value."""
+
+Wanted = Mapping[str, str]
+"""The columns to read, each with its kind. A format with types keeps those that suit the kind."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a file spells its values."""
+
+    separator: str = ""
+    """Of delimited text."""
+    is_plain: bool = False
+    """No field holds a separator or a quote of its own, so any spare ones are padding."""
+    timestamps: frozenset[str] = frozenset()
+    """The plain names of the columns that the file itself types as times."""
+
+    def is_timestamp(self, name: str) -> bool:
+        return plain_name(name) in self.timestamps
+
+
+@dataclass(frozen=True)
+class Parsed:
+    rows: pl.DataFrame
+    """`line` and the columns of the well-formed rows."""
+    texts_of: Callable[[pl.Series], list[str]] = lambda lines: []
+    """The rows at these lines, as they were read."""
+    faults: pl.DataFrame = field(default_factory=FAULTS.to_frame)
+    fates: Counter[str] = field(default_factory=Counter)
+    """Of the lines that are neither rows nor faults."""
+    absent: frozenset[str] = frozenset()
+    """The columns that no row has, in a format that leaves out blank ones."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    split: Callable[[], Parsed]
+    """Gives the wanted columns, named by `cell`. It is the heavy part, for a worker."""
+    content: bytes
+    """What it adds to the file's fingerprint."""
+    lines: int
+    file_bytes: int
+    memory_bytes: int
 
 
 @dataclass(frozen=True)
 class Table:
     path: Path
     names: list[str]
-    chunks: Callable[[list[str]], Iterator[Chunk]]
-    """Reads the named columns, once, as text columns called by their place in the list."""
-    separator: str = ""
-    """Of delimited text."""
+    chunks: Callable[[Wanted], Iterator[Chunk]]
+    """It can be called once."""
+    dialect: Dialect = field(default_factory=Dialect)
     has_header: bool = True
     is_sparse: bool = False
     """Rows may leave out a blank field, so `names` may lack some."""
-    timestamps: frozenset[str] = frozenset()
-    """The columns that the file itself types as times. They come as ISO 8601."""
 
     def has(self, name: str) -> bool:
         return bool(matches(name, self.names))
-
-    def is_timestamp(self, name: str) -> bool:
-        return any(self.names[place] in self.timestamps for place in matches(name, self.names))
 
 
 def cell(position: int) -> str:
@@ -58,3 +99,28 @@ def check_width(columns: int, path: Path) -> None:
             f"{path} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Export only those that you need."
         )
+
+
+def fault(rows: pl.DataFrame, reason: str, detail: str | pl.Expr) -> pl.DataFrame:
+    text = pl.lit(detail) if isinstance(detail, str) else detail
+    return rows.with_columns(reason=pl.lit(reason), detail=text).select(*FAULTS)
+
+
+def describe_fault(faults: pl.DataFrame, source: Path | str) -> str:
+    """Where the first of these rows is, and what is wrong with it."""
+    line, reason, detail = faults.select(*FAULTS).sort("line").row(0)
+    return f"line {line:,} of {source}: {reason} ({printable(detail)})"
+
+
+def printable(text: str) -> str:
+    """A log's control characters must not reach the terminal."""
+    return "".join(char if char.isprintable() else "?" for char in text)
+
+
+def without_lines(rows: pl.DataFrame, lines: pl.Series) -> pl.DataFrame:
+    return rows.filter(~pl.col("line").is_in(lines.implode())) if len(lines) else rows
+
+
+def texts_among(lines: pl.DataFrame, wanted: pl.Series) -> list[str]:
+    """A `texts_of`, for a frame of `line` and `text` that is in order."""
+    return lines["text"].gather(lines["line"].search_sorted(wanted)).to_list()

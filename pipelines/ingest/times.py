@@ -14,7 +14,8 @@ _ISO = (
     r" *(?<zone>[Zz]|(?i:UTC|GMT))? *(?:(?<sign>[+-])(?<hours>[0-9]{2}):?(?<minutes>[0-9]{2})?)?)?$"
 )
 _BASIC_ISO = r"^([0-9]{4})([0-9]{2})([0-9]{2})T([0-9]{2})([0-9]{2})([0-9]{2})"
-_USUAL_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2}$"
+_IN_UTC = r"(?:Z| UTC|\+00(?::?00)?)"
+_USUAL_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?"
 _DATES = [
     *(
         mark.join(order)
@@ -50,11 +51,26 @@ def to_seconds(text: pl.Series, time_format: str, zone: str) -> pl.Series:
         seconds = _from_iso(text, zone)
     else:
         seconds = _from_format(text, time_format, zone)
+    return _within_range(seconds, time_format)
+
+
+def usual_seconds(cells: pl.Series, time_format: str, zone: str) -> pl.Series:
+    """A quicker `to_seconds`, of typed cells too, which leaves unusual spellings null."""
+    if isinstance(cells.dtype, pl.Datetime):
+        seconds = cells.dt.epoch("s") if cells.dtype.time_zone else _in_zone(cells, zone)
+    elif time_format in UNIX_UNITS:
+        seconds = cells.cast(pl.Int64, strict=False) // UNIX_UNITS[time_format]
+    elif time_format == ISO:
+        seconds = _from_usual_iso(cells.cast(pl.String), zone)
+    else:
+        seconds = _from_format(cells.cast(pl.String), time_format, zone)
+    return _within_range(seconds, time_format)
+
+
+def _within_range(seconds: pl.Series, time_format: str) -> pl.Series:
     # Only seconds may count from the log's start: a smaller unit that looks so is really larger.
     earliest_s = 0 if time_format == "seconds" else EARLIEST_DATE_S
-    value = pl.col("value")
-    valid = pl.when(value.is_between(earliest_s, END_OF_TIME_S - 1)).then(value)
-    return seconds.to_frame("value").select(valid).to_series()
+    return seconds.zip_with((seconds >= earliest_s) & (seconds < END_OF_TIME_S), seconds.clear(1))
 
 
 def describe_format(time_format: str) -> str:
@@ -75,7 +91,7 @@ def fitting_formats(text: pl.Series) -> list[str]:
         [ISO],
         [compact] if compact else [],
         list(UNIX_UNITS),
-        _OTHER_FORMATS * is_dated,
+        _OTHER_FORMATS if is_dated else [],
     ):
         likely = [f for f in formats if to_seconds(probe, f, "UTC").count() >= len(probe) / 2]
         read = {f: to_seconds(values, f, "UTC") for f in likely}
@@ -87,9 +103,21 @@ def fitting_formats(text: pl.Series) -> list[str]:
     return []
 
 
+def _from_usual_iso(text: pl.Series, zone: str) -> pl.Series:
+    """Reads the times that are spelled like the first: with or without a T, and a mark of UTC."""
+    first = text.drop_nulls().first() or ""
+    assert isinstance(first, str)
+    is_utc = bool(re.search(f"{_IN_UTC}$", first))
+    is_usual = text.str.contains(_USUAL_ISO + (f"{_IN_UTC}$" if is_utc else "$"))
+    clock = text.zip_with(is_usual, text.clear(1))
+    clock = clock.str.head(19) if (text.str.len_bytes() > 19).any() else clock
+    time_format = "%Y-%m-%dT%H:%M:%S" if first[10:11] == "T" else "%Y-%m-%d %H:%M:%S"
+    return _from_format(clock, time_format, "UTC" if is_utc else zone)
+
+
 def _from_iso(text: pl.Series, zone: str) -> pl.Series:
-    if text.str.contains(_USUAL_ISO).all():  # five times faster
-        return _from_format(text, "%Y-%m-%d %H:%M:%S", zone)
+    if (usual := _from_usual_iso(text, zone)).null_count() == text.null_count():
+        return usual
     parts = (
         text.str.replace(_BASIC_ISO, "$1-$2-$3 $4:$5:$6").str.extract_groups(_ISO).struct.unnest()
     )
@@ -119,4 +147,6 @@ def _from_format(text: pl.Series, time_format: str, zone: str) -> pl.Series:
 
 
 def _in_zone(wall: pl.Series, zone: str) -> pl.Series:
-    return wall.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null").dt.epoch("s")
+    if zone != "UTC":
+        wall = wall.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+    return wall.dt.epoch("s")

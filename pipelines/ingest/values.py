@@ -1,127 +1,225 @@
-"""Types the text of a user's column, and says what a value should have been where it cannot."""
+"""Types one column, and says what a value should have been where it cannot.
 
+Most cells are spelled in the usual way, which one quick cast reads. Only the others are trimmed and
+tried against every spelling that the kind allows.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
 from gdfm.data_contracts.spec.model import RawColumn, Spec
-from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.times import ISO
-from gdfm.pipelines.ingest.published_fields import BLANKS, WHOLE_NUMBER
-from gdfm.pipelines.ingest.table import Table
-from gdfm.pipelines.ingest.times import describe_format, fitting_formats, to_seconds
+from gdfm.data_contracts.support.times import DELAY_UNITS_S, END_OF_TIME_S, ISO
+from gdfm.pipelines.ingest.numbers import to_numbers, to_whole_numbers, with_round_ids_written_out
+from gdfm.pipelines.ingest.table import PADDING, Dialect
+from gdfm.pipelines.ingest.times import describe_format, fitting_formats, to_seconds, usual_seconds
 
+_BLANKS = ["na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"]
 _ALSO_NAMES = ("na", "nat", "none")  # a country, a name and a plan, so as text they are no blanks
 _NO_ID = ("(not set)", "undefined")
-_ROUND_ID = r"^[1-9]e\+0[5-9]$"  # how R prints 100000
 _ROUNDED = r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2}$"
-_NUMBER = (
-    r"^[+-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+)"
-    r"(?:[{mark}][0-9]*)?(?:[eE][+-]?[0-9]+)?$"
-)
-_SPACES = " \u00a0\u202f'"
+_USUAL_TEXT = {"text": "^[!-~](?:[ -~]*[!-~])?$", "key": "^[!-*,-~]+$"}
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y"), 1) | dict.fromkeys(("false", "f", "no", "n"), 0)
+_NO_CELLS = pl.DataFrame(schema={"row": pl.UInt32, "text": pl.String})
+
+Reader = Callable[[pl.Series], pl.Series]
+"""From cells to values, which are null where it cannot read them."""
 
 
 @dataclass(frozen=True)
 class Typed:
-    text: pl.Series
-    """Trimmed, and null where blank."""
     values: pl.Series
-    """Null where blank or bad."""
+    """Null where blank or unreadable."""
+    unreadable: pl.DataFrame
+    """The `row` and the trimmed `text` of each cell that is neither a value nor blank."""
     expected: str
 
 
 def blanks_of(kind: str) -> list[str]:
     """The spellings of a blank in a column of this kind, in lower case."""
-    blanks = [
-        blank for blank in BLANKS if kind not in ("text", "choice") or blank not in _ALSO_NAMES
-    ]
-    return ["", *blanks, *_NO_ID * (kind == "key")]
+    if kind in ("text", "choice"):
+        return ["", *(blank for blank in _BLANKS if blank not in _ALSO_NAMES)]
+    return ["", *_BLANKS, *_NO_ID] if kind == "key" else ["", *_BLANKS]
 
 
 def cleaned(cells: pl.Series, kind: str = "") -> pl.Series:
-    blanks = blanks_of(kind)
-    text = pl.col("cell").str.strip_chars()
-    is_blank = text.str.contains(f"(?i)^(?:{'|'.join(map(pl.escape_regex, blanks))})$")
-    return cells.to_frame("cell").select(pl.when(~is_blank).then(text)).to_series()
+    """Trimmed, and null where blank."""
+    text = cells.str.strip_chars()
+    return only_where(text, ~_is_blank(text, kind))
 
 
-def typed(cells: pl.Series, column: RawColumn, spec: Spec, table: Table) -> Typed:
-    text = cleaned(cells, column.kind)
-    if (
-        column.kind in ("integer", "key")
-        and (round_ids := text.filter(text.str.contains(_ROUND_ID))).len()
-    ):
-        text = text.replace({spelled: str(int(float(spelled))) for spelled in round_ids.unique()})
-    if column.kind == "time":
-        return _times(text, column, spec, table)
-    if column.kind == "number":
-        decimal = spec.decimal if table.separator or spec.decimal == "." else ""
-        numbers = to_numbers(text, decimal, table.separator, f"{table.path}: {column.source}")
-        return Typed(text, numbers, "a number")
-    if column.kind in ("integer", "id"):
-        numbers = text.str.extract(WHOLE_NUMBER).cast(pl.Int64, strict=False)
-        return Typed(text, numbers, "a whole number (the kind `text` takes any id)")
-    if column.kind == "hash":
-        digits = text.str.extract("^([0-9a-fA-F]{1,8})$")
-        return Typed(
-            text, digits.str.to_integer(base=16, dtype=pl.UInt32), "up to 8 hexadecimal digits"
-        )
+def only_where(values: pl.Series, condition: pl.Series) -> pl.Series:
+    """The values, with nulls where the condition is false."""
+    return values if condition.all() else values.zip_with(condition, values.clear(1))
 
-    value = pl.col("value")
-    if column.kind == "choice":
-        value, expected = value.str.to_lowercase(), f"one of {', '.join(column.choices)}"
-        is_good = value.is_in(column.choices)
-    else:
-        is_good, expected = ~value.str.contains("\ufffd", literal=True), "UTF-8 text"
-    if column.kind == "key":
-        is_good &= ~value.str.contains(_ROUNDED)
-        expected = "an id in UTF-8 that no spreadsheet has rounded"
-        value = value.str.replace(r"^([0-9]+)\.0$", "$1")  # as pandas saves ids among blanks
-    return Typed(
-        text, text.to_frame("value").select(pl.when(is_good).then(value)).to_series(), expected
+
+def typed(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, source: str) -> Typed:
+    def read(usual: Reader, other: Reader, expected: str) -> Typed:
+        return _read(cells, column.kind, dialect, usual, other, expected)
+
+    match column.kind:
+        case "time" if dialect.is_plain:  # the log's rules judge which are valid
+            return read(_integers, to_whole_numbers, "a time in whole seconds")
+        case "time":
+            return _times(_without_placeholders(cells, column, spec), column, spec, dialect)
+        case "delay":
+            return _delays(
+                _without_placeholders(cells, column, spec), column, spec, dialect, source
+            )
+        case "number":
+            return _numbers(cells, spec, dialect, f"{source}: {column.source}")
+        case "id" if dialect.is_plain:
+            return read(
+                lambda cells: _from_zero(_integers(cells)),
+                lambda text: _from_zero(to_whole_numbers(text)),
+                "a whole number from 0",
+            )
+        case "integer" | "id":
+            hint = "" if dialect.is_plain else " (the kind `text` takes any id)"
+            return read(_integers, _other_integers, f"a whole number{hint}")
+        case "hash":
+            return read(_hashes, _hashes, "up to 8 hexadecimal digits")
+        case "flag":
+            return read(lambda cells: _integers(cells) > 0, _other_flags, "a flag such as 1 or 0")
+        case "choice":
+            choices = pl.Enum(column.choices)
+            return read(
+                lambda cells: cells.cast(choices, strict=False),
+                lambda text: text.str.to_lowercase().cast(choices, strict=False),
+                f"one of {', '.join(column.choices)}",
+            )
+        case "key":
+            return read(_usual_keys, _other_keys, "an id in UTF-8 that no spreadsheet has rounded")
+    return read(partial(_usual_text, kind="text"), _whole_text, "UTF-8 text")
+
+
+def _read(
+    cells: pl.Series, kind: str, dialect: Dialect, usual: Reader, other: Reader, expected: str
+) -> Typed:
+    values = usual(cells)
+    if values.null_count() == cells.null_count():
+        return Typed(values, _NO_CELLS, expected)
+    rows = (values.is_null() & cells.is_not_null()).arg_true()
+    text = cells.gather(rows).cast(pl.String)
+    text = cleaned(text.str.strip_chars(PADDING) if dialect.is_plain else text, kind)
+    rest = pl.DataFrame({"row": rows, "text": text}).drop_nulls()
+    if rest.is_empty():
+        return Typed(values, rest, expected)
+    more = other(rest["text"])
+    return Typed(values.scatter(rest["row"], more), rest.filter(more.is_null()), expected)
+
+
+def _is_blank(text: pl.Series, kind: str) -> pl.Series:
+    return text.str.contains(f"(?i)^(?:{'|'.join(map(pl.escape_regex, blanks_of(kind)))})$")
+
+
+def _integers(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.Int64, strict=False)
+
+
+def _other_integers(text: pl.Series) -> pl.Series:
+    return to_whole_numbers(with_round_ids_written_out(text))
+
+
+def _from_zero(numbers: pl.Series) -> pl.Series:
+    return only_where(numbers, numbers >= 0)
+
+
+def _hashes(text: pl.Series) -> pl.Series:
+    digits = only_where(text, text.str.contains("^[0-9a-fA-F]{1,8}$"))
+    return digits.str.to_integer(base=16, dtype=pl.UInt32)
+
+
+def _other_flags(text: pl.Series) -> pl.Series:
+    as_words = text.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.Int64)
+    return as_words.fill_null(to_whole_numbers(text)) > 0
+
+
+def _usual_text(cells: pl.Series, kind: str) -> pl.Series:
+    return only_where(cells, cells.str.contains(_USUAL_TEXT[kind]) & ~_is_blank(cells, kind))
+
+
+def _whole_text(text: pl.Series) -> pl.Series:
+    return only_where(text, ~text.str.contains("\ufffd", literal=True))
+
+
+def _usual_keys(cells: pl.Series) -> pl.Series:
+    return only_where(_usual_text(cells, "key"), ~cells.str.ends_with(".0"))
+
+
+def _other_keys(text: pl.Series) -> pl.Series:
+    keys = _whole_text(with_round_ids_written_out(text))
+    keys = only_where(keys, ~keys.str.contains(_ROUNDED))
+    return keys.str.replace(r"^([0-9]+)\.0$", "$1")  # as pandas saves ids among blanks
+
+
+def _numbers(cells: pl.Series, spec: Spec, dialect: Dialect, where: str) -> Typed:
+    # A decimal comma is of delimited text only: JSON and Parquet always have a point.
+    decimal = spec.decimal if dialect.separator or spec.decimal == "." else ""
+    may_group_by_points = decimal == "," or (not decimal and dialect.separator == ";")
+
+    def usual(cells: pl.Series) -> pl.Series:
+        if may_group_by_points:
+            cells = only_where(cells, ~cells.str.contains(r"\." if decimal else r"\.[0-9]{3}"))
+        if decimal == ",":
+            cells = cells.str.replace(",", ".", literal=True)
+        numbers = cells.cast(pl.Float64, strict=False)
+        return only_where(numbers, numbers.is_finite())
+
+    def other(text: pl.Series) -> pl.Series:
+        if not decimal and text.str.contains(r"[.,]").any():
+            # One decimal comma makes every 1.234 of the column ambiguous.
+            to_numbers(cleaned(cells.cast(pl.String)), decimal, dialect.separator, where)
+        return to_numbers(text, decimal, dialect.separator, where)
+
+    return _read(cells, "number", dialect, usual, other, "a number")
+
+
+def _without_placeholders(cells: pl.Series, column: RawColumn, spec: Spec) -> pl.Series:
+    if not (column.optional and spec.blank_times):
+        return cells
+    placeholders = [*spec.blank_times, *(f"{blank}.0" for blank in spec.blank_times)]
+    return only_where(cells, ~_plain_spaces(cells.str.strip_chars()).is_in(placeholders))
+
+
+def _plain_spaces(text: pl.Series) -> pl.Series:
+    return text.str.replace_all("[\u00a0\u202f]", " ")  # as some locales print times
+
+
+def _times(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect) -> Typed:
+    time_format = ISO if dialect.is_timestamp(column.source) else column.time_format
+    zone, expected = spec.time_zone, describe_format(time_format)
+    read = _read(
+        cells,
+        "time",
+        dialect,
+        lambda cells: usual_seconds(cells, time_format, zone),
+        lambda text: to_seconds(_plain_spaces(text), time_format, zone),
+        expected,
     )
-
-
-def to_numbers(text: pl.Series, decimal: str, separator: str, where: str) -> pl.Series:
-    """With no `decimal` mark stated, a value that could be read in two ways is an error."""
-
-    def read(mark: str, group: str) -> pl.Expr:
-        value = pl.col("text")
-        bare = value.str.replace_all(f"[{group}]", "").str.replace(mark, ".", literal=True)
-        fits = value.str.contains(_NUMBER.format(mark=mark, group=group))
-        number = bare.cast(pl.Float64, strict=False)
-        return pl.when(fits & number.is_finite()).then(number)
-
-    readings = text.to_frame("text").select(
-        point=read(".", f",{_SPACES}"), comma=read(",", f".{_SPACES}")
-    )
-    point, comma = readings["point"], readings["comma"]
-    if decimal:
-        return point if decimal == "." else comma
-    may_use_commas = separator == ";" or (point.is_null() & comma.is_not_null()).any()
-    unclear = text.filter((point != comma) & (text.str.contains(",") | may_use_commas))
-    if len(unclear):
-        raise GdfmError(
-            f"{where} holds {unclear[0]!r}, which reads as two different numbers.\n"
-            'Give the spec its decimal mark: `decimal: "."` or `decimal: ","`.'
-        )
-    return point.fill_null(comma)
-
-
-def _times(text: pl.Series, column: RawColumn, spec: Spec, table: Table) -> Typed:
-    text = text.str.replace_all("[\u00a0\u202f]", " ")  # as some locales print times
-    if column.optional and spec.blank_times:
-        text = text.replace([*spec.blank_times, *(f"{b}.0" for b in spec.blank_times)], None)
-    time_format = ISO if table.is_timestamp(column.source) else column.time_format
-    seconds = to_seconds(text, time_format, spec.time_zone)
-    expected = describe_format(time_format)
-    failed = text.filter(seconds.is_null()).drop_nulls()
-    if 2 * len(failed) > text.count():
+    failed = _plain_spaces(read.unreadable["text"]) if len(read.unreadable) else pl.Series()
+    if len(failed) > read.values.count():
         if column.optional and failed.n_unique() == 1 < len(failed):
             expected += f"; if it stands for none, set blank_times: [{failed[0][:40]!r}]"
         elif others := [f for f in fitting_formats(failed.head(5_000)) if f != time_format]:
             expected += f"; set time_format to {' or '.join(map(repr, others))}"
-    elif len(failed) and spec.time_zone != "UTC":
-        expected += f" that exists in {spec.time_zone}"
-    return Typed(text, seconds, expected)
+    elif len(failed) and zone != "UTC":
+        expected += f" that exists in {zone}"
+    return Typed(read.values, read.unreadable, expected)
+
+
+def _delays(
+    cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, source: str
+) -> Typed:
+    """In whole seconds, rounded down. A negative delay is no conversion."""
+    unit = column.time_format
+    if cells.dtype == pl.Duration:  # Parquet's own type, which needs no delay_unit
+        cells, unit = cells.dt.total_microseconds(), "microseconds"
+    read = _numbers(cells, spec, dialect, f"{source}: {column.source}")
+    size = DELAY_UNITS_S[unit]
+    # As floats, 4.35 minutes are 260.99999999999994 seconds.
+    seconds = (_from_zero(read.values) * size.numerator / size.denominator).round(9).floor()
+    seconds = seconds.clip(upper_bound=END_OF_TIME_S).cast(pl.Int64)
+    return Typed(seconds, read.unreadable, f"a number of {unit}")

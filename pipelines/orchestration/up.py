@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gdfm.data_contracts.manifest import MANIFEST_NAME
+from gdfm.data_contracts.store import is_dataset
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.orchestration.server import (
@@ -26,7 +26,7 @@ _CLIENT_FILE = Path("prefect.toml")
 _CLIENT_FILE_HEADER = "# Written by `gdfm up`, which removes it again when it stops.\n"
 
 
-def up(port: int, prefect_file: Path | None) -> None:
+def run_server_and_worker(port: int, prefect_file: Path | None) -> None:
     deployments = prefect_file or _DEPLOYMENTS
     if not deployments.is_file():
         raise GdfmError(f"{deployments} does not exist.")
@@ -87,7 +87,7 @@ def _pause_idle_schedules(port: int) -> None:
     for deployment in call_api(port, "deployments/filter", {}):
         data = deployment["parameters"].get("data")
         if deployment["schedules"] and data:
-            is_ready = (Path(data).expanduser() / MANIFEST_NAME).exists()
+            is_ready = is_dataset(Path(data).expanduser())
             call_api(
                 port,
                 f"deployments/{deployment['id']}/{'resume' if is_ready else 'pause'}_deployment",

@@ -9,12 +9,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
 from gdfm.data_contracts.spec.model import Feature, Spec
+from gdfm.data_contracts.support.steps import step
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.engine.spill import KeyRange, read_range
-from gdfm.pipelines.prepare.clicks import Spilled
-from gdfm.pipelines.prepare.job import Job
+from gdfm.pipelines.engine.spill import KeyRange, Run, read_range
+from gdfm.sql.loader import render
 
 Rule = dict[str, Any]
 
@@ -22,8 +23,10 @@ _PAPER_BLANK = -1
 _DIGITS = 6
 
 
-def fit_bins(job: Job, clicks: Spilled, parts: list[KeyRange]) -> dict[str, Rule]:
-    spec = job.spec
+@step(may_retry=True)
+def fit_bins(
+    engine: Engine, spec: Spec, protocol: str, clicks: list[Run], minutes: list[KeyRange]
+) -> dict[str, Rule]:
     rules: dict[str, Rule] = {
         f.name: {"rule": "md5" if f.kind == "text" else "modulo", "bins": f.bins}
         for f in spec.features
@@ -33,23 +36,18 @@ def fit_bins(job: Job, clicks: Spilled, parts: list[KeyRange]) -> dict[str, Rule
         return rules
 
     def read(part: KeyRange) -> pl.DataFrame:
-        return read_range(clicks.runs, part, [feature.source for feature in numbers])
+        return read_range(clicks, part, [feature.source for feature in numbers])
 
-    if job.protocol == "strict":
-        early = [part for part in parts if part.first * 60 < spec.pretraining_s]
-        return rules | _quantiles(numbers, map(read, early))
-    return rules | _equal_widths(numbers, job.engine.map(lambda p: _extremes(read(p)), parts))
+    if protocol == "strict":
+        early = [part for part in minutes if part.first * 60 < spec.stream_start_s]
+        return rules | _quantiles(numbers, engine.map(lambda p: _tallies(read(p)), early))
+    return rules | _equal_widths(numbers, engine.map(lambda p: _extremes(read(p)), minutes))
 
 
 def binned_features(
     engine: Engine, rows: pl.DataFrame, spec: Spec, rules: dict[str, Rule]
 ) -> list[pl.Expr]:
-    texts = [feature.source for feature in spec.features if feature.kind == "text"]
-    hashes = (
-        engine.query("marts/hashes", spec, {"texts": rows.select(texts)})
-        if texts
-        else pl.DataFrame()
-    )
+    hashes = _hashes(engine, spec, [rows[f.source] for f in spec.features if f.kind == "text"])
     return [
         _binned(
             pl.lit(hashes[feature.source]) if feature.kind == "text" else pl.col(feature.source),
@@ -58,6 +56,20 @@ def binned_features(
         ).alias(feature.name)
         for feature in spec.features
     ]
+
+
+def _hashes(engine: Engine, spec: Spec, columns: list[pl.Series]) -> dict[str, pl.Series]:
+    """MD5 is slow and texts recur, so each distinct one is hashed once."""
+    if not columns:
+        return {}
+    encoded = {column.name: column.rechunk().to_arrow().dictionary_encode() for column in columns}
+    texts = pl.Series("text", pa.chunked_array([codes.dictionary for codes in encoded.values()]))
+    distinct = engine.query(render("marts/hashes", spec), spec, {"texts": texts.to_frame()})["hash"]
+    hashes, start = {}, 0
+    for name, codes in encoded.items():
+        hashes[name] = distinct.slice(start, len(codes.dictionary)).gather(pl.Series(codes.indices))
+        start += len(codes.dictionary)
+    return hashes
 
 
 def _binned(value: pl.Expr, rule: Rule, dtype: pl.DataType) -> pl.Expr:
@@ -84,16 +96,24 @@ def _equal_widths(features: list[Feature], frames: Iterable[pl.DataFrame]) -> di
     return rules
 
 
-def _quantiles(features: list[Feature], frames: Iterable[pl.DataFrame]) -> dict[str, Rule]:
+def _tallies(frame: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    return {
+        column.name: _tally([column.drop_nulls().alias("value").value_counts(name="n")])
+        for column in frame
+    }
+
+
+def _quantiles(
+    features: list[Feature], parts: Iterable[dict[str, pl.DataFrame]]
+) -> dict[str, Rule]:
     """Of the pretraining period. Bin 0 is for blanks, and equal quantiles share a bin."""
     tallies: dict[str, pl.DataFrame] = {}
-    for frame in frames:
-        for feature in features:
-            values = frame.select(value=feature.source, n=pl.lit(1, pl.Int64)).drop_nulls()
-            tallies[feature.name] = _tally([tallies.get(feature.name, values.clear()), values])
+    for part in parts:
+        for name, tally in part.items():
+            tallies[name] = _tally([tallies[name], tally]) if name in tallies else tally
     rules = {}
     for feature in features:
-        tally = tallies.get(feature.name, pl.DataFrame(schema={"value": pl.Int64, "n": pl.Int64}))
+        tally = tallies.get(feature.source, pl.DataFrame(schema={"value": pl.Int64, "n": pl.Int64}))
         slots, n = feature.bins - 1, pl.col("n")
         # A value is an edge if the running share reaches a new multiple of 1 / slots with it.
         reached = (n.cum_sum() * slots // n.sum()).clip(upper_bound=slots - 1)
@@ -104,7 +124,7 @@ def _quantiles(features: list[Feature], frames: Iterable[pl.DataFrame]) -> dict[
 
 def _tally(pieces: list[pl.DataFrame]) -> pl.DataFrame:
     """Fractions that agree in their first digits count as the largest, to keep the tally small."""
-    value, joined = pl.col("value"), pl.concat(pieces)
+    value, joined = pl.col("value"), pl.concat(pieces).cast({"n": pl.Int64})
     alike = value.round_sig_figs(_DIGITS) if joined.schema["value"].is_float() else value
     return joined.group_by(alike=alike).agg(value.max(), pl.sum("n")).drop("alike").sort("value")
 

@@ -1,20 +1,35 @@
-"""Settles when a user's log starts and up to when it is complete, where its spec does not say."""
+"""Settles when a log starts and up to when it is complete, from its spec, --until and its times."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 import polars as pl
 
+from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.times import DAY_S, EARLIEST_DATE_S, HOUR_S, format_moment
-from gdfm.pipelines.prepare.job import FOREVER_S, Job, parse_until
+from gdfm.data_contracts.support.times import (
+    DAY_S,
+    EARLIEST_DATE_S,
+    HOUR_S,
+    format_moment,
+    parse_duration,
+    parse_moment,
+)
+from gdfm.pipelines.options import LATEST
+from gdfm.pipelines.prepare.held import read_stored
 
+FOREVER_S = 2**62
+
+_ENOUGH_AFTER_A_GAP = 0.05
+"""As a share of the clicks that the gap would usually hold."""
 _FEW_ACTIONS = 10
 _HOURS = pl.Schema(dict.fromkeys(("hour", "rows", "first_s", "last_s"), pl.Int64()))
 
 
 @dataclass
 class Tally:
-    """Times, hour by hour."""
+    """How many times fall in each hour, and the first and last of them."""
 
     hours: pl.DataFrame = field(default_factory=_HOURS.to_frame)
 
@@ -58,9 +73,47 @@ def start_before(first_click_s: int, stream_window_s: int) -> int:
     return first_click_s // unit_s * unit_s
 
 
-def settle_period(job: Job, until: int | str | None, clicks: Tally, actions: Tally) -> Job:
-    """One broken clock must not move the start, or make open clicks look final."""
-    spec = job.spec
+def parse_until(until: int | str | None, spec: Spec) -> int:
+    """A time on the log's clock, from seconds, a duration since its start, or ISO 8601."""
+    if until is None:
+        return FOREVER_S
+    text = str(until).strip()
+    is_duration = re.fullmatch(r"[0-9.]+\s*[a-zA-Z]+", text)
+    if not (is_duration or text.lstrip("-").isdecimal() or spec.has_dates or spec.starts_with_log):
+        raise GdfmError(
+            f"--until {text!r}: this log counts seconds from 0 and has no dates.\n"
+            "Give whole seconds, or a duration such as 45d."
+        )
+    try:
+        if is_duration:
+            until_s = spec.valid_from_s + parse_duration(text)
+        else:
+            until_s = parse_moment(text, spec.time_zone)
+    except GdfmError as error:
+        raise GdfmError(f"--until: {error}") from None
+    if until_s < spec.valid_from_s:
+        start = format_moment(spec.valid_from_s, spec.time_zone)
+        raise GdfmError(f"--until {text} is before the log starts, at {start}.")
+    return until_s
+
+
+def parse_lag(until: int | str | None) -> int | None:
+    """The seconds in `latest-2h`, 0 for `latest`, and None for any other --until."""
+    word, minus, lag = str(until).lower().partition("-")
+    if word.strip() != LATEST:
+        return None
+    return parse_duration(lag) if minus else 0
+
+
+def settle_period(
+    spec: Spec, until: int | str | None, clicks: Tally, actions: Tally
+) -> tuple[Spec, int]:
+    """A new dataset's spec with its start, and the time up to which it is complete.
+
+    One broken clock must not move the start, or make open clicks look final.
+    """
+    if spec.is_fully_observed:
+        return spec, parse_until(until, spec)
     (first_s, last_s), (bulk_first_s, bulk_last_s) = clicks.span_s, clicks.bulk_s()
 
     def moment(time_s: int) -> str:
@@ -83,7 +136,34 @@ def settle_period(job: Job, until: int | str | None, clicks: Tally, actions: Tal
                 f"spec where the log ends, as in `complete_until: {moment(bulk_last_s)}`."
             )
         until_s = _end_of_actions(actions, last_s, spec.label_window_s)
-    return replace(job, spec=spec, until_s=until_s)
+    return spec, until_s
+
+
+def settle_append(version: NewVersion, spec: Spec, until: int | str | None, clicks: Tally) -> int:
+    """The time up to which an append would make the dataset complete."""
+    lag_s = parse_lag(until)
+    if lag_s is None:
+        return parse_until(until, spec)
+    return max(version.closed_until_s, _latest_click_s(version, clicks) - 1 - lag_s)
+
+
+def _latest_click_s(version: NewVersion, new: Tally) -> int:
+    """The time of the newest click, new or held. More of that second may still follow.
+
+    Closing a time cannot be undone. So a click after a gap counts only once enough others are there
+    too: a broken clock makes few.
+    """
+    times, parts = Tally(new.hours), version.stored_parts
+    for held in version.stored_held("clicks"):
+        times.add(Tally.of(read_stored(version, held.file, ["click_time_s"]).to_series()))
+    first_s, latest_s = parts[0].first_time_s, parts[-1].last_time_s
+    clicks_per_s = sum(part.rows for part in parts) / max(HOUR_S, latest_s - first_s)
+    left = int(times.hours["rows"].sum())
+    for _, rows, from_s, to_s in times.hours.iter_rows():
+        if left < _ENOUGH_AFTER_A_GAP * clicks_per_s * (from_s - latest_s):
+            break
+        latest_s, left = to_s, left - rows
+    return latest_s
 
 
 def _end_of_actions(actions: Tally, last_click_s: int, window_s: int) -> int:

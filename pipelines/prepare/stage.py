@@ -1,185 +1,186 @@
-"""Reads the raw logs once: good rows go to scratch files, and bad ones to quarantine."""
+"""Reads the raw logs: good rows go to scratch files, and bad ones to quarantine."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 import pyarrow.parquet as pq
 
 from gdfm.data_contracts.checks import raw_checks
-from gdfm.data_contracts.columns import QUARANTINE_COLUMNS, has_click_ids
+from gdfm.data_contracts.columns import QUARANTINE_COLUMNS
 from gdfm.data_contracts.manifest import Input
-from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.spec.model import IGNORED, LOGGED_FLAG, Spec
+from gdfm.data_contracts.spec.naming import time_name
+from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.progress import progress
-from gdfm.pipelines.engine.spill import fresh_folder
-from gdfm.pipelines.ingest import read_log
-from gdfm.pipelines.ingest.chunks import Chunk, Parsed, describe_fault
-from gdfm.pipelines.prepare.clicks import Spilled, spill_published
-from gdfm.pipelines.prepare.job import Job, file_stamp
-from gdfm.pipelines.prepare.tables import arrow_schema, conform
-from gdfm.pipelines.prepare.unmatched import Unmatched, spill_unmatched
+from gdfm.data_contracts.support.steps import step
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.engine.spill import BUCKETS, Run, fresh_folder, write_run
+from gdfm.pipelines.ingest import blocks
+from gdfm.pipelines.ingest.table import describe_fault
+from gdfm.pipelines.prepare.files import arrow_schema, conform
+from gdfm.pipelines.prepare.inputs import Inputs, Piece
+from gdfm.pipelines.prepare.judging import judge_rows
+from gdfm.pipelines.prepare.period import Tally
+from gdfm.pipelines.prepare.splitting import BY_CLICK, BY_MINUTE, BY_REPEAT, split_rows
+from gdfm.pipelines.validation.contracts import start_importing_judge
 from gdfm.pipelines.validation.measure import Measured, measure
+
+_MOST_PIECES_IN_A_BATCH = 200
 
 
 @dataclass
 class Staged:
-    quarantine_file: str
-    spilled: Spilled = field(default_factory=Spilled)
-    """A published log's rows, and for any log the lines that are no rows."""
-    unmatched: Unmatched = field(default_factory=Unmatched)
-    """The rows of a user's own log."""
+    clicks: list[Run] = field(default_factory=list)
+    """By key if actions must be matched to them, and else by minute."""
+    actions: list[Run] = field(default_factory=list)
+    events: list[Run] = field(default_factory=list)
+    """In place of both, by user, where the log's rules make the clicks."""
+    click_times: Tally = field(default_factory=Tally)
+    action_times: Tally = field(default_factory=Tally)
+    fates: Counter[str] = field(default_factory=Counter)
+    """Of the lines that are settled already."""
+    summary: Counter[str] = field(default_factory=Counter)
+    measured: dict[bool, dict[str, Measured]] = field(default_factory=dict)
+    """The raw contract's measurements, by whether the files hold actions, then by source."""
+    absent: dict[bool, frozenset[str]] = field(default_factory=dict)
+    """Likewise, the spec's columns that no row has."""
+
     inputs: list[Input] = field(default_factory=list)
+    rewritten: list[Path] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
     first_rejected: str = ""
-    """Where the first quarantined row is and what is wrong with it, for messages."""
-    measured: dict[bool, dict[str, Measured]] = field(default_factory=dict)
-    """The raw contract's measurements, by whether the file holds conversions, then by source."""
-    absent: frozenset[str] = frozenset()
-    """The spec's columns that no row has."""
+    """Where the first bad row is and what is wrong with it, for messages."""
+
+    def add(self, other: "Staged") -> None:
+        self.clicks += other.clicks
+        self.actions += other.actions
+        self.events += other.events
+        self.click_times.add(other.click_times)
+        self.action_times.add(other.action_times)
+        self.fates.update(other.fates)
+        self.summary.update(other.summary)
+        for kind, by_source in other.measured.items():
+            for source, measured in by_source.items():
+                self.measured.setdefault(kind, {}).setdefault(source, Measured()).add(measured)
+            self.absent[kind] = self.absent.get(kind, other.absent[kind]) & other.absent[kind]
 
 
-@dataclass(frozen=True)
-class _Task:
-    path: Path
-    chunk: Chunk
-    earlier_files_lines: int
-    number: int
-    is_first: bool
+@step(may_retry=True)
+def stage(engine: Engine, version: NewVersion, spec: Spec, sources: list[Path]) -> Staged:
+    staged, folder = Staged(), fresh_folder(engine.scratch / "staged")
+    inputs = Inputs(engine, spec, version.previous.manifest.inputs if version.previous else None)
+    sources, closed_until_s = inputs.changed(sources), version.closed_until_s
 
+    def stage_batch(task: tuple[int, list[Piece]]) -> tuple[Staged, list[pl.DataFrame], int]:
+        number, pieces = task
+        result, rejected = Staged(), []
+        for holds_actions in dict.fromkeys(piece.file.holds_actions for piece in pieces):
+            alike = [piece for piece in pieces if piece.file.holds_actions == holds_actions]
+            path = folder / f"{number}-{len(result.measured)}"
+            judged = judge_rows(engine, spec, alike, closed_until_s)
+            its = _spill(engine, spec, judged.rows, path, holds_actions, closed_until_s)
+            its.fates.update(judged.fates)
+            its.absent[holds_actions] = judged.absent
+            its.measured[holds_actions] = _measure(engine, spec, judged.rows, alike)
+            result.add(its)
+            if judged.rejected is not None:
+                rejected.append(judged.rejected)
+        return result, rejected, sum(piece.chunk.file_bytes for piece in pieces)
 
-@dataclass(frozen=True)
-class _Result:
-    path: Path
-    holds_actions: bool
-    file_bytes: int
-    spilled: Spilled
-    unmatched: Unmatched
-    rejected: pl.DataFrame
-    measured: Measured
-    absent: frozenset[str]
-
-
-def stage(job: Job) -> Staged:
-    staged = Staged(f"quarantine/{job.version_id}.parquet")
-    folder = fresh_folder(job.engine.scratch / "staged")
-    fresh_folder(job.built / "quarantine")
-    total_bytes = sum(path.stat().st_size for path in job.sources)
-    absent: dict[bool, frozenset[str]] = {}
+    quarantine = version.path_to_write(version.table_file("quarantine"))
     with (
-        pq.ParquetWriter(
-            job.built / staged.quarantine_file, arrow_schema(QUARANTINE_COLUMNS)
-        ) as out,
-        progress("Reading", total_bytes, "B") as advance,
+        pq.ParquetWriter(quarantine, arrow_schema(QUARANTINE_COLUMNS)) as writer,
+        progress("Reading", sum(path.stat().st_size for path in sources), "B") as advance,
     ):
-        tasks = _tasks(job, staged.inputs)
-        for result in job.engine.map(lambda task: _stage_chunk(job, task, folder), tasks):
-            kind, rejected = result.holds_actions, result.rejected
-            staged.spilled.add(result.spilled)
-            staged.unmatched.add(result.unmatched)
-            by_source = staged.measured.setdefault(kind, {})
-            by_source.setdefault(str(result.path), Measured()).add(result.measured)
-            absent[kind] = absent.get(kind, result.absent) & result.absent
-            if len(rejected):
-                out.write_table(conform(rejected, QUARANTINE_COLUMNS))
-                staged.reasons.update(dict(rejected["reason"].value_counts().iter_rows()))
-                bad = rejected.filter(pl.col("reason") != "late_click")
-                if len(bad) and not staged.first_rejected:
-                    staged.first_rejected = describe_fault(bad)
-            advance(result.file_bytes)
-    staged.absent = frozenset().union(*absent.values())
+        batches = enumerate(_batches(inputs.read(sources)))
+        for result, rejected, file_bytes in engine.map(stage_batch, batches):
+            staged.add(result)
+            if rejected:
+                _quarantine(pl.concat(rejected).sort("input_row"), writer, staged)
+            advance(file_bytes)
+    staged.inputs, staged.rewritten = inputs.added, inputs.rewritten
     return staged
 
 
-def _tasks(job: Job, inputs: list[Input]) -> Iterator[_Task]:
-    """Every chunk of every file. Adds each file to `inputs` once it has been read."""
-    number, seen = 0, dict[str, Path]()
-    earlier_lines = job.previous.input_lines if job.previous else 0
-    for path in job.sources:
-        digest, lines, size, stamp = hashlib.sha256(), 0, 0, file_stamp(path)
-        for chunk in read_log(job.engine, path, job.spec):
-            digest.update(chunk.content)
-            yield _Task(
-                path, replace(chunk, content=b""), earlier_lines, number, is_first=not lines
-            )
-            lines, size, number = lines + chunk.lines, size + len(chunk.content), number + 1
-        fingerprint = digest.hexdigest()
-        # Quiet hours leave files that are empty but for their header, and so all alike.
-        if fingerprint in seen and (lines > 1 or job.spec.rules):
-            raise GdfmError(
-                f"{seen[fingerprint]} and {path} hold the same log, which would count twice.\n"
-                "Pass only one of them."
-            )
-        seen[fingerprint], earlier_lines = path, earlier_lines + lines
-        inputs.append(Input(str(path), lines, fingerprint, size, stamp))
+def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    """Small files go together, since each batch has a fixed cost."""
+    batch, size = [], 0
+    for piece in pieces:
+        start_importing_judge()  # now that there is something to validate
+        batch.append(piece)
+        size += piece.chunk.memory_bytes
+        if size >= blocks.BLOCK_CHARS // 2 or len(batch) == _MOST_PIECES_IN_A_BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
-def _stage_chunk(job: Job, task: _Task, folder: Path) -> _Result:
-    spec, source, holds_actions = job.spec, str(task.path), task.chunk.holds_actions
-    parsed = task.chunk.parse()
-    if lines_read := job.lines_read.get(task.path):
-        parsed = _after_line(parsed, lines_read)
-    impossible = _impossible(job, parsed.rows, holds_actions)
-    faults = pl.concat([parsed.faults, impossible])
-    texts = parsed.texts.filter(pl.col("line").is_in(faults["line"].implode())).collect()
-    rejected = faults.join(texts, on="line").sort("line").with_columns(source=pl.lit(source))
-    if (
-        task.is_first
-        and not lines_read
-        and parsed.rows.is_empty()
-        and (spec.rules or len(rejected) > 1)
-    ):
-        cause = (
-            f"The first is {describe_fault(rejected)}."
-            if len(rejected)
-            else "It has only a heading."
+def _quarantine(rejected: pl.DataFrame, writer: pq.ParquetWriter, staged: Staged) -> None:
+    writer.write_table(conform(rejected, QUARANTINE_COLUMNS))
+    staged.reasons.update(dict(rejected["reason"].value_counts().iter_rows()))
+    first = rejected.filter(pl.col("reason") != "late_click").head(1)
+    if len(first) and not staged.first_rejected:
+        staged.first_rejected = describe_fault(first, first["source"].item())
+
+
+def _measure(
+    engine: Engine, spec: Spec, rows: pl.DataFrame, pieces: list[Piece]
+) -> dict[str, Measured]:
+    first, last = pieces[0].file, pieces[-1].file
+    with engine.cursor(kept=rows) as cursor:
+        measured = measure(cursor, spec, "from kept", raw_checks(spec, first.holds_actions))
+    return {str(first.path) if first == last else f"{first.path} to {last.path}": measured}
+
+
+def _spill(
+    engine: Engine,
+    spec: Spec,
+    rows: pl.DataFrame,
+    path: Path,
+    holds_actions: bool,
+    closed_until_s: int,
+) -> Staged:
+    staged = Staged()
+    if "behaviour" in rows and (ignored := spec.behaviours_of(IGNORED)):
+        is_ignored = rows["behaviour"].is_in(ignored)
+        staged.fates["ignored"], rows = int(is_ignored.sum()), rows.filter(~is_ignored)
+    if user := spec.events_of:
+        staged.events.append(write_run(path, rows.drop("input_row"), pl.col(user) % BUCKETS))
+        return staged
+    if LOGGED_FLAG in rows:
+        staged.summary.update(
+            _disagreements(rows.filter(pl.col("click_time_s") >= spec.valid_from_s))
         )
-        raise GdfmError(f"{source} does not read as a {spec.name} log: no row fits. {cause}")
 
-    kept = parsed.rows
-    if len(impossible):
-        kept = kept.filter(~pl.col("line").is_in(impossible["line"].implode()))
-    with job.engine.cursor(kept=kept) as cursor:
-        measured = measure(cursor, spec, "select * from kept", raw_checks(spec, holds_actions))
-    kept = kept.with_columns(input_row=pl.col("line") + task.earlier_files_lines).drop("line")
-    path = folder / f"{task.number}.arrow"
-    if spec.rules and not job.previous:
-        spilled, unmatched = spill_published(job, kept, path), Unmatched()
-    else:
-        spilled, unmatched = (
-            Spilled(),
-            spill_unmatched(job, kept, path, holds_actions=holds_actions),
-        )
-    spilled.fates.update(parsed.fates, quarantined=len(rejected))
-    return _Result(
-        task.path,
-        holds_actions,
-        task.chunk.file_bytes,
-        spilled,
-        unmatched,
-        rejected,
-        measured,
-        parsed.absent,
+    clicks, actions = split_rows(engine, spec, rows, holds_actions=holds_actions)
+    # An action that arrives after its reveal was written shows at the next one.
+    actions = actions.with_columns(pl.col("known_time_s").clip(closed_until_s + 1))
+    known_s = [actions["known_time_s"]]
+    if len(actions):
+        staged.actions.append(write_run(path.with_suffix(".actions"), actions, BY_REPEAT))
+    if clicks is not None:
+        valid = clicks.filter(pl.col("click_time_s") >= spec.valid_from_s)
+        staged.fates["before_start"] = len(clicks) - len(valid)
+        times_s = valid["click_time_s"]
+        staged.click_times = Tally.of(times_s.filter(times_s > closed_until_s))
+        staged.clicks.append(write_run(path, valid, BY_CLICK if spec.click_key else BY_MINUTE))
+        if not spec.click_key:
+            known_s += [valid[time_name(action)] for action in spec.actions]
+    staged.action_times = Tally.of(pl.concat(known_s))
+    return staged
+
+
+def _disagreements(rows: pl.DataFrame) -> dict[str, int]:
+    """How many rows the spec's `converted` and their conversion's time disagree on, each way."""
+    is_flagged, has_time = (
+        pl.col(LOGGED_FLAG).fill_null(False),
+        pl.col("conversion_time_s").is_not_null(),
     )
-
-
-def _impossible(job: Job, rows: pl.DataFrame, holds_actions: bool) -> pl.DataFrame:
-    """The well-formed rows that cannot be kept."""
-    spec = job.spec
-    faults = job.query(f"{spec.rules or 'own'}_rejects", {"parsed": rows})
-    # With a click id, a later row of a stored click is how its conversion gets here.
-    can_update = spec.shape == "clicks" and has_click_ids(spec)
-    if not job.previous or holds_actions or can_update:
-        return faults
-    late = job.query("staging/late_clicks", {"staged": rows}, closed_until_s=job.closed_until_s)
-    return pl.concat([faults, late]).unique("line", keep="first")
-
-
-def _after_line(parsed: Parsed, line: int) -> Parsed:
-    rows, faults = (frame.filter(pl.col("line") > line) for frame in (parsed.rows, parsed.faults))
-    before = len(parsed.rows) - len(rows) + len(parsed.faults) - len(faults)
-    return replace(
-        parsed, rows=rows, faults=faults, fates=parsed.fates + Counter(read_before=before)
-    )
+    return rows.select(
+        conversions_without_time=(is_flagged & ~has_time).sum(),
+        conversions_without_flag=(has_time & ~is_flagged).sum(),
+    ).row(0, named=True)

@@ -1,51 +1,113 @@
-"""Writes Parquet files to their column declarations."""
+"""Writes the planned parts and the counts, and lists all the files in a manifest."""
 
-from pathlib import Path
+from collections import Counter
+from dataclasses import replace
 
-import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from gdfm.data_contracts.columns import Column
-
-ROW_GROUP_ROWS = 32_768
-"""The trainer reads a row group at a time, the same one from each of a part's files."""
-
-_ARROW_TYPES = {
-    "BIGINT": pa.int64(),
-    "BOOLEAN": pa.bool_(),
-    "DOUBLE": pa.float64(),
-    "TINYINT": pa.int8(),
-    "UINTEGER": pa.uint32(),
-    "USMALLINT": pa.uint16(),
-    "UTINYINT": pa.uint8(),
-    "VARCHAR": pa.string(),
-}
-
-
-def arrow_schema(columns: list[Column]) -> pa.Schema:
-    return pa.schema({column.name: _ARROW_TYPES[column.sql_type] for column in columns})
+from gdfm.data_contracts.columns import count_columns
+from gdfm.data_contracts.manifest import (
+    FATES,
+    FORMAT_VERSION,
+    Held,
+    Manifest,
+    Part,
+    pretraining_parts,
+)
+from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.store import NewVersion
+from gdfm.data_contracts.support.progress import progress
+from gdfm.data_contracts.support.steps import step
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.prepare.files import write_table
+from gdfm.pipelines.prepare.filing import Filed
+from gdfm.pipelines.prepare.parts import gather_rows, write_part
+from gdfm.pipelines.prepare.planning import Plan
+from gdfm.pipelines.prepare.stage import Staged
+from gdfm.sql.loader import part_tables, render
 
 
-def conform(rows: pl.DataFrame, columns: list[Column]) -> pa.Table:
-    schema = arrow_schema(columns)
-    return rows.select(schema.names).to_arrow().cast(schema)
-
-
-def write_table(path: Path, rows: pl.DataFrame, columns: list[Column]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # These encodings leave a compressor little to gain, and it would double the time to write.
-    repeated = [c.name for c in columns if c.sql_type in ("UINTEGER", "VARCHAR", "DOUBLE")]
-    flags = [c.name for c in columns if c.sql_type == "BOOLEAN"]
-    packed = [c.name for c in columns if c.name not in repeated + flags]
-    pq.write_table(
-        conform(rows, columns),
-        path,
-        row_group_size=ROW_GROUP_ROWS,
-        compression="none",
-        use_dictionary=repeated,
-        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED")
-        | dict.fromkeys(flags, "PLAIN"),
-        write_batch_size=ROW_GROUP_ROWS,
-        write_statistics=["click_id", "click_time_s"],
+def empty_manifest(spec: Spec, protocol: str, recipe: str) -> Manifest:
+    """Of a dataset to which nothing has been added yet."""
+    return Manifest(
+        "", spec, protocol, -1, {}, [], {}, {}, {}, [], [], [], {}, max_bad_share=0, recipe=recipe
     )
+
+
+@step(may_retry=True)
+def write_tables(
+    engine: Engine,
+    version: NewVersion,
+    before: Manifest,
+    staged: Staged,
+    clicks: Filed,
+    plans: list[Plan],
+    until_s: int,
+) -> Manifest:
+    """Returns the manifest `before`, which has the spec and the bins, with all that was added."""
+    spec, parts = before.spec, {part.first_click_id: part for part in before.parts}
+    last_click_s = max([clicks.last_click_s, *(part.last_time_s for part in before.parts)])
+    # Once the last click has closed, a later time would tell nothing more.
+    complete_until = max(before.complete_until, min(until_s, last_click_s + spec.label_window_s))
+    bins, rewritten = before.bins, {plan.first_click_id for plan in plans}
+    held = clicks.held + [
+        file for file in version.stored_held("outcomes") if file.first_click_id not in rewritten
+    ]
+
+    def write(plan: Plan) -> tuple[Part, list[Held]]:
+        rows = gather_rows(engine, version, spec, plan, clicks, bins)
+        return write_part(engine, version, spec, plan, rows, until_s, complete_until)
+
+    with progress("Writing", sum(plan.rows for plan in plans), "click") as advance:
+        for part, awaited in engine.map(write, plans):
+            parts[part.first_click_id] = part
+            held += awaited
+            advance(part.rows)
+
+    early, counts_files = pretraining_parts(spec, parts.values()), before.counts_files
+    if not counts_files or any(part.first_click_id in rewritten for part in early):
+        counts_files = [_write_counts(engine, version, spec, early or [parts[0]])]
+    quarantine_files = list(before.quarantine_files)
+    if staged.reasons or not quarantine_files:  # its view needs at least one file
+        quarantine_files.append(version.table_file("quarantine"))
+    manifest = replace(
+        before,
+        format_version=FORMAT_VERSION,
+        version_id=version.version_id,
+        complete_until=complete_until,
+        inputs=before.inputs + staged.inputs,
+        accounting={fate: before.lines(fate) + clicks.fates[fate] for fate in FATES},
+        quarantine_reasons=dict(
+            sorted((Counter(before.quarantine_reasons) + staged.reasons).items())
+        ),
+        summary=_summary(spec, list(parts.values()), before.summary, clicks.summary),
+        parts=list(parts.values()),
+        counts_files=counts_files,
+        quarantine_files=quarantine_files,
+        held=held,
+    )
+    if version.previous:
+        manifest = replace(
+            manifest, recipe="", earlier_versions=[*before.earlier_versions, before.version_id]
+        )
+    return version.with_fingerprints(manifest, engine.map)
+
+
+def _summary(
+    spec: Spec, parts: list[Part], earlier: dict[str, int], unkept: Counter[str]
+) -> dict[str, int]:
+    """What the parts hold is counted afresh. What was not kept adds up over the appends."""
+    summary = Counter(
+        clicks=sum(part.rows for part in parts),
+        pretrain_clicks=sum(part.rows for part in pretraining_parts(spec, parts)),
+    )
+    for part in parts:
+        summary.update(part.tally)
+    summary.update({name: count for name, count in earlier.items() if name not in summary})
+    summary.update(unkept)
+    return dict(summary)
+
+
+def _write_counts(engine: Engine, version: NewVersion, spec: Spec, early: list[Part]) -> str:
+    name = version.table_file("counts")
+    query = render("marts/counts", spec, stored=part_tables(version.path, early))
+    write_table(version.path_to_write(name), engine.query(query, spec, {}), count_columns(spec))
+    return name

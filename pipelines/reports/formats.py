@@ -1,15 +1,15 @@
 """Prints rows as a table, CSV or JSON."""
 
-import argparse
 import csv
 import json
 import math
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import islice
-from typing import Any, TextIO
+from typing import Annotated, Any, TextIO
 
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.options import Flag
 from gdfm.data_contracts.support.progress import log
 
 Row = tuple[Any, ...]
@@ -18,10 +18,7 @@ _MOST_TABLE_ROWS = 1_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def add_format_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--format", choices=("table", "csv", "json"), default="table", help="default: table"
-    )
+Format = Annotated[str, Flag("", name="--format", choices=("table", "csv", "json"))]
 
 
 def write_rows(names: list[str], rows: Iterator[Row], output_format: str, out: TextIO) -> None:

@@ -7,18 +7,18 @@ from typing import TextIO
 
 import duckdb
 
-from gdfm.data_contracts.manifest import read_manifest
-from gdfm.data_contracts.spec.fields import suggestion
-from gdfm.data_contracts.spec.model import Spec, plain_name
+from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.store import open_version
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.names import plain_name, suggestion
 from gdfm.data_contracts.support.quoting import literal
 from gdfm.pipelines.reports.formats import Row, write_rows
 from gdfm.sql.connection import QUERIES, VIEWS, describe_query, open_dataset
 
 
-def list_queries(data: Path | None, output_format: str, out: TextIO) -> None:
+def list_queries(data: str | None, output_format: str, out: TextIO) -> None:
     if data:  # which may be a query that lacks its dataset
-        read_manifest(data.expanduser())
+        open_version(Path(data).expanduser())
     rows = ((name, describe_query(name)) for name in sorted(QUERIES))
     write_rows(["query", "gives"], rows, output_format, out)
 
@@ -27,9 +27,9 @@ def write_query(data: Path, sql: str, by: str | None, output_format: str, out: T
     if not sql.strip(" ;\n"):
         raise GdfmError('The query is empty. Try "select * from clicks limit 5".')
     name = _as_name(sql)
-    connection, manifest = open_dataset(data, only_for=name if name in QUERIES else "")
+    connection, version = open_dataset(data, only_for=name if name in QUERIES else "")
     with connection:
-        sql = _as_sql(sql, by, manifest.spec)
+        sql = _as_sql(sql, by, version.manifest.spec)
         try:
             connection.execute(sql)
             names = [column[0] for column in connection.description or []]
@@ -51,8 +51,10 @@ def _as_sql(text: str, by: str | None, spec: Spec) -> str:
         return f"from {name}({literal(_segment(by, spec))})"
     if by is not None:
         raise GdfmError("--by goes with delay_by_segment.")
-    if name in QUERIES or name in VIEWS:
-        return f"from {name}" + "()" * (name in QUERIES)
+    if name in QUERIES:
+        return f"from {name}()"
+    if name in VIEWS:
+        return f"from {name}"
     if re.fullmatch(r"\w+", name) and name not in ("describe", "show"):
         raise GdfmError(
             f"There is no named query {text!r}.{suggestion(name, [*QUERIES, *VIEWS])} "

@@ -1,20 +1,26 @@
-"""A prepared dataset in a few lines, for the terminal and for Prefect's artifacts."""
+"""Each command's result in a few lines, for the terminal and for Prefect's artifacts."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from gdfm.data_contracts.manifest import FATES
+from gdfm.data_contracts.store import validation_page
 from gdfm.data_contracts.support.times import format_moment
+from gdfm.training.evaluation.summary import METRICS
+
+_LISTED_SHARE = 0.05
 
 
 def describe_fates(fates: Mapping[str, int], reasons: Mapping[str, int] | None = None) -> str:
-    causes = ", ".join(f"{count:,} {reason}" for reason, count in (reasons or {}).items())
-    return "\n".join(
+    lines = [
         f"{fates.get(fate, 0):>14,}  {meaning}"
         for fate, meaning in FATES.items()
         if fates.get(fate, 0) > 0 or fate == "quarantined"
-    ) + f" ({causes})" * bool(causes)
+    ]
+    if reasons:
+        lines[-1] += f" ({', '.join(f'{count:,} {reason}' for reason, count in reasons.items())})"
+    return "\n".join(lines)
 
 
 def describe_warnings(warnings: Iterable[str]) -> str:
@@ -30,20 +36,21 @@ def describe_dataset(manifest: Mapping[str, Any], out: Path) -> str:
         f"{_totals(manifest)}\n{lines:>14,}  Input lines, from {inputs}\n"
         f"{describe_fates(manifest['accounting'], manifest['quarantine_reasons'])}\n"
         f"{describe_warnings(manifest['warnings'])}"
-        f"Dataset: {out}\nReport:  {out / 'validation' / 'index.html'}"
+        f"Dataset: {out}\nReport:  {validation_page(out)}"
     )
 
 
 def describe_append(manifest: Mapping[str, Any], data: Path) -> str:
     if not (new := manifest["appended"]):
         return f"There is nothing new, so {data} stays as it is: {_totals(manifest)}"
-    lost = new["unmatched_conversions"]
-    return (
+    headline = (
         f"Appended {new['clicks']:,} clicks and {new['conversions']:,} conversions, from "
         f"{new['files']:,} new file(s) and what was held back."
-        + f" {lost:,} more conversions found no open click."
-        * bool(lost)
-        + f"\n{describe_fates(new['accounting'], new['quarantine_reasons'])}\n"
+    )
+    if lost := new["unmatched_conversions"]:
+        headline += f" {lost:,} more conversions found no open click."
+    return (
+        f"{headline}\n{describe_fates(new['accounting'], new['quarantine_reasons'])}\n"
         f"{describe_warnings(manifest['warnings'])}{data} now has {_totals(manifest)}"
     )
 
@@ -51,11 +58,68 @@ def describe_append(manifest: Mapping[str, Any], data: Path) -> str:
 def _totals(manifest: Mapping[str, Any]) -> str:
     summary = manifest["summary"]
     until = format_moment(manifest["complete_until"], manifest["spec"]["time_zone"])
-    awaited = sum(held["rows"] for held in manifest["held"] if held["kind"] == "outcomes")
-    return (
+    totals = (
         f"{summary['clicks']:,} clicks ({summary['pretrain_clicks']:,} in pretraining), "
         f"{summary['conversions']:,} conversions, {summary['open_clicks']:,} clicks still open.\n"
         f"Complete up to {until}."
-        + f" {awaited:,} clicks' rows hold a later action, which is held back."
-        * bool(awaited)
     )
+    if awaited := sum(held["rows"] for held in manifest["held"] if held["kind"] == "outcomes"):
+        totals += f" {awaited:,} clicks' rows hold a later action, which is held back."
+    return totals
+
+
+def describe_comparison(rows: list[dict[str, Any]], out: Path) -> str:
+    def cell(value: float | None, form: str) -> str:
+        return f"{'n/a' if value is None else format(value, form):>10}"
+
+    titles = [*METRICS.values(), "AUC gap", "Steps", "Seconds"]
+    lines = [
+        f"Means over {rows[0]['seeds']} seed(s), {rows[0]['protocol']} protocol. The AUC gap runs "
+        "from pretrain to the better oracle.",
+        f"{'Method':<16}" + "".join(f"{title:>10}" for title in titles),
+    ]
+    lines += [
+        f"{row['method']:<16}"
+        + "".join(cell(row[name]["mean"], ".4f") for name in METRICS)
+        + cell(row["auc"]["relative"], ".0%")
+        + cell(row["stream_steps"], ",.0f")
+        + cell(row["seconds"], ",.0f")
+        for row in rows
+    ]
+    return "\n".join([*lines, f"Results: {out / 'results.csv'}", f"Page:    {out / 'index.html'}"])
+
+
+def describe_publication(result: Mapping[str, Any], models: Path) -> str:
+    if result["comparison"] is None:
+        return f"There is no new model, so version {result['version']} stays in use in {models}."
+    return f"Published version {result['version']} in {models}."
+
+
+def describe_gate(comparison: Mapping[str, Any]) -> str:
+    lines: list[str] = [
+        f"Compared with {comparison['rival']} on {comparison['clicks']:,} young clicks, "
+        f"{comparison['conversions']:,} of which have shown a conversion."
+    ]
+    if comparison.get("is_weak"):
+        lines[0] += " That is too few to tell any but a large difference."
+    if not comparison["clicks"]:
+        return lines[0]
+    loss = comparison["log_loss"]
+    lines += [
+        f"Log loss on early reveals: {loss['candidate']:.4f} against {loss['published']:.4f} "
+        f"(standard error of the difference {comparison['standard_error']:.4f}).",
+        f"{'Early conversions':<40}{'Clicks':>10}{'Seen':>8}{'New model':>11}{'Rival':>9}",
+    ]
+    for row in comparison["calibration"]:
+        if row["clicks"] < _LISTED_SHARE * comparison["clicks"] and not row["fails"]:
+            continue
+        name = (
+            "all clicks"
+            if row["segment"] == "all" and row["value"] is None
+            else f"{row['segment']} {row['value']!r}"
+        )
+        lines.append(
+            f"{name[:39]:<40}{row['clicks']:>10,}{row['seen']:>8,}{row['candidate']:>11,.1f}"
+            f"{row['published']:>9,.1f}{'  fails' if row['fails'] else ''}"
+        )
+    return "\n".join(lines)

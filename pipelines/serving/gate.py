@@ -17,6 +17,7 @@ import torch
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.steps import step
 from gdfm.sql.connection import open_dataset
 from gdfm.sql.loader import part_tables, render, run
 from gdfm.training.networks.inference import evaluate
@@ -36,14 +37,8 @@ class Thresholds:
     max_loss_increase: float
     max_miscalibration: float
 
-    def __post_init__(self) -> None:
-        if not (0 <= self.max_loss_increase < math.inf and 1 <= self.max_miscalibration < math.inf):
-            raise GdfmError(
-                "--max-loss-increase is a share from 0, such as 0.01, and --max-miscalibration a "
-                "ratio from 1, such as 1.5."
-            )
 
-
+@step(may_retry=False)
 def judge_candidate(
     data: Path,
     candidate: SavedModel,
@@ -108,13 +103,14 @@ def judge_candidate(
 
 
 def _read(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, Manifest]:
-    connection, manifest = open_dataset(data)
+    connection, version = open_dataset(data)
+    manifest = version.manifest
     spec, until_s = manifest.spec, manifest.complete_until
     closed_s = min(until_s - spec.label_window_s, manifest.parts[-1].last_time_s)
 
     def clicks(from_s: int, to_s: int) -> pl.DataFrame:
         parts = [p for p in manifest.parts if p.last_time_s >= from_s and p.first_time_s <= to_s]
-        stored = part_tables(data.expanduser().resolve().joinpath, parts or manifest.parts[-1:])
+        stored = part_tables(version.path, parts or manifest.parts[-1:])
         every = 1 + sum(part.rows for part in parts[1:-1]) // _MOST_CLICKS
         query = render("serving/gate_clicks", spec, stored=stored)
         rows: pl.DataFrame = run(

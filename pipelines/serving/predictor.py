@@ -11,16 +11,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gdfm.data_contracts.manifest import read_manifest
 from gdfm.data_contracts.spec.model import RawColumn, Spec
+from gdfm.data_contracts.store import Version, open_version
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.publishing import Reading
+from gdfm.pipelines.datasets.history import with_history
 from gdfm.pipelines.engine.local import Engine, open_engine
-from gdfm.pipelines.ingest.chunks import printable
-from gdfm.pipelines.ingest.own import sources_of, type_texts
-from gdfm.pipelines.ingest.table import matches, place_of
+from gdfm.pipelines.ingest.rows import sources_of, type_texts
+from gdfm.pipelines.ingest.table import matches, place_of, printable
 from gdfm.pipelines.prepare.bins import binned_features
-from gdfm.sql.loader import part_tables, render, run
+from gdfm.sql.loader import part_tables, render
 from gdfm.training.devices import find_device
 from gdfm.training.networks.inference import evaluate
 from gdfm.training.networks.models import score_names
@@ -60,9 +59,7 @@ class Predictor:
     def _bins(self, engine: Engine, rows: pl.DataFrame) -> NDArray[Any]:
         spec = self._model.spec
         if self._history:
-            with engine.cursor(asked=rows) as cursor:
-                query = render("serving/taobao_history", spec, stored=self._history)
-                rows = run(cursor, query, spec, is_strict=self._model.protocol == "strict").pl()
+            rows = _with_stored_history(engine, self._history, spec, rows)
         bins = binned_features(engine, rows, spec, self._model.bins)
         return rows.select(column.cast(pl.Int32) for column in bins).to_numpy(order="c")
 
@@ -75,20 +72,27 @@ class Predictor:
         )
         return pl.DataFrame(p, schema=schema, orient="row")
 
-    def _find_history(self, data: str | os.PathLike[str] | None) -> dict[str, str]:
+    def _find_history(self, data: str | os.PathLike[str] | None) -> Version:
         root = Path(data).expanduser() if data else self._model.data
         if root is None or not root.exists():
             raise GdfmError("This model needs its users' history. Give its dataset with --data.")
-        self._reading, manifest = Reading(root), read_manifest(root)
-        if (manifest.spec.rules, manifest.protocol) != (
-            self._model.spec.rules,
-            self._model.protocol,
-        ):
+        version, spec, protocol = open_version(root), self._model.spec, self._model.protocol
+        stored = version.manifest
+        if (stored.spec.events_of, stored.protocol) != (spec.events_of, protocol):
             raise GdfmError(
-                f"{root} is not a {self._model.spec.rules} dataset under {self._model.protocol}, "
-                "like the one on which the model was trained. Give that with --data."
+                f"{root} is not a {spec.name} dataset under {protocol}, like the one on which the "
+                "model was trained. Give that with --data."
             )
-        return part_tables(root.resolve().joinpath, manifest.parts)
+        return version
+
+
+def _with_stored_history(
+    engine: Engine, version: Version, spec: Spec, rows: pl.DataFrame
+) -> pl.DataFrame:
+    stored = part_tables(version.path, version.manifest.parts)
+    clicks = rows.select("line", *spec.ids, click_time_s="event_time_s")
+    past = engine.query(render("serving/past_clicks", spec, stored=stored), spec, {"asked": clicks})
+    return with_history(spec, version.manifest.protocol, clicks, past).sort("line")
 
 
 def scoring_columns(spec: Spec) -> list[RawColumn]:

@@ -1,15 +1,16 @@
 """A folder of published models: the one in use at its top, and earlier ones to go back to."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 from typing import Any
 
-from gdfm.data_contracts.manifest import check_version, sha256_of
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.output import claim_output, write_json
+from gdfm.data_contracts.support.files import check_version, sha256_of, write_json
+from gdfm.data_contracts.support.options import takes
+from gdfm.data_contracts.support.output import claim_output
 from gdfm.data_contracts.support.publishing import publish_file, publish_together
+from gdfm.pipelines.options import Rollback
 
 INDEX_NAME = "published.json"
 MODELS_FORMAT_VERSION = 1
@@ -50,9 +51,10 @@ def add_version(models: Path, scratch: Path, files: Path, facts: dict[str, Any])
     return int(number)
 
 
-def rollback(models: str | os.PathLike[str]) -> dict[str, Any]:
+@takes(Rollback)
+def rollback(options: Rollback) -> dict[str, Any]:
     """Put the previous version in `models` back in use, and return its entry in the index."""
-    folder = Path(models).expanduser()
+    folder = Path(options.models).expanduser()
     if not (folder / INDEX_NAME).exists():
         raise GdfmError(f"{folder} holds no published model. `gdfm refresh` publishes them.")
     with claim_output(folder, "models") as scratch:

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.progress import progress
 from gdfm.pipelines.ingest.provenance import is_simulated, mark_simulated
+from gdfm.pipelines.options import Simulate
 from gdfm.pipelines.simulation.criteo import criteo_chunks
 from gdfm.pipelines.simulation.draws import DELAY_SHAPES, World
 from gdfm.pipelines.simulation.taobao import taobao_chunks
@@ -15,20 +17,15 @@ from gdfm.pipelines.simulation.taobao import taobao_chunks
 _SIMULATORS = {"criteo": criteo_chunks, "taobao": taobao_chunks}
 
 
-def simulate(
-    dataset: str,
-    out: str | os.PathLike[str],
-    *,
-    rows: int,
-    seed: int = 0,
-    delays: str = "typical",
-    drift: float = 1.0,
-) -> Path:
+@takes(Simulate)
+def simulate(options: Simulate) -> Path:
     """Write a log of exactly `rows` rows to `out`, gzipped if its name ends in `.gz`."""
+    dataset, rows, seed = options.dataset, options.rows, options.seed
+    delays, drift = options.delays, options.drift
     if dataset.lower() not in _SIMULATORS:
         raise GdfmError(f"Unknown dataset {dataset!r}. Choose from: {', '.join(_SIMULATORS)}.")
     spec = load_spec(dataset)
-    path = Path(out).expanduser()
+    path = Path(options.out).expanduser()
     if rows < 1:
         raise GdfmError(f"--rows must be at least 1, not {rows}.")
     if seed < 0:

@@ -3,17 +3,18 @@
 import importlib
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from gdfm.data_contracts import checks as _checks
+from gdfm.data_contracts import checks as contracts
 from gdfm.data_contracts.checks import Check
-from gdfm.data_contracts.manifest import FATES, Manifest, Part, is_as_written, pretraining_parts
+from gdfm.data_contracts.manifest import FATES, Manifest, Part, pretraining_parts
 from gdfm.data_contracts.support.progress import progress
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.validation.measure import Measured, measure
@@ -48,6 +49,7 @@ class Suite:
         return [finding for finding in self.findings if not finding.passed]
 
 
+@cache
 def start_importing_judge() -> None:
     """Load Great Expectations, which takes seconds, while DuckDB and Polars work."""
     # Arrow imports pandas on first use; two threads importing it at once can see it half made.
@@ -76,12 +78,12 @@ class Inspection:
     def tables(self) -> Tables:
         return self._accounting() | self._parts() | self._counts()
 
-    def files(self, rehash_in: Path | None) -> Tables:
+    def files(self, is_as_written: Callable[[str], bool] | None) -> Tables:
         """After `tables`, which finds the files that cannot be read."""
-        names = list(self._manifest.file_sizes) if rehash_in else []
-        whole = self._engine.map(partial(is_as_written, rehash_in or Path(), self._manifest), names)
+        names = list(self._manifest.file_sizes) if is_as_written else []
+        whole = self._engine.map(is_as_written, names) if is_as_written else iter(())
         changed = {name for name, is_whole in zip(names, whole, strict=True) if not is_whole}
-        as_written, readable = _checks.FILE_CHECKS
+        as_written, readable = contracts.FILE_CHECKS
         by_file = {}
         for name in dict.fromkeys([*names, *self._unreadable]):
             by_file[name] = Measured(1, {as_written.key: 0, readable.key: 0})
@@ -90,18 +92,20 @@ class Inspection:
                 by_file[name].add(_offence(as_written, file=name, state=state))
             if name in self._unreadable:
                 by_file[name].add(_offence(readable, file=name, error=self._unreadable[name]))
-        return {"files": (_checks.FILE_CHECKS, by_file)}
+        return {"files": (contracts.FILE_CHECKS, by_file)}
 
     def _accounting(self) -> Tables:
         scope, manifest, spec = self._scope, self._manifest, self._manifest.spec
         checks, checked = (
-            _checks.accounting_checks(scope.max_bad_share),
+            contracts.accounting_checks(scope.max_bad_share),
             {p.first_click_id for p in scope.parts},
         )
         elsewhere = manifest.lines("quarantined") - scope.lines("quarantined")
         for part in manifest.parts:
             if part.first_click_id not in checked:
-                elsewhere += part.rows + part.tally["logged_actions"] * spec.has_action_rows
+                elsewhere += part.rows
+                if spec.has_action_rows:
+                    elsewhere += part.tally["logged_actions"]
         files = list(map(scope.locate, scope.quarantine_files))
         stored = part_tables(scope.locate, scope.parts)
         by_file = self._measure(
@@ -126,7 +130,7 @@ class Inspection:
         parts = self._manifest.parts
         early = pretraining_parts(spec, parts) or parts[:1]
         stored = part_tables(scope.locate, early) | {"counts": parquet([scope.locate(name)])}
-        checks = _checks.count_checks(spec)
+        checks = contracts.count_checks(spec)
         return {
             "counts": (
                 checks,
@@ -137,7 +141,10 @@ class Inspection:
     def _parts(self) -> Tables:
         spec, parts = self._manifest.spec, self._scope.parts
         before = {later.first_click_id: part for part, later in pairwise(self._manifest.parts)}
-        checks = {"clicks": _checks.click_checks(spec), "snapshots": _checks.snapshot_checks(spec)}
+        checks = {
+            "clicks": contracts.click_checks(spec),
+            "snapshots": contracts.snapshot_checks(spec),
+        }
         tables: Tables = {table: (of_table, {}) for table, of_table in checks.items()}
         inspect, locate = self._inspect, self._scope.locate
 

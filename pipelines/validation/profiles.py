@@ -1,6 +1,8 @@
 """Statistics of a sample of clicks, on which the warnings rest."""
 
 import math
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -27,15 +29,12 @@ def read_sample(scope: Scope) -> pl.DataFrame:
     late = manifest.parts[len(early) :]
     most_rows = min(_MOST_ROWS, _MOST_CELLS // len(names))
     pieces = []
-    for clicks, outcomes, group in _spread(scope, early, most_rows) + _spread(
-        scope, late, most_rows
-    ):
-        with pq.ParquetFile(scope.locate(outcomes)) as file:
-            label = file.read_row_group(group, ["label"])["label"]
-        with pq.ParquetFile(scope.locate(clicks)) as file:
-            pieces.append(
-                pl.DataFrame(file.read_row_group(group, names).append_column("label", label))
-            )
+    for part, groups in _spread(scope, early, most_rows) + _spread(scope, late, most_rows):
+        with pq.ParquetFile(scope.locate(part.files["outcomes"])) as file:
+            label = file.read_row_groups(groups, ["label"])["label"]
+        with pq.ParquetFile(scope.locate(part.files["clicks"])) as file:
+            clicks = file.read_row_groups(groups, names)
+        pieces.append(pl.DataFrame(clicks.append_column("label", label)))
     time_s = pl.col("click_time_s")
     return pl.concat(pieces).with_columns(
         split=time_s >= spec.stream_start_s,
@@ -43,19 +42,18 @@ def read_sample(scope: Scope) -> pl.DataFrame:
     )
 
 
-def _spread(scope: Scope, parts: list[Part], rows: int) -> list[tuple[str, str, int]]:
-    """About that many rows: each row group with its two files."""
-    if not parts:
-        return []
-    largest = max(parts, key=lambda part: part.rows)
-    size = pq.read_metadata(scope.locate(largest.files["outcomes"])).row_group(0).num_rows
+def _spread(scope: Scope, parts: list[Part], rows: int) -> list[tuple[Part, list[int]]]:
+    """Some of the parts, each with some of its row groups, which make about that many rows."""
     groups = [
-        (part.files["clicks"], part.files["outcomes"], index)
+        (part, index)
         for part in parts
-        for index in range(math.ceil(part.rows / size))
+        for index in range(pq.read_metadata(scope.locate(part.files["outcomes"])).num_row_groups)
     ]
     wanted = math.ceil(len(groups) * rows / max(rows, sum(part.rows for part in parts)))
-    return [groups[place] for place in np.linspace(0, len(groups) - 1, wanted).round().astype(int)]
+    chosen = [
+        groups[place] for place in np.linspace(0, len(groups) - 1, wanted).round().astype(int)
+    ]
+    return [(part, [index for _, index in its]) for part, its in groupby(chosen, itemgetter(0))]
 
 
 def drift(sample: pl.DataFrame, feature: str) -> float:

@@ -1,18 +1,20 @@
 """The validation report: one page that opens offline."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 
 from gdfm.data_contracts.columns import view_columns
-from gdfm.data_contracts.manifest import FATES, Manifest
+from gdfm.data_contracts.manifest import FATES
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.reports.pages import render_template
 from gdfm.pipelines.validation.contracts import Finding, Suite
 from gdfm.pipelines.validation.scope import Scope
 from gdfm.pipelines.validation.warnings import Caution
 from gdfm.sql.loader import parquet, render
+
+MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,6 @@ class Verdict:
     @property
     def failures(self) -> list[tuple[Suite, Finding]]:
         return [(suite, finding) for suite in self.suites for finding in suite.failures]
-
-    def noted_in(self, manifest: Manifest) -> Manifest:
-        return replace(manifest, warnings=[warning.summary for warning in self.warnings])
 
 
 def describe_failure(suite: Suite, finding: Finding) -> str:

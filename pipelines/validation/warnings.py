@@ -40,6 +40,8 @@ def find_warnings(engine: Engine, scope: Scope) -> list[Caution]:
         _missing_hours(engine, scope),
         _late_clicks(scope),
         _unmatched(manifest),
+        _flags_without_times(manifest),
+        _times_without_flags(manifest),
         _shared_ids(manifest),
         _no_conversions(manifest),
         _empty_files(manifest),
@@ -89,19 +91,18 @@ def _late_clicks(scope: Scope) -> Caution | None:
 
 def _missing_hours(engine: Engine, scope: Scope) -> Caution | None:
     spec, parts = scope.manifest.spec, scope.manifest.parts
+    first_s = parts[0].first_time_s
     if scope.previous:  # what changed, and a week before it to tell what is usual
-        parts = [
-            p
-            for p in parts
-            if p.last_time_s + spec.label_window_s + 7 * DAY_S > scope.previous.complete_until
-        ] or parts[-1:]
+        recent_s = scope.previous.complete_until - spec.label_window_s - 7 * DAY_S
+        parts = [part for part in parts if part.last_time_s > recent_s] or parts[-1:]
+        first_s = max(parts[0].first_time_s, min(recent_s, parts[-1].last_time_s))
     stored = part_tables(scope.locate, parts)
     with engine.cursor() as cursor:
         gaps = run(
             cursor,
             render("checks/missing_hours", spec, stored=stored),
             spec,
-            first_s=parts[0].first_time_s,
+            first_s=first_s,
             # Conversions may be watched for longer than there are clicks, and then they fade.
             last_s=parts[-1].last_time_s,
             usual_rows=_USUAL_ROWS,
@@ -141,6 +142,27 @@ def _unmatched(manifest: Manifest) -> Caution | None:
         f"{lost:,} of {conversions:,} conversions have no click before them.",
         "Check that clicks and conversions spell their ids alike and share a time zone. "
         "Conversions of clicks from before the log began also count here.",
+    )
+
+
+def _flags_without_times(manifest: Manifest) -> Caution | None:
+    if not (lost := manifest.summary.get("conversions_without_time", 0)):
+        return None
+    return Caution(
+        "conversions_without_time",
+        f"{lost:,} row(s) are marked as converted, but have no conversion time or delay.",
+        "They count as clicks that did not convert, so the rate is that much too low. If the times "
+        "can be had, fill them in.",
+    )
+
+
+def _times_without_flags(manifest: Manifest) -> Caution | None:
+    if not (unmarked := manifest.summary.get("conversions_without_flag", 0)):
+        return None
+    return Caution(
+        "conversions_without_flag",
+        f"{unmarked:,} row(s) have a conversion time or delay, but are not marked as converted.",
+        "They count as conversions. If a value such as 0 stands for none, list it in blank_times.",
     )
 
 

@@ -6,7 +6,7 @@ select
     $first_click_id + row_number() over () - 1 as expected_click_id,
     lag(click_time_s, 1, $previous_time_s) over () as previous_time_s,
     click_time_s between $first_time_s and $last_time_s
-        and (click_time_s - $valid_from_s) // $day_s = $day as is_in_its_part,
+        and ($first_time_s - $valid_from_s) // $day_s = $day as is_in_its_part,
     $complete_until as complete_until
 from {{ stored.clicks }} as click
 positional join {{ stored.outcomes }} as outcome

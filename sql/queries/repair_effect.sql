@@ -1,12 +1,7 @@
--- Logged delays beside the stored ones: the effect of Taobao's repair, of late reports and of W.
+-- Logged delays beside the stored ones: the effect of a log's repair, of late reports and of W.
 select
     case
-        {% if spec.rules == "taobao" %}
-        when raw_delay_s < 0 then 'bought before the view'
-        when raw_delay_s <= {{ spec.parameters.prompt_purchase_s }} then 'bought promptly'
-        when delay_s = {{ W }} then 'stretched and capped'
-        when delay_s is not null then 'stretched'
-        {% endif %}
+{{ rule("effects", spec) }}
         when delay_s is null then 'past the label window'
         when delay_s > raw_delay_s then 'reported late'
         else 'unchanged'

@@ -2,6 +2,7 @@
 with moments as (
     select join_key, click_time_s, min(input_row) as first_row, max(input_row) as last_row
     from clicks
+    semi join actions using (join_key)
     group by all
 ),
 credited as (

@@ -6,8 +6,8 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from gdfm.data_contracts import checks as _checks
-from gdfm.data_contracts.manifest import read_manifest
+from gdfm.data_contracts import checks as contracts
+from gdfm.data_contracts.store import read_manifest
 from gdfm.pipelines.engine.local import open_engine
 from gdfm.pipelines.validation.measure import measure
 from gdfm.pipelines.validation.scope import Scope
@@ -36,7 +36,7 @@ def failing(taobao_data, tmp_path):
             change(pl.read_parquet(path.read_bytes())).write_parquet(path)
         with open_engine(tmp_path) as engine, engine.cursor(kept=pl.DataFrame(raw)) as cursor:
             measured = {
-                False: {"log": measure(cursor, spec, "from kept", _checks.raw_checks(spec))}
+                False: {"log": measure(cursor, spec, "from kept", contracts.raw_checks(spec))}
             }
             claimed = replace(manifest, **claims or {})
             verdict = check_and_report(
@@ -158,8 +158,8 @@ def test_every_declared_column_is_checked_for_its_type(failing):
         counts=lambda table: wider(table).with_columns(action=pl.lit(None, pl.String)),
     )
     for suite, checks in {
-        "raw": _checks.raw_checks(spec)[:-1],
-        "clicks": _checks.click_checks(spec),
-        "counts": _checks.count_checks(spec),
+        "raw": contracts.raw_checks(spec)[:-1],
+        "clicks": contracts.click_checks(spec),
+        "counts": contracts.count_checks(spec),
     }.items():
         assert {f"{suite}.{check.name}" for check in checks if check.is_of_column} <= set(failures)

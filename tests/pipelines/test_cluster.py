@@ -12,10 +12,11 @@ import pytest
 from distributed import Client, LocalCluster
 
 from gdfm.data_contracts import GdfmError
+from gdfm.data_contracts.support.steps import running_steps_with
 from gdfm.pipelines import append, preprocess
 from gdfm.pipelines.engine import cluster as clustering
-from gdfm.pipelines.ingest import sources
-from gdfm.pipelines.prepare import clicks, steps
+from gdfm.pipelines.engine import spill
+from gdfm.pipelines.ingest import blocks
 
 from helpers import rows, stored_tables
 from own_logs import shop, tables, write_log, write_spec
@@ -49,8 +50,8 @@ def dask(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def in_several_shards(monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_CHARS", 2**17)
-    monkeypatch.setattr(clicks, "_SHARD_ROWS", 1_000)
+    monkeypatch.setattr(blocks, "BLOCK_CHARS", 2**17)
+    monkeypatch.setattr(spill, "_SHARD_ROWS", 1_000)
 
 
 def content(manifest):
@@ -68,8 +69,8 @@ def test_criteo_from_the_command_line(criteo_log, criteo_data, dask, tmp_path, g
 
 
 def test_an_own_log_in_every_format_and_an_append(dask, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "_PIECE_CHARS", 5_000)
-    monkeypatch.setattr(sources, "BLOCK_CHARS", 5_000)
+    monkeypatch.setattr(blocks, "_PIECE_CHARS", 5_000)
+    monkeypatch.setattr(blocks, "BLOCK_CHARS", 5_000)
     [clicks_file, sales_file] = sorted(write_log(tmp_path / "raw", tables("joined", *shop(seed=0))))
     sales, raw = pl.read_csv(sales_file, infer_schema=False), tmp_path / "raw"
     sales[:100].write_parquet(raw / "early.parquet")
@@ -87,16 +88,13 @@ def test_an_own_log_in_every_format_and_an_append(dask, tmp_path, monkeypatch):
 
 
 def test_a_worker_reports_a_file_that_it_cannot_read(criteo_log, dask, tmp_path):
-    def damaging(step):
-        def run(job, *arguments):
-            if step is steps.check_contracts:
-                job.locate(arguments[0].parts[-1].files["snapshots"]).write_bytes(b"PAR1")
-            return step(job, *arguments)
+    def damaging(name, call, may_retry):
+        if name == "check_contracts":
+            max(tmp_path.glob("data/.scratch/**/snapshots/*/*")).write_bytes(b"PAR1")
+        return call()
 
-        return run
-
-    with pytest.raises(GdfmError, match="opens as Parquet"):
-        preprocess("criteo", criteo_log, tmp_path / "data", cluster=dask.address, _step=damaging)
+    with running_steps_with(damaging), pytest.raises(GdfmError, match="opens as Parquet"):
+        preprocess("criteo", criteo_log, tmp_path / "data", cluster=dask.address)
 
 
 def test_a_worker_with_other_versions_is_refused(criteo_log, dask, tmp_path, monkeypatch):

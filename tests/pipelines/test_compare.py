@@ -8,25 +8,26 @@ import polars as pl
 import pytest
 
 from gdfm.data_contracts import GdfmError
-from gdfm.data_contracts.manifest import Input, read_manifest
+from gdfm.data_contracts.manifest import Input
+from gdfm.data_contracts.store import read_manifest
 from gdfm.pipelines import compare
 from gdfm.pipelines.datasets.published import published_results
 from gdfm.pipelines.reports.comparison import page
-from gdfm.pipelines.reports.comparison.statistics import Run, paired_interval, relative_performance
+from gdfm.pipelines.reports.comparison.statistics import (
+    SeedResult,
+    paired_interval,
+    relative_performance,
+)
 from gdfm.training import train
 
-from helpers import ROOT, SMALL_NETWORK
+from helpers import ROOT, SMALL_NETWORK, recording_steps
 
 QUICK = SMALL_NETWORK | {"small_log_steps": 0}
 
 
 def steps_of(data, out, **options):
-    called = []
-
-    def recording(step):
-        return lambda *arguments: called.append(step.__name__) or step(*arguments)
-
-    compare(data, out, _step=recording, **{"settings": QUICK, "seeds": 2} | options)
+    with recording_steps() as called:
+        compare(data, out, **{"settings": QUICK, "seeds": 2} | options)
     return called.count("pretrain_model"), called.count("run_stream")
 
 
@@ -97,7 +98,12 @@ def test_paired_intervals_cover_a_known_difference_and_ignore_shared_swings():
     for _ in range(100):
         shared, clicks = rng.normal(0.7, 0.1, 200), rng.integers(50, 100, 200)
         first, second = (
-            [Run({}, pl.DataFrame({"clicks": clicks, "auc": shared + rng.normal(lead, 0.01, 200)}))]
+            [
+                SeedResult(
+                    {},
+                    pl.DataFrame({"clicks": clicks, "auc": shared + rng.normal(lead, 0.01, 200)}),
+                )
+            ]
             for lead in (0.003, 0)
         )
         _, low, high = paired_interval(first, second, "auc")

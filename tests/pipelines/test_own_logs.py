@@ -10,8 +10,8 @@ from sklearn.metrics import log_loss
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import preprocess, report
-from gdfm.pipelines.ingest import sources
-from gdfm.pipelines.prepare import clicks as sharding
+from gdfm.pipelines.engine import spill
+from gdfm.pipelines.ingest import blocks
 from gdfm.training import train
 
 from helpers import ROOT, SMALL_NETWORK, rows, stored_tables, write_lines
@@ -47,9 +47,9 @@ def prepare(tmp_path, lines, spec=TINY, **options):
     ],
 )
 def test_each_shape_equals_the_reference(shape, attribution, tmp_path, monkeypatch):
-    monkeypatch.setattr(sharding, "_SHARD_ROWS", 400)
-    monkeypatch.setattr(sources, "BLOCK_CHARS", 2**14)
-    monkeypatch.setattr(sources, "_PIECE_CHARS", 2**14)
+    monkeypatch.setattr(spill, "_SHARD_ROWS", 400)
+    monkeypatch.setattr(blocks, "BLOCK_CHARS", 2**14)
+    monkeypatch.setattr(blocks, "_PIECE_CHARS", 2**14)
     files, until = tables(shape, *shop(seed=len(shape))), START + 2 * DAY + 300
     spec = write_spec(tmp_path / "spec.yaml", shape, attribution=attribution)
     data = tmp_path / "data"

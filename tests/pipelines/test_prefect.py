@@ -90,6 +90,7 @@ from distributed import LocalCluster
 from prefect import flow
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import flows
+from gdfm.pipelines.orchestration.tasks import _run_as_task
 
 errors = [OSError("flaky mount"), None, GdfmError("bad log"), None]
 
@@ -99,8 +100,8 @@ def stage():
 
 @flow
 def twice():
-    flows._as_task(stage)()
-    flows._as_task(stage)()
+    _run_as_task("stage", stage, True)
+    _run_as_task("stage", stage, True)
 
 print(twice(return_state=True).name, len(errors))
 settings = {SMALL_NETWORK!r}

@@ -12,7 +12,7 @@ from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.pipelines import preprocess
 from gdfm.pipelines.prepare import parts
-from gdfm.pipelines.prepare.job import parse_until
+from gdfm.pipelines.prepare.period import parse_until
 
 from helpers import criteo_line, fingerprints, rows, write_lines
 from reference import DAY, TAOBAO_START
@@ -42,10 +42,10 @@ def test_too_many_bad_rows_fail_until_they_are_allowed(earlier, tmp_path, gdfm):
 def test_a_broken_contract_publishes_nothing_and_leaves_the_report(earlier, tmp_path, monkeypatch):
     write_table = parts.write_table
 
-    def forgetful(path, table, columns):
+    def forgetful(path, table, *rest):
         if "conversion_at_900s" in table.columns:
             table = table.with_columns(conversion_at_900s=False)
-        write_table(path, table, columns)
+        write_table(path, table, *rest)
 
     monkeypatch.setattr(parts, "write_table", forgetful)
     before = fingerprints(earlier)
@@ -82,8 +82,8 @@ def test_a_cut_off_or_newer_dataset_is_named_not_read(earlier):
     victim.write_bytes(victim.read_bytes()[:-1])
     with pytest.raises(GdfmError, match=victim.name):
         rows(earlier, "from counts")
-    (earlier / "manifest.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(GdfmError, match="format version 2"):
+    (earlier / "manifest.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(GdfmError, match="format version 3"):
         rows(earlier, "from counts")
 
 

@@ -13,7 +13,7 @@ import pytest
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.pipelines import preprocess, simulate
-from gdfm.pipelines.ingest.published import read_published_log
+from gdfm.pipelines.ingest.reading import read_log
 
 from helpers import criteo_line, rows, stored_tables, write_lines
 
@@ -27,8 +27,8 @@ CRITEO_ROWS = [(5, None, *[None] * 8, *HASHES), (6, 9, *[-1] * 8, *HASHES)]
 def read(tmp_path, dataset, content):
     path, spec = tmp_path / "log", load_spec(dataset)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    (chunk,) = read_published_log(path, spec)
-    parsed = chunk.parse()
+    [(file, chunk)] = read_log(None, path, spec)
+    parsed = file.typed(chunk.split(), spec)
     assert chunk.lines == len(parsed.rows) + len(parsed.faults) + parsed.fates.total()
     return parsed.rows[[c.name for c in spec.raw_columns]].rows(), parsed.faults.rows()
 
@@ -104,8 +104,8 @@ def test_resaved_criteo(content, tmp_path):
         (criteo_line(7, number="1.000") + "\n", "bad_value", "integer_1 is '1.000'"),
         (criteo_line(7, number="1e3") + "\n", "bad_value", "integer_1 is '1e3'"),
         (criteo_line(7, number="9" * 19) + "\n", "bad_value", "integer_1"),
-        (criteo_line(7, campaign="1.23E+59") + "\n", "bad_value", "campaign is '1.23e+59'"),
-        (criteo_line("") + "\n", "bad_value", "click_time_s is ''"),
+        (criteo_line(7, campaign="1.23E+59") + "\n", "bad_value", "campaign is '1.23E+59'"),
+        (criteo_line("") + "\n", "bad_value", "click_time_s is blank"),
         (criteo_line(7, campaign="\udcff") + "\n", "bad_value", "campaign"),
         (criteo_line(7) + "\t8\n", "field_count", "20 fields, not 19"),
         ('7\t"8\n', "field_count", "2 fields, not 19"),

@@ -14,7 +14,8 @@ import pytest
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.spec.loading import parse_spec
 from gdfm.pipelines.engine.local import open_engine
-from gdfm.pipelines.ingest import read_log, sources
+from gdfm.pipelines.ingest import blocks
+from gdfm.pipelines.ingest.reading import read_log
 
 SPEC = """
 shape: clicks
@@ -79,8 +80,9 @@ def read(engine, tmp_path):
     def run(content, more="", spec=SPEC):
         path, rows, faults = tmp_path / "it's [a] log", [], []
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        for chunk in read_log(engine, path, parse_spec(f"{spec}{more}".encode(), "spec")):
-            parsed = chunk.parse()
+        spec = parse_spec(f"{spec}{more}".encode(), "spec")
+        for file, chunk in read_log(engine, path, spec):
+            parsed = file.typed(chunk.split(), spec)
             assert chunk.lines == len(parsed.rows) + len(parsed.faults) + parsed.fates.total()
             rows += parsed.rows["click_time_s", "conversion_time_s", "ad", "site", "price"].rows()
             faults += parsed.faults.sort("line").rows()
@@ -207,8 +209,8 @@ def test_cut_off_and_broken_lines(read):
 
 
 def test_quoted_lines_across_blocks(read, monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_CHARS", 1_000)
-    monkeypatch.setattr(sources, "_PIECE_CHARS", 1_000)
+    monkeypatch.setattr(blocks, "BLOCK_CHARS", 1_000)
+    monkeypatch.setattr(blocks, "_PIECE_CHARS", 1_000)
     row = ONE.replace("shop one", '"shop\n\n""one"""')
     good, faults = read(f"{HEADER}\n" + f"{row}\n" * 150 + "x\n")
     assert good == [(T1, None, 7, 'shop\n\n"one"', 1234.5)] * 150

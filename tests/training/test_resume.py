@@ -10,7 +10,7 @@ from gdfm.training import Method, Schedule, train
 from gdfm.training.methods import METHODS
 from gdfm.training.persistence.journal import Journal
 
-from helpers import SMALL_NETWORK, fingerprints, predictions
+from helpers import SMALL_NETWORK, fingerprints, predictions, recording_steps
 from own_logs import DAY, START
 
 
@@ -107,14 +107,9 @@ def test_what_cannot_be_carried_on_is_refused(shop_data, binary_shop_data, stopp
 
 
 def test_the_same_run_is_not_made_twice_unless_it_is_damaged(shop_data, tmp_path):
-    steps = []
-
     def run(**options):
-        steps.clear()
-        wrapper = lambda step: steps.append(step.__name__) or step  # noqa: E731
-        train(
-            shop_data, tmp_path, method="pretrain", settings=SMALL_NETWORK, _step=wrapper, **options
-        )
+        with recording_steps() as steps:
+            train(shop_data, tmp_path, method="pretrain", settings=SMALL_NETWORK, **options)
         return "run_stream" in steps
 
     assert [run(), run(), run(resume=True), run(force=True), run(seed=1)] == [

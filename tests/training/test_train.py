@@ -165,7 +165,7 @@ def test_training_needs_only_torch_numpy_and_pyarrow(criteo_data, tmp_path):
 import runpy, sys
 class Absent:
     def find_spec(self, name, path=None, target=None):
-        if name in "duckdb polars pandas prefect great_expectations yaml tqdm".split():
+        if name in "duckdb polars pandas prefect great_expectations pydantic yaml tqdm".split():
             return None
         return next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
 finders, sys.meta_path[:] = list(sys.meta_path), [Absent()]

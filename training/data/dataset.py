@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import DTypeLike, NDArray
 
-from gdfm.data_contracts.columns import delay_name, flag_name
-from gdfm.data_contracts.manifest import Part, changed_file_error, is_as_written, read_manifest
+from gdfm.data_contracts.manifest import Part
+from gdfm.data_contracts.spec.naming import delay_name, flag_name
+from gdfm.data_contracts.store import open_version
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.publishing import Reading
 
 UNKNOWN = -1
 """Stands for a null delay or label."""
@@ -63,11 +63,12 @@ class RowGroup:
 class Dataset:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._reading, self.manifest = Reading(root), read_manifest(root)
+        self._version = open_version(root)
+        self.manifest = self._version.manifest
         self.spec = self.manifest.spec
         self.last_mature_s = self.manifest.complete_until - self.spec.label_window_s
         """The time of the latest click that could have been watched for all of W."""
-        self._checked: set[str] = set()
+        self._checked: dict[str, Path] = {}
         self._in_use: WeakValueDictionary[tuple[int, int], Clicks] = WeakValueDictionary()
         self._keep: Callable[[NDArray[np.int64]], NDArray[np.bool_]] | None = None
 
@@ -153,11 +154,9 @@ class Dataset:
 
     def _open(self, name: str) -> pq.ParquetFile:
         if name not in self._checked:
-            if not is_as_written(self.root, self.manifest, name):
-                raise changed_file_error(self.root / name)
-            self._checked.add(name)
+            self._checked[name] = self._version.checked_path(name)
         try:
-            return pq.ParquetFile(self.root / name)
+            return pq.ParquetFile(self._checked[name])
         except (FileNotFoundError, pa.ArrowInvalid) as error:
             raise GdfmError(
                 f"{self.root / name} is gone or damaged. If the dataset was prepared again during "

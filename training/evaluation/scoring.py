@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gdfm.data_contracts.coverage import scoring_start_s
+from gdfm.data_contracts.support.steps import step
 from gdfm.training.data.dataset import Dataset
 from gdfm.training.evaluation.metrics import Scorer
 from gdfm.training.persistence.journal import Journal
 
 
+@step(may_retry=False)
 def score_predictions(dataset: Dataset, journal: Journal) -> Scorer:
     scorer = Scorer()
     for start_s, pieces in groupby(_pieces(dataset, journal), key=lambda piece: piece[0]):

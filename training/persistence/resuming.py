@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from gdfm.data_contracts.manifest import sha256_of
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.files import sha256_of
 from gdfm.training.methods import source_fingerprint
 from gdfm.training.methods.base import Method
 from gdfm.training.optimize.pretraining import Setup

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from gdfm.data_contracts.manifest import check_version
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.files import check_version
 
 RUN_FORMAT_VERSION = 1
 

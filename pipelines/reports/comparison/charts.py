@@ -8,13 +8,13 @@ from matplotlib.figure import Figure
 
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.reports.charts import embed
-from gdfm.pipelines.reports.comparison.statistics import ORACLES, Run, block_sums
-from gdfm.training.cli import METRICS
+from gdfm.pipelines.reports.comparison.statistics import ORACLES, SeedResult, block_sums
+from gdfm.training.evaluation.summary import METRICS
 
 _POINTS = 25
 
 
-def over_time(runs: dict[str, list[Run]], log_start_s: int) -> str:
+def over_time(runs: dict[str, list[SeedResult]], log_start_s: int) -> str:
     """As differences from the first method, since all of them swing together from day to day."""
     figure = Figure(figsize=(10.5, 6.4), layout="constrained")
     first, first_runs = next(iter(runs.items()))
@@ -35,7 +35,7 @@ def over_time(runs: dict[str, list[Run]], log_start_s: int) -> str:
     return embed(figure)
 
 
-def calibration(runs: dict[str, list[Run]]) -> str:
+def calibration(runs: dict[str, list[SeedResult]]) -> str:
     figure = Figure(figsize=(7.5, 4.4), layout="constrained")
     axes = figure.subplots()
     for method, style in _styles(runs).items():
@@ -47,7 +47,7 @@ def calibration(runs: dict[str, list[Run]]) -> str:
     return embed(figure)
 
 
-def _styles(runs: dict[str, list[Run]]) -> dict[str, dict[str, Any]]:
+def _styles(runs: dict[str, list[SeedResult]]) -> dict[str, dict[str, Any]]:
     """The references are grey and dashed, so that the colours go to the contenders."""
     references = dict(zip(("pretrain", *ORACLES), (":", "--", "-."), strict=True))
     contenders = [method for method in runs if method not in references]

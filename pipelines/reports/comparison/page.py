@@ -2,13 +2,18 @@
 
 from gdfm.pipelines.datasets.published import published_results
 from gdfm.pipelines.reports.comparison import charts
-from gdfm.pipelines.reports.comparison.statistics import BLOCKS, Run, paired_interval, summarise
+from gdfm.pipelines.reports.comparison.statistics import (
+    BLOCKS,
+    SeedResult,
+    paired_interval,
+    summarise,
+)
 from gdfm.pipelines.reports.pages import render_template
-from gdfm.training.cli import METRICS
+from gdfm.training.evaluation.summary import METRICS
 from gdfm.training.optimize.pretraining import Setup
 
 
-def render_page(setup: Setup, runs: dict[str, list[Run]]) -> str:
+def render_page(setup: Setup, runs: dict[str, list[SeedResult]]) -> str:
     baseline = "gdfm" if "gdfm" in runs else next(iter(runs))
     return render_template(
         "comparison.html",

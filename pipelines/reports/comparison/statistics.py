@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gdfm.training.cli import METRICS
+from gdfm.training.evaluation.summary import METRICS
 
 ORACLES = ("oracle", "oracle-replay")
 BLOCKS = 20
@@ -17,12 +17,12 @@ Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Run:
+class SeedResult:
     metrics: dict[str, Any]
     windows: pl.DataFrame
 
 
-def summarise(runs: dict[str, list[Run]]) -> list[dict[str, Any]]:
+def summarise(runs: dict[str, list[SeedResult]]) -> list[dict[str, Any]]:
     """Per method, each metric's mean, deviation over seeds and relative performance."""
     rows = {
         method: {
@@ -55,7 +55,7 @@ def relative_performance(means: dict[str, Any], metric: str) -> dict[str, float 
     }
 
 
-def block_sums(seeds: list[Run], metric: str, blocks: int) -> tuple[Floats, Floats]:
+def block_sums(seeds: list[SeedResult], metric: str, blocks: int) -> tuple[Floats, Floats]:
     """Over consecutive blocks of windows: Σ clicks · metric as [seeds, blocks], and Σ clicks."""
     values = np.stack([run.windows[metric].cast(pl.Float64).to_numpy() for run in seeds])
     clicks = seeds[0].windows["clicks"].to_numpy() * ~np.isnan(values[0])
@@ -65,7 +65,9 @@ def block_sums(seeds: list[Run], metric: str, blocks: int) -> tuple[Floats, Floa
     return sums, np.add.reduceat(clicks, starts).astype(float)
 
 
-def paired_interval(first: list[Run], second: list[Run], metric: str) -> tuple[float, ...] | None:
+def paired_interval(
+    first: list[SeedResult], second: list[SeedResult], metric: str
+) -> tuple[float, ...] | None:
     """The mean of first − second and its 95% interval, or None with too few scored windows.
 
     The two are paired by seed and window. The bootstrap resamples seeds, and blocks of windows,
@@ -84,6 +86,6 @@ def paired_interval(first: list[Run], second: list[Run], metric: str) -> tuple[f
     return float(differences.mean(axis=0).sum() / clicks.sum()), float(low), float(high)
 
 
-def _spread(seeds: list[Run], name: str) -> dict[str, float | None]:
+def _spread(seeds: list[SeedResult], name: str) -> dict[str, float | None]:
     values = pl.Series([run.metrics[name] for run in seeds], dtype=pl.Float64).to_frame("value")
     return values.select(mean=pl.mean("value"), deviation=pl.std("value")).row(0, named=True)

@@ -1,8 +1,7 @@
 """Runs what is missing of a comparison, and writes it up."""
 
 import csv
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -11,14 +10,15 @@ from typing import Any
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.publishing import publish_together
-from gdfm.data_contracts.support.steps import StepWrapper, unwrapped
-from gdfm.pipelines.cli.comparing import DEFAULT_METHODS
+from gdfm.data_contracts.support.steps import step
+from gdfm.pipelines.options import Compare
 from gdfm.pipelines.reports.comparison.page import render_page
-from gdfm.pipelines.reports.comparison.statistics import ORACLES, Run, summarise
-from gdfm.training.cli import METRICS
+from gdfm.pipelines.reports.comparison.statistics import ORACLES, SeedResult, summarise
+from gdfm.training.evaluation.summary import METRICS
 from gdfm.training.methods import METHODS, find_method
 from gdfm.training.methods.base import Method
 from gdfm.training.optimize.pretraining import Setup
@@ -28,46 +28,42 @@ from gdfm.training.run import check_can_train, make_setup, pretrain_model, run_m
 _MOST_SEEDS = 100
 
 
-def compare(
-    data: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    *,
-    methods: str | Sequence[str | type[Method]] = DEFAULT_METHODS,
-    seeds: int = 3,
-    references: bool = True,
-    preset: str | None = None,
-    device: str = "auto",
-    settings: Mapping[str, object] | None = None,
-    _step: StepWrapper = unwrapped,
-) -> list[dict[str, Any]]:
+@takes(Compare)
+def compare(options: Compare) -> list[dict[str, Any]]:
     """Train `methods` with seeds 0 to `seeds` − 1, and return each method's row of the table."""
-    chosen = _choose(methods, references)
+    methods, seeds, folder = options.methods, options.seeds, Path(options.out).expanduser()
+    chosen = _choose(methods, options.references)
     if not 1 <= seeds <= _MOST_SEEDS:
         raise GdfmError(f"--seeds must be from 1 to {_MOST_SEEDS}, not {seeds}.")
-    common, folder = make_setup(Path(data), 0, preset, device, settings), Path(out).expanduser()
+    common = make_setup(Path(options.data), 0, options.preset, options.device, options.settings)
     if isinstance(methods, str) and methods.strip().lower() == "all" and common.spec.classes:
         chosen = [method for method in chosen if method.takes_classes]
     for method in chosen:
         check_can_train(common, method)
 
-    runs: dict[str, list[Run]] = {method.name: [] for method in chosen}
+    runs: dict[str, list[SeedResult]] = {method.name: [] for method in chosen}
     with claim_output(folder, "comparison") as scratch:
         for seed in range(seeds):
             setup = replace(common, seed=seed)
-            pretrained = cache(partial(_step(pretrain_model), setup))
+            pretrained = cache(partial(pretrain_model, setup))
             for method in chosen:
                 run = folder / "runs" / f"{method.name}-seed{seed}"
                 metrics = finished_metrics(run, identify(setup, method))
-                log.info("%s, seed %s%s", method.name, seed, ": finished earlier" * bool(metrics))
-                metrics = metrics or run_method(setup, method, run, pretrained, _step)
-                runs[method.name].append(
-                    Run(metrics, pl.read_parquet(run / "windows.parquet", glob=False))
+                log.info(
+                    "%s, seed %s%s", method.name, seed, ": finished earlier" if metrics else ""
                 )
-        _step(write_comparison)(common, runs, scratch, folder)
+                metrics = metrics or run_method(setup, method, run, pretrained)
+                runs[method.name].append(
+                    SeedResult(metrics, pl.read_parquet(run / "windows.parquet", glob=False))
+                )
+        write_comparison(common, runs, scratch, folder)
     return summarise(runs)
 
 
-def write_comparison(setup: Setup, runs: dict[str, list[Run]], scratch: Path, out: Path) -> None:
+@step(may_retry=True)
+def write_comparison(
+    setup: Setup, runs: dict[str, list[SeedResult]], scratch: Path, out: Path
+) -> None:
     with (scratch / "results.csv").open("w", newline="") as file:
         writer = csv.DictWriter(
             file, ["method", "seed", *METRICS], extrasaction="ignore", lineterminator="\n"

@@ -1,6 +1,5 @@
 """The delay report: the named queries, drawn on one page that opens offline."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,12 @@ import duckdb
 
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import CONVERSION
+from gdfm.data_contracts.store import PAGE, REPORT
+from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.publishing import publish_file
+from gdfm.pipelines.options import Report
 from gdfm.pipelines.reports.delays import charts
 from gdfm.pipelines.reports.pages import render_template
 from gdfm.sql.connection import QUERIES, open_dataset
@@ -41,15 +43,16 @@ class Segment:
         return float((self.slowest["median_delay_s"] + 60) / (self.fastest["median_delay_s"] + 60))
 
 
-def report(data: str | os.PathLike[str], *, out: str | os.PathLike[str] | None = None) -> Path:
+@takes(Report)
+def report(options: Report) -> Path:
     """Write the delay report of `data` to its folder `report`, or to `out`, and return the page."""
-    root = Path(data).expanduser()
-    connection, manifest = open_dataset(root)
-    folder = root / "report" if out is None else Path(out).expanduser()
+    root = Path(options.data).expanduser()
+    connection, version = open_dataset(root)
+    folder = root / REPORT if options.out is None else Path(options.out).expanduser()
     with claim_output(folder, "report") as scratch, connection:
-        (scratch / "index.html").write_text(_page(connection, manifest), encoding="utf-8")
-        publish_file(scratch / "index.html", folder / "index.html")
-    return folder / "index.html"
+        (scratch / PAGE).write_text(_page(connection, version.manifest), encoding="utf-8")
+        publish_file(scratch / PAGE, folder / PAGE)
+    return folder / PAGE
 
 
 def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest) -> str:

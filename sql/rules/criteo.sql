@@ -1,4 +1,7 @@
--- The well-formed Criteo rows that cannot be right, each with its reason.
+{# Criteo's Conversion Logs. #}
+
+{% macro rejects() %}
+-- The well-formed rows that cannot be right, each with its reason.
 with judged as (
     select
         line,
@@ -18,3 +21,4 @@ select
     concat_ws(', ', 'click at ' || click_time_s, 'conversion at ' || conversion_time_s) as detail
 from judged
 where reason is not null
+{% endmacro %}

@@ -1,8 +1,7 @@
 """`gdfm predict`: from files of raw clicks to a file of scores, a chunk at a time."""
 
-import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,49 +12,40 @@ import torch
 
 from gdfm.data_contracts.spec.model import CLICK, Spec
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.progress import log, progress
 from gdfm.data_contracts.support.publishing import publish_file
 from gdfm.pipelines.engine.local import Engine, open_engine
-from gdfm.pipelines.ingest.chunks import Chunk, describe_fault
-from gdfm.pipelines.ingest.own import read_own_log
-from gdfm.pipelines.ingest.published import read_published_log
-from gdfm.pipelines.ingest.sources import AnyPath, find_sources
-from gdfm.pipelines.ingest.tables import open_table
-from gdfm.pipelines.prepare.job import check_share
+from gdfm.pipelines.ingest.reading import LogFile, open_table, read_log
+from gdfm.pipelines.ingest.sources import find_sources
+from gdfm.pipelines.ingest.table import Chunk, Parsed, describe_fault
+from gdfm.pipelines.options import Predict
 from gdfm.pipelines.serving.predictor import Predictor, scoring_columns
 
 
-def predict(
-    run: str | os.PathLike[str],
-    raw: AnyPath | Sequence[AnyPath],
-    out: str | os.PathLike[str],
-    *,
-    data: str | os.PathLike[str] | None = None,
-    device: str = "auto",
-    max_bad_share: float = 0.01,
-) -> dict[str, int]:
+@takes(Predict)
+def predict(options: Predict) -> dict[str, int]:
     """Write `line` and `p` of each click in `raw`, in order, to the CSV or Parquet file `out`.
 
     A row that cannot be read keeps its place, with a null `p`. Returns the numbers of `clicks`
     and of `bad_rows`.
     """
-    check_share(max_bad_share)
-    predictor, path = Predictor(run, data=data, device=device), Path(out).expanduser()
+    predictor = Predictor(options.run, data=options.data, device=options.device)
+    path = Path(options.out).expanduser()
     spec = predictor._model.spec
-    sources = find_sources(raw, spec)
+    sources = find_sources(options.raw, spec)
     _check_output(path, sources)
     clicks, bad_rows, first_bad = 0, 0, ""
     absent: frozenset[str] | None = None
 
-    def score(task: tuple[Path, Chunk]) -> tuple[Chunk, pl.DataFrame, pl.DataFrame, frozenset[str]]:
-        source, chunk = task
-        parsed = chunk.parse()
+    def score(task: tuple[LogFile, Chunk, Spec]) -> tuple[LogFile, int, pl.DataFrame, Parsed]:
+        file, chunk, as_read = task
+        parsed = file.typed(chunk.split(), as_read)
         rows = parsed.rows
         if "behaviour" in rows:
             rows = rows.filter(pl.col("behaviour").is_in(spec.behaviours_of(CLICK)))
-        faults = parsed.faults.sort("line").with_columns(source=pl.lit(str(source)))
         scores = predictor._scores(predictor._bins(engine, rows)).insert_column(0, rows["line"])
-        return chunk, scores, faults, parsed.absent
+        return file, chunk.file_bytes, scores, parsed
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
@@ -64,15 +54,15 @@ def predict(
         progress("Scoring", sum(source.stat().st_size for source in sources), "B") as advance,
     ):
         with _writing(Path(scratch) / path.name) as write, _sharing_cores(engine.workers):
-            tasks = ((source, chunk) for source in sources for chunk in _read(engine, source, spec))
-            for chunk, scores, faults, lacking in engine.map(score, tasks):
-                if len(faults):
+            tasks = (task for source in sources for task in _read(engine, source, spec))
+            for file, file_bytes, scores, parsed in engine.map(score, tasks):
+                if len(faults := parsed.faults):
                     scores = pl.concat([scores, faults.select("line")], how="diagonal").sort("line")
-                    first_bad = first_bad or describe_fault(faults)
+                    first_bad = first_bad or describe_fault(faults, file.path)
                 write(scores)
                 clicks, bad_rows = clicks + len(scores), bad_rows + len(faults)
-                absent = lacking if absent is None else absent & lacking
-                advance(chunk.file_bytes)
+                absent = parsed.absent if absent is None else absent & parsed.absent
+                advance(file_bytes)
         if not clicks:
             raise GdfmError(f"There is no click in {sources[0]}.")
         if absent:
@@ -81,7 +71,7 @@ def predict(
             )
         if bad_rows:
             problem = f"{bad_rows:,} of {clicks:,} rows cannot be read. The first is {first_bad}."
-            if bad_rows > max_bad_share * clicks:
+            if bad_rows > options.max_bad_share * clicks:
                 raise GdfmError(
                     f"{problem}\nRepair them, or raise --max-bad-share to leave their p empty."
                 )
@@ -90,19 +80,16 @@ def predict(
     return {"clicks": clicks, "bad_rows": bad_rows}
 
 
-def _read(engine: Engine, path: Path, spec: Spec) -> Iterator[Chunk]:
-    if spec.rules:
-        return read_published_log(path, spec)
-    columns = scoring_columns(spec)
-    # An event log's other rows are no clicks. A file without the column holds nothing else.
-    for column in spec.raw_columns:
-        if column.name == "behaviour":
-            table = open_table(engine, path, [c.source for c in spec.raw_columns], spec.header)
-            columns += [column] if table and table.has(column.source) else []
-    only_clicks = replace(
-        spec, shape="clicks", raw_columns=columns, action_columns=[], click_key=[]
-    )
-    return read_own_log(engine, path, only_clicks)
+def _read(engine: Engine, path: Path, spec: Spec) -> Iterator[tuple[LogFile, Chunk, Spec]]:
+    """Each chunk comes with the spec to type it by, which asks only for what a score needs."""
+    if not spec.has_fixed_layout:
+        columns = scoring_columns(spec)
+        # An event log's other rows are no clicks. A file without the column holds nothing else.
+        for column in spec.raw_columns:
+            if column.name == "behaviour" and (table := open_table(engine, path, spec)):
+                columns += [column] if table.has(column.source) else []
+        spec = replace(spec, shape="clicks", raw_columns=columns, action_columns=[], click_key=[])
+    return ((file, chunk, spec) for file, chunk in read_log(engine, path, spec))
 
 
 def _check_output(path: Path, sources: list[Path]) -> None:

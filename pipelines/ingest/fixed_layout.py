@@ -1,32 +1,22 @@
-"""Works out from a file's first lines how a benchmark log was saved, or why it is another."""
+"""Finds the heading of a log whose columns are fixed, and known by their place or a header."""
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
 from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.spec.model import DATASETS, RawColumn, Spec
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.pipelines.ingest.published_fields import PADDING
-from gdfm.pipelines.ingest.sources import MAX_HEADING_LINES, check_is_text
+from gdfm.pipelines.ingest.blocks import MAX_HEADING_LINES
+from gdfm.pipelines.ingest.heading import Heading
+from gdfm.pipelines.ingest.table import PADDING
 
 _SEPARATORS = "\t,;| "
 _SAMPLE_BYTES = 2**17
 _VALUE = re.compile(r"-?[0-9]+(\.0+)?|[0-9a-f]{8}")
 
 
-@dataclass(frozen=True)
-class Layout:
-    separator: str
-    columns: list[RawColumn]
-    """In the file's order."""
-    heading_lines: int
-    """The lines above the first row: titles, a header, and blank lines among them."""
-
-
-def detect_layout(text: bytes, path: Path, spec: Spec) -> Layout:
-    check_is_text(text, path)
+def find_fixed_heading(text: bytes, path: Path, spec: Spec) -> Heading:
     lines = text.lstrip(b"\n")[:_SAMPLE_BYTES].decode(errors="replace").split("\n")
     rows = [line for line in lines if line.strip(_SEPARATORS + PADDING)]
     if not rows:
@@ -43,7 +33,8 @@ def detect_layout(text: bytes, path: Path, spec: Spec) -> Layout:
         heading_lines += 1
         if len(fields) == len(columns):
             columns = _named_columns(fields, path, spec)
-    return Layout(separator, columns, heading_lines)
+    names = [column.source for column in columns]
+    return Heading(separator, names, len(names), heading_lines, has_header=False)
 
 
 def _separator(rows: list[str], spec: Spec) -> str | None:
@@ -104,3 +95,13 @@ def _wrong_shape(rows: list[str], path: Path, spec: Spec) -> str:
 
 def _shape(spec: Spec) -> str:
     return f"A {spec.name} log has {len(spec.raw_columns)} fields in each row."
+
+
+def ends_early(heading: Heading, spec: Spec, text: bytes) -> bool:
+    """Whether the last hash or time is shorter than those above it, and so was cut off."""
+    *others, last = (
+        line.decode().split(heading.separator) for line in text.rsplit(b"\n", 200)[-200:]
+    )
+    [kind] = [column.kind for column in spec.raw_columns if column.source == heading.names[-1]]
+    lengths = {len(row[-1]) for row in others if len(row) == heading.width and row[-1]}
+    return kind in ("hash", "time") and len(lengths) == 1 and 0 < len(last[-1]) < min(lengths)

@@ -1,22 +1,24 @@
 """`gdfm refresh`: append, validate, train on, compare, and publish the model if it holds up."""
 
 import hashlib
-import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gdfm.data_contracts.manifest import parse_manifest
+from gdfm.data_contracts.store import read_manifest
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.output import claim_output, write_json
-from gdfm.data_contracts.support.steps import StepWrapper, unwrapped
+from gdfm.data_contracts.support.files import write_json
+from gdfm.data_contracts.support.options import takes
+from gdfm.data_contracts.support.output import claim_output
+from gdfm.data_contracts.support.steps import step
 from gdfm.data_contracts.support.times import parse_duration
-from gdfm.pipelines.ingest.sources import AnyPath
-from gdfm.pipelines.prepare.append import LATEST, append
-from gdfm.pipelines.serving.export import write_export
+from gdfm.pipelines.options import Refresh
+from gdfm.pipelines.prepare.commands import append
+from gdfm.pipelines.reports.summaries import describe_append, describe_gate
+from gdfm.pipelines.serving.exporting import write_export
 from gdfm.pipelines.serving.gate import Thresholds, judge_candidate
 from gdfm.pipelines.serving.registry import add_version, read_index
+from gdfm.training.evaluation.summary import describe_run
 from gdfm.training.persistence.journal import latest_checkpoint
 from gdfm.training.persistence.model import SavedModel, load_model
 from gdfm.training.persistence.resuming import METRICS_NAME, MODEL_NAME
@@ -26,63 +28,43 @@ _HOLDOUT_WINDOWS = 3
 _MOST_LISTED = 5
 
 
-def refresh(
-    data: str | os.PathLike[str],
-    raw: AnyPath | Sequence[AnyPath],
-    *,
-    run: str | os.PathLike[str],
-    models: str | os.PathLike[str],
-    until: int | str = LATEST,
-    holdout: str | None = None,
-    max_loss_increase: float = 0.01,
-    max_miscalibration: float = 1.5,
-    segments: Sequence[str] = (),
-    method: str | None = None,
-    device: str = "auto",
-    settings: Mapping[str, object] | None = None,
-    memory_limit: str = "2GB",
-    max_bad_share: float = 0.01,
-    cluster: str | None = None,
-    _step: StepWrapper = unwrapped,
-    _notify: Callable[[str, dict[str, Any]], None] = lambda *_: None,
-) -> dict[str, Any]:
+@takes(Refresh)
+def refresh(options: Refresh) -> dict[str, Any]:
     """Returns the `manifest`, the `metrics`, the `comparison` and the `version` now in use.
 
     Raises `GdfmError` if the new data or the new model fails; the published model then stays.
     """
-    thresholds, folder = (
-        Thresholds(max_loss_increase, max_miscalibration),
-        Path(models).expanduser(),
+    thresholds = Thresholds(options.max_loss_increase, options.max_miscalibration)
+    root, run_folder, folder = (
+        Path(path).expanduser() for path in (options.data, options.run, options.models)
     )
-    root, run_folder = Path(data).expanduser(), Path(run).expanduser()
-    spec = parse_manifest(root).spec
+    notify = options._notify or (lambda topic, summary: None)
+    spec = read_manifest(root).spec
     usual_s = _HOLDOUT_WINDOWS * spec.stream_window_s + spec.revealing_times_s[0]
-    holdout_s = usual_s if holdout is None else parse_duration(holdout)
+    holdout_s = usual_s if options.holdout is None else parse_duration(options.holdout)
 
     with claim_output(folder, "models") as scratch:
         index = read_index(folder)
         manifest = append(
             root,
-            raw,
-            until=until,
-            memory_limit=memory_limit,
-            max_bad_share=max_bad_share,
-            cluster=cluster,
-            _step=_step,
+            options.raw,
+            until=options.until,
+            memory_limit=options.memory_limit,
+            max_bad_share=options.max_bad_share,
+            cluster=options.cluster,
         )
-        _notify("manifest", manifest)
+        notify("dataset", describe_append(manifest, root))
         newest_s = min(manifest["complete_until"], manifest["parts"][-1]["last_time_s"])
         metrics = train(
             root,
             run_folder,
-            method=method or (None if latest_checkpoint(run_folder) else "sequential"),
-            device=device,
-            settings=settings,
+            method=options.method or (None if latest_checkpoint(run_folder) else "sequential"),
+            device=options.device,
+            settings=options.settings,
             resume=True,
             _until_s=newest_s - holdout_s,
-            _step=_step,
         )
-        _notify("metrics", metrics)
+        notify("metrics", describe_run(metrics, run_folder))
         result = {"manifest": manifest, "metrics": metrics, "comparison": None}
 
         files = scratch / "version"
@@ -100,18 +82,19 @@ def refresh(
             candidate.spec.classes,
         ):
             raise GdfmError(f"{folder} holds models with other bins. Give --models a new folder.")
-        comparison = _step(judge_candidate)(root, candidate, published, thresholds, segments)
-        _notify("comparison", comparison)
+        comparison = judge_candidate(root, candidate, published, thresholds, options.segments or ())
+        notify("calibration", describe_gate(comparison))
         if failures := comparison["failures"]:
             stays = f"version {in_use[0]['number']} stays in use" if in_use else "none is published"
             causes = "".join(f"\n- {failure}" for failure in failures[:_MOST_LISTED])
             raise GdfmError(f"The new model failed its comparison, so {stays}.{causes}")
         write_json(files / "comparison.json", comparison)
         facts = {"learned_until_s": metrics["learned_until_s"], "fingerprint": fingerprint}
-        version = _step(publish_model)(candidate, folder, scratch, files, facts)
+        version = publish_model(candidate, folder, scratch, files, facts)
     return result | {"comparison": comparison, "version": version}
 
 
+@step(may_retry=False)
 def publish_model(
     model: SavedModel, models: Path, scratch: Path, files: Path, facts: dict[str, Any]
 ) -> int:

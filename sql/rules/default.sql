@@ -1,4 +1,7 @@
--- The well-formed rows of a user's log that cannot be right, each with its reason.
+{# The rules of every log. A spec's own file of rules replaces those that it defines. #}
+
+{% macro rejects() %}
+-- The well-formed rows that cannot be right, each with its reason.
 {% set actions = spec.actions if spec.shape == "clicks" else [] %}
 with judged as (
     select
@@ -18,3 +21,7 @@ select
     fault.early_s || ' s before the click; are both times in one zone?' as detail
 from judged
 where fault is not null
+{% endmacro %}
+
+{# The `when` branches that name what a repair did to a conversion, for `repair_effect`. #}
+{% macro effects() %}{% endmacro %}

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +12,14 @@ import polars as pl
 import torch
 
 from gdfm.data_contracts.spec.model import Feature, RawColumn
-from gdfm.data_contracts.support.output import claim_output, write_json
+from gdfm.data_contracts.support.files import write_json
+from gdfm.data_contracts.support.options import takes
+from gdfm.data_contracts.support.output import claim_output
 from gdfm.data_contracts.support.publishing import publish_together
 from gdfm.pipelines.engine.local import open_engine
-from gdfm.pipelines.ingest.own import type_texts
+from gdfm.pipelines.ingest.rows import type_texts
 from gdfm.pipelines.ingest.values import blanks_of
+from gdfm.pipelines.options import Export
 from gdfm.pipelines.prepare.bins import binned_features
 from gdfm.training.networks.inference import evaluate
 from gdfm.training.networks.models import score_names
@@ -43,9 +45,10 @@ _EXAMPLES = {
 }
 
 
-def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> Path:
+@takes(Export)
+def export(options: Export) -> Path:
     """Write `model.onnx`, `features.json` and `test_vectors.json` to the folder `out`."""
-    model, folder = load_model(Path(run)), Path(out).expanduser()
+    model, folder = load_model(Path(options.run)), Path(options.out).expanduser()
     with claim_output(folder, "export") as scratch:
         write_export(model, scratch)
         publish_together(scratch, folder, EXPORT_FILES)

@@ -1,0 +1,255 @@
+"""The one owner of a dataset's folder: its paths, its versions, its locks and the manifest's swap.
+
+Files never change. A new version is built in a scratch folder, moved in under new names, and made
+current by swapping the manifest. Old files are deleted once nobody is reading them.
+"""
+
+import json
+import math
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gdfm.data_contracts.manifest import FORMAT_VERSION, TABLES, Held, HeldKind, Manifest, Part
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.files import check_version, sha256_of, write_json
+from gdfm.data_contracts.support.output import claim_output, is_ours
+from gdfm.data_contracts.support.publishing import (
+    Reading,
+    publish_files,
+    publish_folder,
+    publish_together,
+    without_readers,
+)
+
+MANIFEST_NAME, VIEWS_NAME = "manifest.json", "views.sql"
+VALIDATION, REPORT, PAGE = "validation", "report", "index.html"
+
+_OUR_FILE = re.compile(r"(.*-)?[0-9a-f]{12}\.parquet")
+
+
+def is_dataset(folder: Path) -> bool:
+    return (folder / MANIFEST_NAME).is_file()
+
+
+def validation_page(folder: Path) -> Path:
+    return folder / VALIDATION / PAGE
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The current version's manifest, of any format. Its files are not looked at."""
+    path = folder / MANIFEST_NAME
+    if not is_dataset(folder):
+        raise GdfmError(
+            f"{folder} is not a prepared dataset: it has no {MANIFEST_NAME}.\n"
+            "Make one with `gdfm preprocess`."
+        )
+    try:
+        fields = json.loads(path.read_bytes())
+        check_version(path, fields["format_version"], FORMAT_VERSION)
+        return Manifest.from_dict(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise GdfmError(
+            f"{path} is damaged or is not a gdfm manifest ({error}). Run `gdfm preprocess` again."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Version:
+    """One published version of a dataset."""
+
+    folder: Path
+    manifest: Manifest
+    _reading: Reading | None = field(default=None, repr=False)
+
+    def path(self, name: str) -> Path:
+        return self.folder.resolve() / name
+
+    def checked_path(self, name: str) -> Path:
+        """For a file whose rows will be trained on or kept. It is hashed first."""
+        if not self.is_as_written(name):
+            raise self._changed(name)
+        return self.path(name)
+
+    def is_as_written(self, name: str, trust_before_ns: float = -math.inf) -> bool:
+        """A file last changed before `trust_before_ns` is judged by its size alone."""
+        path, sha256 = self.folder / name, self.manifest.file_sha256.get(name)
+        if not path.is_file() or path.stat().st_size != self.manifest.file_sizes[name]:
+            return False
+        is_trusted = sha256 is None or path.stat().st_mtime_ns <= trust_before_ns
+        return is_trusted or sha256_of(path) == sha256
+
+    def is_whole(self) -> bool:
+        has_report = validation_page(self.folder).exists()
+        return has_report and all(map(self.is_as_written, self.manifest.file_sizes))
+
+    def check_files(self) -> "Version":
+        """Checks every file's size, and hashes those that are newer than the manifest."""
+        written_ns = (self.folder / MANIFEST_NAME).stat().st_mtime_ns
+        for name in self.manifest.file_sizes:
+            if not self.is_as_written(name, written_ns):
+                raise self._changed(name)
+        return self
+
+    def sweep(self) -> None:
+        """Delete the files of earlier versions and killed runs, unless someone may be reading."""
+        listed = {self.folder / name for name in self.manifest.file_sizes}
+        with without_readers(self.folder) as is_unread:
+            if not is_unread:
+                return
+            for table in (*TABLES, "held"):
+                for path in sorted((self.folder / table).rglob("*"), reverse=True):
+                    if _OUR_FILE.fullmatch(path.name) and path not in listed:
+                        path.unlink()
+                    elif path.is_dir() and not any(path.iterdir()):
+                        path.rmdir()
+
+    def _changed(self, name: str) -> GdfmError:
+        return GdfmError(
+            f"{self.folder / name} is missing or has changed since it was written.\n"
+            "Copy the dataset again, or run `gdfm preprocess` again."
+        )
+
+
+def open_version(folder: Path, *, check_files: bool = True) -> Version:
+    """For a reader. While the result exists, writers leave its files in place."""
+    reading = Reading(folder)
+    version = Version(folder, read_manifest(folder), reading)
+    return version.check_files() if check_files else version
+
+
+def lock_for_writing(folder: Path) -> AbstractContextManager[Path]:
+    """Keeps other writers out, and yields a scratch folder on the same disk."""
+    return claim_output(folder, "dataset")
+
+
+def current_version(folder: Path) -> Version:
+    """For the writer that has the lock."""
+    return Version(folder, read_manifest(folder))
+
+
+def readable_version(folder: Path) -> Version | None:
+    """For the writer that has the lock, and may replace what it finds."""
+    with suppress(GdfmError):
+        return current_version(folder)
+    return None
+
+
+def publish_validation(built: Path, folder: Path) -> Path:
+    publish_folder(built, folder / VALIDATION)
+    return validation_page(folder)
+
+
+@dataclass(frozen=True)
+class NewVersion:
+    """A version that is being built, on top of `previous` or of nothing."""
+
+    folder: Path
+    scratch: Path
+    previous: Version | None
+    can_grow: bool
+    """Whether it keeps the rows that only a later append would read."""
+    version_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+
+    @property
+    def closed_until_s(self) -> int:
+        """Up to this time the stored clicks and reveals stand."""
+        return self.previous.manifest.complete_until if self.previous else -1
+
+    @property
+    def stored_parts(self) -> list[Part]:
+        return self.previous.manifest.parts if self.previous else []
+
+    @property
+    def open_parts(self) -> list[Part]:
+        """The stored parts with a reveal still to come."""
+        if not self.previous:
+            return []
+        reach_s = self.closed_until_s - self.previous.manifest.spec.label_window_s
+        return [part for part in self.stored_parts if part.last_time_s > reach_s]
+
+    def stored_held(self, kind: HeldKind) -> list[Held]:
+        held = self.previous.manifest.held if self.previous else []
+        return [file for file in held if file.kind == kind]
+
+    def part_file(self, table: str, day: int, first_click_id: int) -> str:
+        return f"{table}/day={day:05}/{first_click_id:012}-{self.version_id}.parquet"
+
+    def table_file(self, table: str) -> str:
+        return f"{table}/{self.version_id}.parquet"
+
+    def held_file(self, kind: HeldKind) -> str:
+        return f"held/{kind}-{self.version_id}-{uuid.uuid4().hex[:12]}.parquet"
+
+    def is_stored(self, name: str) -> bool:
+        return self.previous is not None and name in self.previous.manifest.file_sizes
+
+    def path(self, name: str) -> Path:
+        """Of a new file or a stored one."""
+        return (self.folder if self.is_stored(name) else self._built).resolve() / name
+
+    def path_to_write(self, name: str) -> Path:
+        (self._built / name).parent.mkdir(parents=True, exist_ok=True)
+        return self._built / name
+
+    def stored_path(self, name: str) -> Path:
+        assert self.previous
+        return self.previous.checked_path(name)
+
+    @property
+    def validation_folder(self) -> Path:
+        return self._built / VALIDATION
+
+    def with_fingerprints(
+        self,
+        manifest: Manifest,
+        each: Callable[[Callable[[Path], str], Iterable[Path]], Iterator[str]],
+    ) -> Manifest:
+        """The manifest with its files' sizes and hashes. `each` is a `map` for the hashing."""
+        names = manifest.all_files()
+        new = [name for name in names if not self.is_stored(name)]
+        sizes = {name: self.path(name).stat().st_size for name in new}
+        hashes = dict(zip(new, each(sha256_of, map(self.path, new)), strict=True))
+        if self.previous:
+            sizes |= self.previous.manifest.file_sizes
+            hashes |= self.previous.manifest.file_sha256
+        return replace(
+            manifest,
+            file_sizes={name: sizes[name] for name in names},
+            file_sha256={name: hashes[name] for name in names},
+        )
+
+    def publish(self, manifest: Manifest, views_script: str) -> None:
+        write_json(self._built / MANIFEST_NAME, manifest.to_dict())
+        (self._built / VIEWS_NAME).write_text(views_script, encoding="utf-8")
+        new = [name for name in manifest.file_sizes if not self.is_stored(name)]
+        publish_files(self._built, self.folder, new)
+        publish_validation(self.validation_folder, self.folder)
+        (self.folder / REPORT / PAGE).unlink(missing_ok=True)  # it shows the old version
+        publish_together(self._built, self.folder, [VIEWS_NAME, MANIFEST_NAME])
+        Version(self.folder, manifest).sweep()
+        if is_ours(self._failed, "report"):
+            shutil.rmtree(self._failed)
+
+    def keep_as_failed(self) -> Path:
+        """Puts its report and its quarantine beside the dataset, and returns the report's page."""
+        with claim_output(self._failed, "report"):
+            shutil.rmtree(self._failed / VALIDATION, ignore_errors=True)
+            shutil.move(self.validation_folder, self._failed / VALIDATION)
+            shutil.move(
+                self.path(self.table_file("quarantine")), self._failed / "quarantine.parquet"
+            )
+        return validation_page(self._failed)
+
+    @property
+    def _built(self) -> Path:
+        return self.scratch / "dataset"
+
+    @property
+    def _failed(self) -> Path:
+        named = self.folder if self.folder.name not in ("", "..") else self.folder.resolve()
+        return named.with_name(f"{named.name}.failed")

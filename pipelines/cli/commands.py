@@ -1,0 +1,140 @@
+"""Each command calls its function and prints the result. It imports what it needs when it runs."""
+
+import json
+import os
+import shlex
+import sys
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from gdfm import pipelines
+from gdfm.data_contracts.support.options import Flag
+from gdfm.pipelines.reports import summaries
+from gdfm.pipelines.reports.formats import Format
+
+
+def init(**options: Any) -> None:
+    path = pipelines.init(**options)
+    command = ["gdfm", "preprocess", str(path), *options["raw"], "--out", f"data/{path.stem}"]
+    print(f"{path.read_text(encoding='utf-8')}\nWrote {path}. Check its guesses, then run:")
+    print(f"  {shlex.join(command)}")
+
+
+def preprocess(**options: Any) -> None:
+    os.environ.setdefault("POLARS_THP", "1")  # huge pages, which Polars reads on import
+    print(summaries.describe_dataset(pipelines.preprocess(**options), Path(options["out"])))
+
+
+def append(**options: Any) -> None:
+    print(summaries.describe_append(pipelines.append(**options), Path(options["data"])))
+
+
+def validate(**options: Any) -> None:
+    result = pipelines.validate(**options)
+    print(f"{options['data']} passes all {result['checks']} checks.")
+    print(f"{summaries.describe_warnings(result['warnings'].values())}Report: {result['report']}")
+
+
+def report(**options: Any) -> None:
+    print(f"Report: {pipelines.report(**options)}")
+
+
+def predict(**options: Any) -> None:
+    result = pipelines.predict(**options)
+    scored = result["clicks"] - result["bad_rows"]
+    print(f"Wrote the scores of {scored:,} clicks to {options['out']}")
+
+
+def export(**options: Any) -> None:
+    from gdfm.pipelines.serving.exporting import EXPORT_FILES
+
+    print(f"Wrote {', '.join(EXPORT_FILES)} to {pipelines.export(**options)}")
+
+
+def refresh(**options: Any) -> None:
+    def show(topic: str, summary: str) -> None:
+        print(summary, end="\n\n", flush=True)
+
+    result = pipelines.refresh(**options, _notify=show)
+    print(summaries.describe_publication(result, Path(options["models"])))
+
+
+def rollback(models: str) -> None:
+    print(f"Version {pipelines.rollback(models)['number']} is in use again in {models}.")
+
+
+def compare(**options: Any) -> None:
+    print(summaries.describe_comparison(pipelines.compare(**options), Path(options["out"])))
+
+
+def simulate(**options: Any) -> None:
+    path = pipelines.simulate(**options)
+    print(f"Wrote {options['rows']:,} simulated {options['dataset']} rows to {path}")
+
+
+@dataclass
+class Query:
+    """Run SQL or a named query on a dataset, or list those."""
+
+    data: Annotated[str, Flag("a prepared dataset", "DATA", nargs="?")]
+    sql: Annotated[
+        str,
+        Flag(
+            "a named query, or SQL on the views clicks, snapshots, counts, delays and quarantine; "
+            "leave it out to list the named queries",
+            "QUERY",
+            nargs="?",
+        ),
+    ]
+    _: KW_ONLY
+    by: Annotated[str | None, Flag("the raw column for delay_by_segment", "COLUMN")] = None
+    output_format: Format = "table"
+
+
+def query(data: str | None, sql: str | None, by: str | None, output_format: str) -> None:
+    from gdfm.pipelines.reports.query import list_queries, write_query
+
+    if data is None or sql is None:
+        list_queries(data, output_format, sys.stdout)
+    else:
+        write_query(Path(data), sql, by, output_format, sys.stdout)
+
+
+@dataclass
+class Schema:
+    """Print the JSON Schema of a spec, for an editor."""
+
+
+def schema() -> None:
+    from gdfm.data_contracts.spec.fields import json_schema
+
+    print(json.dumps(json_schema(), indent=1))
+
+
+@dataclass(kw_only=True)
+class Up:
+    """Run a local Prefect server and worker, with the flows deployed."""
+
+    port: Annotated[int, Flag("on 127.0.0.1")] = 4200
+    prefect_file: Annotated[str | None, Flag("deploy this in place of ours", "FILE")] = None
+
+
+def up(port: int, prefect_file: str | None) -> None:
+    from gdfm.pipelines.orchestration.up import run_server_and_worker
+
+    run_server_and_worker(port, Path(prefect_file) if prefect_file else None)
+
+
+@dataclass(kw_only=True)
+class Demo:
+    """Simulate both logs and take them to a GDFM model."""
+
+    out: Annotated[str, Flag("", "DIR")] = "data/demo"
+    rows: Annotated[int, Flag("in each log", "N")] = 300_000
+
+
+def demo(out: str, rows: int) -> None:
+    from gdfm.pipelines.cli.demo import run_demo
+
+    run_demo(Path(out), rows)

@@ -1,0 +1,105 @@
+"""Opens a file, whatever its format, and finds a spec's columns in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePath
+
+from gdfm.data_contracts.spec.model import RawColumn, Spec
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.names import suggestion
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.ingest.blocks import read_blocks
+from gdfm.pipelines.ingest.delimited import open_delimited
+from gdfm.pipelines.ingest.fixed_layout import ends_early, find_fixed_heading
+from gdfm.pipelines.ingest.heading import find_heading
+from gdfm.pipelines.ingest.json_lines import open_json_lines
+from gdfm.pipelines.ingest.parquet import is_parquet, open_parquet
+from gdfm.pipelines.ingest.rows import sources_of, type_rows, wanted_kinds
+from gdfm.pipelines.ingest.table import Chunk, Dialect, Parsed, Table, printable
+
+_MOST_LISTED = 30
+
+
+@dataclass(frozen=True)
+class LogFile:
+    """What a worker must know of a file to type its cells."""
+
+    path: Path
+    dialect: Dialect
+    holds_actions: bool
+    """It is one of the joined shape's conversion files."""
+
+    def typed(self, cells: Parsed, spec: Spec) -> Parsed:
+        columns = spec.action_columns if self.holds_actions else spec.raw_columns
+        return type_rows(cells, spec, columns, self.dialect, str(self.path))
+
+
+def read_log(engine: Engine, path: Path, spec: Spec) -> Iterator[tuple[LogFile, Chunk]]:
+    table = open_table(engine, path, spec)
+    if table is None:
+        return
+    holds_actions = _holds_actions(table, spec)
+    columns = spec.action_columns if holds_actions else spec.raw_columns
+    _check_columns(table, columns, "conversion" if holds_actions else "click", spec)
+    file = LogFile(path, table.dialect, holds_actions)
+    for chunk in table.chunks(wanted_kinds(columns, spec)):
+        yield file, chunk
+
+
+def open_table(engine: Engine, path: Path, spec: Spec | None = None) -> Table | None:
+    """None for an empty file. A spec helps to find the header, or stands in for one."""
+    if is_parquet(path):
+        return open_parquet(engine, path)
+    blocks = read_blocks(path, spec.archive_member if spec else "")
+    first = next(blocks, None)
+    if spec and spec.has_fixed_layout:
+        if first is None:
+            raise GdfmError(f"{path} is empty. Download or export the log again.")
+        heading = find_fixed_heading(first.text, path, spec)
+        is_cut = partial(ends_early, heading, spec)
+        return open_delimited(path, first, blocks, heading, is_plain=True, ends_early=is_cut)
+    if not path.is_file():
+        raise GdfmError(f"{path} is not a regular file. Save the log to a file first.")
+    if first is None or not first.text.strip():
+        return None
+    start = first.text[:1_000].lstrip()
+    if start.startswith(b"[") and start[1:].lstrip().startswith(b"{"):
+        raise GdfmError(f"{path} is a JSON array. Save it as JSON Lines, one object on each line.")
+    if start.startswith(b"{"):
+        return open_json_lines(engine, path, first, blocks)
+    expected = sources_of([*spec.raw_columns, *spec.action_columns]) if spec else []
+    heading = find_heading(first.text, path, expected, spec.header if spec else [])
+    return open_delimited(path, first, blocks, heading)
+
+
+def _holds_actions(table: Table, spec: Spec) -> bool:
+    """Of the joined shape's two kinds of file, the one whose columns this file has."""
+    if spec.shape != "joined":
+        return False
+    if spec.conversion_files:
+        return PurePath(str(table.path.absolute()).lower()).match(spec.conversion_files.lower())
+    of_clicks = set(sources_of(spec.raw_columns))
+    telling = {column.source for column in spec.action_columns if not column.optional} - of_clicks
+    if telling and all(map(table.has, telling)):
+        return True
+    return not any(map(table.has, of_clicks - set(sources_of(spec.action_columns))))
+
+
+def _check_columns(table: Table, columns: list[RawColumn], kind: str, spec: Spec) -> None:
+    needed = [column for column in columns if not (table.is_sparse and column.optional)]
+    missing = [name for name in sources_of(needed) if not table.has(name)]
+    if not missing:
+        return
+    if not table.has_header:
+        raise GdfmError(
+            f"{table.path} has no header row with the spec's columns, such as {missing[0]!r}.\n"
+            "Add one, or list the file's columns in order in the spec's `header`."
+        )
+    found = printable(", ".join(name[:40] for name in table.names[:_MOST_LISTED]))
+    as_what = f", read as a {kind} file," if spec.shape == "joined" else ""
+    raise GdfmError(
+        f"{table.path}{as_what} has no column {', '.join(map(repr, missing[:_MOST_LISTED]))}."
+        f"{suggestion(missing[0], table.names)}\nIts columns are: {found}."
+        + ("\nThe spec's `conversion_files` can name the conversion files." if as_what else "")
+    )

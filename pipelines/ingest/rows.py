@@ -1,0 +1,107 @@
+"""Turns a chunk's cells into a spec's raw columns, and sets aside the rows with a bad value."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import polars as pl
+
+from gdfm.data_contracts.spec.model import CLICK, CONVERSION, LOGGED_DELAY, RawColumn, Spec
+from gdfm.data_contracts.support.times import END_OF_TIME_S
+from gdfm.pipelines.ingest.table import Dialect, Parsed, Wanted, cell, fault, without_lines
+from gdfm.pipelines.ingest.values import Typed, only_where, typed
+
+_ABOUT_ACTIONS = ("reported_time_s", "conversion_id", "outcome_class")
+_DECIDING = ("behaviour", "conversion_time_s", LOGGED_DELAY)
+"""These say what a row is, and so which of its other columns are read."""
+
+
+def sources_of(columns: list[RawColumn]) -> list[str]:
+    return list(dict.fromkeys(column.source for column in columns if column.source))
+
+
+def wanted_kinds(columns: list[RawColumn], spec: Spec) -> Wanted:
+    """Text for a column that has two uses, or whose placeholders must be compared as written."""
+    wanted: dict[str, str] = {}
+    for column in columns:
+        has_placeholders = column.kind in ("time", "delay") and column.optional and spec.blank_times
+        if column.source:
+            needs_text = has_placeholders or column.source in wanted
+            wanted[column.source] = "text" if needs_text else column.kind
+    return wanted
+
+
+def type_texts(
+    texts: Mapping[str, pl.Series],
+    spec: Spec,
+    columns: list[RawColumn],
+    dialect: Dialect | None = None,
+    source: str = "The clicks",
+) -> Parsed:
+    """Of text that is in memory, by the log's column names. `line` counts from 0."""
+    cells = pl.DataFrame({cell(n): texts[name] for n, name in enumerate(sources_of(columns))})
+    cells = cells.with_columns(line=pl.int_range(pl.len(), dtype=pl.Int64))
+    return type_rows(Parsed(cells), spec, columns, dialect or Dialect(), source)
+
+
+def type_rows(
+    cells: Parsed, spec: Spec, columns: list[RawColumn], dialect: Dialect, source: str
+) -> Parsed:
+    """`cells` has the columns `sources_of(columns)`. A bad row is blamed on its first bad value."""
+    sources, columns = sources_of(columns), [column for column in columns if column.source]
+    values: dict[str, pl.Series] = {}
+    faults: dict[str, pl.DataFrame] = {}
+    for column in sorted(columns, key=lambda column: column.name not in _DECIDING):
+        its_cells = cells.rows[cell(sources.index(column.source))]
+        matters = _rows_that_need(column, values, spec)
+        if matters is not None:
+            its_cells = only_where(its_cells, matters)
+        read = typed(its_cells, column, spec, dialect, source)
+        values[column.name] = read.values
+        if len(bad := _bad_cells(read, column, matters)):
+            bad = bad.with_columns(line=cells.rows["line"].gather(bad["row"]))
+            shown = ("'" + pl.col("text").str.head(40) + "'").fill_null("blank")
+            detail = pl.lit(f"{column.source} is ") + shown + pl.lit(f", not {read.expected}")
+            faults[column.name] = fault(bad, "bad_value", detail)
+
+    rows = pl.DataFrame({"line": cells.rows["line"]} | {c.name: values[c.name] for c in columns})
+    found = [faults[column.name] for column in columns if column.name in faults]
+    if LOGGED_DELAY in values:
+        rows = rows.with_columns(conversion_time_s=pl.col("click_time_s") + pl.col(LOGGED_DELAY))
+        if len(too_late := rows.filter(pl.col("conversion_time_s") >= END_OF_TIME_S)):
+            found.append(
+                fault(too_late, "bad_value", "the delay ends after 2100; check delay_unit")
+            )
+    if not found:
+        return replace(cells, rows=rows)
+    first = pl.concat(found).unique("line", keep="first", maintain_order=True)
+    return replace(
+        cells, rows=without_lines(rows, first["line"]), faults=pl.concat([cells.faults, first])
+    )
+
+
+def _bad_cells(read: Typed, column: RawColumn, matters: pl.Series | None) -> pl.DataFrame:
+    """The `row` and `text` of each cell that is unreadable, or is blank where it must not be."""
+    is_needed = not column.optional or column.name == "outcome_class"
+    if not (is_needed and read.values.has_nulls()):
+        return read.unreadable
+    is_missing = read.values.is_null() if matters is None else read.values.is_null() & matters
+    return is_missing.arg_true().to_frame("row").join(read.unreadable, "row", "left")
+
+
+def _rows_that_need(column: RawColumn, read: dict[str, pl.Series], spec: Spec) -> pl.Series | None:
+    """None for all rows. A purchase needs no valid features, and a view no conversion id."""
+    is_about_actions = column.name in _ABOUT_ACTIONS
+    for conversion in ("conversion_time_s", LOGGED_DELAY):
+        if conversion in read:
+            return read[conversion].is_not_null() if is_about_actions else None
+    if "behaviour" not in read or spec.events_of:
+        return None
+    if column.name == "outcome_class":
+        meanings = [CONVERSION]
+    elif is_about_actions:
+        meanings = spec.actions
+    elif column.name in ("event_time_s", *spec.click_key):
+        meanings = [CLICK, *spec.actions]
+    else:
+        meanings = [CLICK]
+    return read["behaviour"].is_in(spec.behaviours_of(*meanings)).fill_null(False)

@@ -1,0 +1,261 @@
+"""The options of each command. Its flags, its Python function and its flow follow from these."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from gdfm.data_contracts.spec.model import DATASETS, PROTOCOLS
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.options import AnyPath, Flag
+from gdfm.training.options import AUTO_DEVICE, Changes, Data, Device, Preset
+
+if TYPE_CHECKING:
+    from gdfm.training.methods.base import Method
+
+LATEST = "latest"
+MEMORY_LIMIT = "2GB"
+MAX_BAD_SHARE = 0.01
+
+AnyPaths = AnyPath | Sequence[AnyPath]
+
+
+def _logs(help_text: str, nargs: str) -> Flag:
+    return Flag(help_text, "RAW", nargs=nargs, plain_type=str | list[str])
+
+
+Logs = Annotated[
+    AnyPaths,
+    _logs("CSV, TSV, JSON Lines or Parquet, plain or packed: files, folders or globs", "+"),
+]
+NewLogs = Annotated[AnyPaths, _logs("new logs; those seen before are skipped", "*")]
+Run = Annotated[AnyPath, Flag("a run's folder, or a folder of published models", "RUN")]
+OutFolder = Annotated[AnyPath, Flag("a folder", "DIR", name="--out")]
+CompleteUntil = Annotated[
+    int | str,
+    Flag(
+        "up to when all clicks have arrived: a time as for preprocess, `latest` for the newest "
+        "click, or such as `latest-2h`",
+        "TIME",
+    ),
+]
+MemoryLimit = Annotated[str, Flag("for each process", "SIZE")]
+MaxBadShare = Annotated[float, Flag("fail if more than this share of the rows is bad", "SHARE")]
+Cluster = Annotated[
+    str | None,
+    Flag("of a Dask scheduler, whose workers see DATA at the same path and do the work", "ADDRESS"),
+]
+
+
+def _check_share(max_bad_share: float) -> None:
+    if not 0 <= max_bad_share <= 1:
+        raise GdfmError(
+            f"--max-bad-share is a share from 0 to 1, such as 0.05, not {max_bad_share}."
+        )
+
+
+@dataclass(frozen=True)
+class Init:
+    """Draft the spec of your own log."""
+
+    raw: Logs
+    out: Annotated[AnyPath, Flag("a new file", "SPEC.yaml", name="--out")]
+    _: KW_ONLY
+    time_format: Annotated[
+        str | None,
+        Flag(
+            "if it cannot be guessed: iso, seconds, milliseconds, or like '%%d/%%m/%%Y %%H:%%M'",
+            "FORMAT",
+        ),
+    ] = None
+    time_zone: Annotated[str | None, Flag("of times that name none (default: UTC)", "ZONE")] = None
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """Turn raw logs into a validated, binned dataset."""
+
+    dataset: Annotated[AnyPath, Flag("criteo, taobao or your own SPEC.yaml", "SPEC")]
+    raw: Logs
+    out: Annotated[AnyPath, Flag("a folder", "DATA", name="--out")]
+    _: KW_ONLY
+    protocol: Annotated[
+        str | None,
+        Flag(
+            "paper, the default for criteo and taobao, follows the authors' release; strict, the "
+            "only one for other logs, uses nothing before it is known",
+            choices=PROTOCOLS,
+        ),
+    ] = None
+    until: Annotated[
+        int | str | None,
+        Flag(
+            "hold back what comes later: an ISO 8601 time, seconds on the log's clock, or a "
+            "duration since its start such as 45d",
+            "TIME",
+        ),
+    ] = None
+    hash_width: Annotated[
+        int, Flag("give each id N times the spec's bins, for fewer collisions", "N")
+    ] = 1
+    memory_limit: MemoryLimit = MEMORY_LIMIT
+    max_bad_share: MaxBadShare = MAX_BAD_SHARE
+    cluster: Cluster = None
+    force: Annotated[bool, Flag("even if DATA is up to date or appended to")] = False
+
+    def __post_init__(self) -> None:
+        _check_share(self.max_bad_share)
+
+
+@dataclass(frozen=True)
+class Append:
+    """Add new clicks and late conversions to a dataset."""
+
+    data: Data
+    raw: NewLogs
+    _: KW_ONLY
+    until: CompleteUntil
+    memory_limit: MemoryLimit = MEMORY_LIMIT
+    max_bad_share: MaxBadShare = MAX_BAD_SHARE
+    cluster: Cluster = None
+
+    def __post_init__(self) -> None:
+        _check_share(self.max_bad_share)
+
+
+@dataclass(frozen=True)
+class Validate:
+    """Recheck every stored row of a dataset."""
+
+    data: Data
+    _: KW_ONLY
+    out: Annotated[AnyPath | None, Flag("for the report (default: DATA)", "DIR")] = None
+    memory_limit: MemoryLimit = MEMORY_LIMIT
+
+
+@dataclass(frozen=True)
+class Report:
+    """Draw a dataset's conversion delays on one page."""
+
+    data: Data
+    _: KW_ONLY
+    out: Annotated[AnyPath | None, Flag("default: DATA/report", "DIR")] = None
+
+
+@dataclass(frozen=True)
+class Predict:
+    """Score raw clicks with a trained model."""
+
+    run: Run
+    raw: Annotated[AnyPaths, _logs("clicks, in the form of the log", "+")]
+    out: Annotated[AnyPath, Flag(".csv or .parquet", "FILE", name="--out")]
+    _: KW_ONLY
+    data: Annotated[
+        AnyPath | None, Flag("for Taobao's history, if the dataset has moved", "DATA")
+    ] = None
+    device: Device = AUTO_DEVICE
+    max_bad_share: MaxBadShare = MAX_BAD_SHARE
+
+    def __post_init__(self) -> None:
+        _check_share(self.max_bad_share)
+
+
+@dataclass(frozen=True)
+class Export:
+    """Write a model as ONNX, with its bins."""
+
+    run: Run
+    out: OutFolder
+
+
+@dataclass(frozen=True)
+class Refresh:
+    """Append, train on, and publish the model if it holds up."""
+
+    data: Data
+    raw: NewLogs
+    _: KW_ONLY
+    run: Annotated[AnyPath, Flag("where training carries on", "RUN")]
+    models: Annotated[AnyPath, Flag("where models are published", "DIR")]
+    until: CompleteUntil = LATEST
+    holdout: Annotated[
+        str | None,
+        Flag(
+            "the newest clicks, which judge the model before it learns from them (default: three "
+            "stream windows and the first revealing time)",
+            "DURATION",
+        ),
+    ] = None
+    max_loss_increase: Annotated[
+        float, Flag("over the published model's log loss on early reveals", "SHARE")
+    ] = 0.01
+    max_miscalibration: Annotated[
+        float, Flag("between the expected and the seen conversions of a segment", "RATIO")
+    ] = 1.5
+    segments: Annotated[
+        Sequence[str] | None,
+        Flag(
+            "raw columns to check calibration by (default: the five with the fewest values)",
+            "COLUMN",
+            nargs="+",
+            plain_type=list[str] | None,
+        ),
+    ] = None
+    method: Annotated[str | None, Flag("default: the run's, or else sequential", "NAME")] = None
+    device: Device = AUTO_DEVICE
+    settings: Changes = None
+    memory_limit: MemoryLimit = MEMORY_LIMIT
+    max_bad_share: MaxBadShare = MAX_BAD_SHARE
+    cluster: Cluster = None
+    _notify: Callable[[str, str], None] | None = None
+    """Gets the topic and the summary of each stage as it ends."""
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.max_loss_increase < math.inf and 1 <= self.max_miscalibration < math.inf):
+            raise GdfmError(
+                "--max-loss-increase is a share from 0, such as 0.01, and --max-miscalibration a "
+                "ratio from 1, such as 1.5."
+            )
+
+
+@dataclass(frozen=True)
+class Rollback:
+    """Put the previous published model back in use."""
+
+    models: Annotated[AnyPath, Flag("a folder of published models", "DIR")]
+
+
+@dataclass(frozen=True)
+class Compare:
+    """Train several methods over several seeds, and write the paper's tables."""
+
+    data: Data
+    out: OutFolder
+    _: KW_ONLY
+    methods: Annotated[
+        "str | Sequence[str | type[Method]]", Flag("or all", "A,B", plain_type=str)
+    ] = "vanilla,fnw,esdfm,mmdfm,gdfm,sequential"
+    seeds: Annotated[int, Flag("0 to N-1", "N")] = 3
+    references: Annotated[
+        bool,
+        Flag(
+            "do not add pretrain, oracle and oracle-replay, which relative performance needs",
+            name="--no-references",
+        ),
+    ] = True
+    preset: Preset = None
+    device: Device = AUTO_DEVICE
+    settings: Changes = None
+
+
+@dataclass(frozen=True)
+class Simulate:
+    """Write a seeded log in a raw layout."""
+
+    dataset: Annotated[str, Flag("the log to imitate", choices=DATASETS)]
+    out: Annotated[AnyPath, Flag("plain or .gz", "FILE", name="--out")]
+    _: KW_ONLY
+    rows: Annotated[int, Flag("how many rows", "N")]
+    seed: Annotated[int, Flag("")] = 0
+    delays: Annotated[str, Flag("typical, quick or slow")] = "typical"
+    drift: Annotated[float, Flag("how fast effects change; 0 for never")] = 1.0

@@ -1,0 +1,141 @@
+"""`preprocess` and `append`: each checks its options, opens the store, and adds the logs."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version as installed_version
+from pathlib import Path
+from typing import Any
+
+from gdfm.data_contracts import store
+from gdfm.data_contracts.manifest import FATES, Manifest
+from gdfm.data_contracts.spec.loading import load_spec
+from gdfm.data_contracts.spec.model import PROTOCOLS, Spec
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.options import AnyPath, takes
+from gdfm.data_contracts.support.progress import log
+from gdfm.pipelines.engine.local import Engine, open_engine
+from gdfm.pipelines.ingest.sources import file_stamp, find_sources
+from gdfm.pipelines.options import Append, Preprocess
+from gdfm.pipelines.prepare.period import parse_lag, parse_until
+from gdfm.pipelines.prepare.steps import add_logs
+from gdfm.pipelines.prepare.tables import empty_manifest
+
+
+@takes(Preprocess)
+def preprocess(options: Preprocess) -> dict[str, Any]:
+    """Prepare the files, folders or globs `raw` as a dataset in `out`, and return its manifest.
+
+    `dataset` is `criteo`, `taobao` or the path of a spec. A dataset that was made from the same
+    files in the same way is left as it is, unless `force`. `cluster` is the address of a Dask
+    scheduler, whose workers then take the shards.
+    """
+    spec = load_spec(options.dataset).with_wider_hashes(options.hash_width)
+    protocol = _protocol(options.protocol, spec)
+    parse_until(options.until, spec)  # so that a typo fails before the logs are read
+    sources = find_sources(options.raw, spec)
+    with _writing(options.out, options) as (folder, engine):
+        settings = [
+            installed_version("gdfm"),
+            spec,
+            protocol,
+            str(options.until),
+            options.max_bad_share,
+        ]
+        recipe = hashlib.sha256(
+            repr([settings, sources, *map(file_stamp, sources)]).encode()
+        ).hexdigest()
+        if not options.force and (existing := store.readable_version(folder)):
+            _check_never_appended(existing)
+            if existing.manifest.recipe == recipe and existing.is_whole():
+                log.info("%s was made from the same files already. --force makes it again.", folder)
+                existing.sweep()
+                return existing.manifest.to_dict()
+        version = store.NewVersion(folder, engine.scratch, None, spec.can_grow(protocol))
+        empty = empty_manifest(spec, protocol, recipe)
+        manifest = add_logs(engine, version, empty, sources, options.until, options.max_bad_share)
+    assert manifest
+    return manifest.to_dict()
+
+
+@takes(Append)
+def append(options: Append) -> dict[str, Any]:
+    """Add the logs `raw` to the dataset `data`, which then is complete up to `until`.
+
+    Returns the manifest, and under `appended` what changed: None if nothing did.
+    """
+    data = Path(options.data).expanduser()
+    _check_can_grow(store.read_manifest(data), data)
+    with _writing(data, options) as (folder, engine):
+        previous = store.current_version(folder).check_files()
+        before = previous.manifest
+        if parse_lag(options.until) is None:
+            parse_until(options.until, before.spec)
+        sources = find_sources(options.raw, before.spec, may_be_none=True)
+        version = store.NewVersion(folder, engine.scratch, previous, can_grow=True)
+        manifest = add_logs(engine, version, before, sources, options.until, options.max_bad_share)
+        if manifest is None:
+            previous.sweep()
+            return before.to_dict() | {"appended": None}
+    return manifest.to_dict() | {"appended": _changes(before, manifest)}
+
+
+@contextmanager
+def _writing(data: AnyPath, options: Preprocess | Append) -> Iterator[tuple[Path, Engine]]:
+    folder = Path(data).expanduser()
+    if options.cluster:  # its workers start in another folder
+        folder = folder.absolute()
+    with (
+        store.lock_for_writing(folder) as scratch,
+        open_engine(scratch, options.memory_limit, options.cluster) as engine,
+    ):
+        yield folder, engine
+
+
+def _protocol(protocol: str | None, spec: Spec) -> str:
+    if protocol not in (None, *PROTOCOLS):
+        raise GdfmError(f"Unknown protocol {protocol!r}. Choose from: {', '.join(PROTOCOLS)}.")
+    if protocol and protocol not in spec.protocols:
+        raise GdfmError(
+            "The paper protocol uses labels before they are known, and is only for the two "
+            "benchmark logs. Leave out --protocol."
+        )
+    return protocol or spec.protocols[0]
+
+
+def _check_never_appended(existing: store.Version) -> None:
+    if appends := len(existing.manifest.earlier_versions):
+        raise GdfmError(
+            f"{existing.folder} has been appended to {appends:,} time(s), and preparing it again "
+            "would discard that.\nUse `gdfm append`, another --out, or --force."
+        )
+
+
+def _check_can_grow(manifest: Manifest, folder: Path) -> None:
+    if manifest.spec.events_of:
+        raise GdfmError(
+            f"The {manifest.spec.name} rules move purchases in time, so it cannot be appended to."
+        )
+    if not manifest.spec.can_grow(manifest.protocol):
+        raise GdfmError(
+            f"{folder} follows the paper protocol, whose bins need the whole log.\n"
+            "Prepare it with --protocol strict and --until, and append to that."
+        )
+
+
+def _changes(previous: Manifest, manifest: Manifest) -> dict[str, Any]:
+    def more(name: str, field: str) -> int:
+        return int(getattr(manifest, field).get(name, 0) - getattr(previous, field).get(name, 0))
+
+    return {
+        "files": len(manifest.inputs) - len(previous.inputs),
+        "accounting": {fate: more(fate, "accounting") for fate in FATES},
+        "quarantine_reasons": {
+            reason: n
+            for reason in manifest.quarantine_reasons
+            if (n := more(reason, "quarantine_reasons"))
+        },
+        "clicks": more("clicks", "summary"),
+        "conversions": more("conversions", "summary"),
+        "unmatched_conversions": more("unmatched_conversions", "summary"),
+    }

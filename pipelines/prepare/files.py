@@ -1,0 +1,57 @@
+"""Writes Parquet files to their column declarations."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gdfm.data_contracts.columns import Column
+
+ROW_GROUP_ROWS = 32_768
+"""The trainer reads a row group at a time, the same one from each of a part's files."""
+
+_ARROW_TYPES = {
+    "BIGINT": pa.int64(),
+    "BOOLEAN": pa.bool_(),
+    "DOUBLE": pa.float64(),
+    "TINYINT": pa.int8(),
+    "UINTEGER": pa.uint32(),
+    "USMALLINT": pa.uint16(),
+    "UTINYINT": pa.uint8(),
+    "VARCHAR": pa.string(),
+}
+
+
+def arrow_schema(columns: list[Column]) -> pa.Schema:
+    return pa.schema({column.name: _ARROW_TYPES[column.sql_type] for column in columns})
+
+
+def conform(rows: pl.DataFrame, columns: list[Column]) -> pa.Table:
+    schema = arrow_schema(columns)
+    return rows.select(schema.names).to_arrow().cast(schema)
+
+
+def write_table(
+    path: Path, rows: pl.DataFrame, columns: list[Column], breaks: Sequence[int] = ()
+) -> None:
+    """A new row group starts at each of the rows in `breaks`."""
+    # These encodings leave a compressor little to gain, and it would double the time to write.
+    repeated = [c.name for c in columns if c.sql_type in ("UINTEGER", "VARCHAR", "DOUBLE")]
+    flags = [c.name for c in columns if c.sql_type == "BOOLEAN"]
+    packed = [c.name for c in columns if c.name not in repeated + flags]
+    table = conform(rows, columns)
+    with pq.ParquetWriter(
+        path,
+        table.schema,
+        compression="none",
+        use_dictionary=repeated,
+        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED")
+        | dict.fromkeys(flags, "PLAIN"),
+        write_batch_size=ROW_GROUP_ROWS,
+        write_statistics=["click_id", "click_time_s"],
+    ) as writer:
+        for start, end in pairwise([0, *breaks, len(table)]):
+            writer.write_table(table.slice(start, end - start), ROW_GROUP_ROWS)

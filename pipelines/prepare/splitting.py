@@ -1,0 +1,114 @@
+"""Sorts typed rows into clicks and actions, with the keys that will bring them together."""
+
+import polars as pl
+
+from gdfm.data_contracts.spec.model import CLICK, CONVERSION, Spec
+from gdfm.data_contracts.spec.naming import MADE_UP_KEY, logged_time_name, time_name
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.engine.spill import BUCKETS
+from gdfm.sql.loader import render
+
+ACTIONS = pl.Schema(
+    {
+        "join_key": pl.String(),
+        "action": pl.String(),
+        "logged_time_s": pl.Int64(),
+        "known_time_s": pl.Int64(),
+        "outcome_class": pl.Int8(),
+        "repeat_key": pl.String(),
+        "precedence": pl.Int64(),
+        "input_row": pl.Int64(),
+    }
+)
+BY_CLICK = pl.col("join_key").hash() % BUCKETS
+BY_REPEAT = pl.coalesce("repeat_key", "join_key").hash() % BUCKETS
+BY_MINUTE = pl.col("click_time_s") // 60
+
+_BETWEEN_IDS = "\x1f"  # as in sql/staging/open_clicks.sql
+
+
+def click_rows(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
+    """Of a file with clicks: the rows that are clicks, with their time as `click_time_s`."""
+    if spec.shape != "events":
+        return rows
+    is_click = pl.col("behaviour").is_in(spec.behaviours_of(CLICK))
+    return rows.filter(is_click).rename({"event_time_s": "click_time_s"})
+
+
+def split_rows(
+    engine: Engine, spec: Spec, rows: pl.DataFrame, *, holds_actions: bool
+) -> tuple[pl.DataFrame | None, pl.DataFrame]:
+    """The clicks, if this kind of file has any, and the actions that must still find theirs."""
+    kept = ["click_time_s", "input_row", *spec.click_inputs]
+    if not spec.click_key:  # each action stays in its click's row
+        times = [
+            time.alias(name)
+            for action in spec.actions
+            for name, time in (
+                (time_name(action), _known_time(spec, rows, action)),
+                (logged_time_name(action), pl.col(time_name(action))),
+            )
+        ]
+        classes = [_outcome_class(spec)] if spec.classes else []
+        return rows.select(*kept, *times, *classes), ACTIONS.to_frame()
+
+    if spec.click_key == [MADE_UP_KEY]:
+        staged = rows.select("conversion_id", "click_time_s", "input_row")
+        keys = engine.query(render("staging/click_keys", spec), spec, {"staged": staged})
+        rows = rows.with_columns(keys.to_series().alias(MADE_UP_KEY))
+    rows = rows.with_columns(join_key=pl.concat_str(spec.click_key, separator=_BETWEEN_IDS))
+    clicks = None if holds_actions else click_rows(spec, rows).select(*kept, "join_key")
+    if spec.shape == "joined" and not holds_actions:
+        return clicks, ACTIONS.to_frame()
+    return clicks, pl.concat(_actions(spec, rows, action) for action in spec.actions)
+
+
+def _actions(spec: Spec, rows: pl.DataFrame, action: str) -> pl.DataFrame:
+    logged_s = _logged_time(spec, action)
+    is_one = logged_s.is_not_null()
+    if spec.behaviours:
+        is_one = pl.col("behaviour").is_in(spec.behaviours_of(action))
+    repeat_key = pl.lit(None)
+    if "conversion_id" in rows and _is_reported(spec, action):
+        repeat_key = f"{action}:" + pl.col("conversion_id")
+        if spec.shape == "events":  # one order's items are different conversions
+            repeat_key += _BETWEEN_IDS + pl.col(spec.click_key[1]).cast(pl.String)
+    # Of the rows of several clicks that claim one conversion, the lowest wins.
+    precedence = pl.lit(0)
+    if spec.shape == "clicks":
+        precedence = (
+            -pl.col("click_time_s") if spec.attribution == "last" else pl.col("click_time_s")
+        )
+    actions = rows.filter(is_one).select(
+        "join_key",
+        "input_row",
+        action=pl.lit(action),
+        logged_time_s=logged_s,
+        known_time_s=_known_time(spec, rows, action),
+        outcome_class=_outcome_class(spec) if action == CONVERSION else pl.lit(None),
+        repeat_key=repeat_key,
+        precedence=precedence,
+    )
+    return actions.select(*ACTIONS).cast(ACTIONS)
+
+
+def _logged_time(spec: Spec, action: str) -> pl.Expr:
+    return pl.col(time_name(action) if spec.shape == "clicks" else "event_time_s")
+
+
+def _is_reported(spec: Spec, action: str) -> bool:
+    """In a click's own row, `reported_time` and `conversion_id` are the conversion's alone."""
+    return spec.shape != "clicks" or action == CONVERSION
+
+
+def _known_time(spec: Spec, rows: pl.DataFrame, action: str) -> pl.Expr:
+    logged_s, reported_s = _logged_time(spec, action), pl.col("reported_time_s")
+    if "reported_time_s" not in rows or not _is_reported(spec, action):
+        return logged_s
+    # A report cannot come before what it reports, so a clock that says so is not believed.
+    return pl.when(reported_s > logged_s).then(reported_s).otherwise(logged_s)
+
+
+def _outcome_class(spec: Spec) -> pl.Expr:
+    place = pl.col("outcome_class").to_physical() if spec.classes else pl.lit(0)
+    return (place + 1).cast(pl.Int8).alias("outcome_class")
