@@ -21,6 +21,8 @@ from gdfm.data_contracts.spec.model import CONVERSION, IGNORED, Spec
 from gdfm.data_contracts.spec.naming import delay_name, flag_name, logged_time_name
 from gdfm.data_contracts.support.quoting import identifier, literal
 
+_NEVER_S = 2**62
+
 
 @dataclass(frozen=True)
 class Check:
@@ -32,6 +34,8 @@ class Check:
     """For a rule on single rows, the condition that picks out the rows which break it."""
     is_of_column: bool = False
     """It follows from one column's declaration, so it may quote a user's names."""
+    screen: str | None = None
+    """A quicker aggregate, which is true if any row may offend. Only then is `measure` taken."""
 
     @property
     def key(self) -> str:
@@ -144,7 +148,7 @@ def snapshot_checks(spec: Spec) -> list[Check]:
             "exists_when_due",
             "A snapshot exists exactly when its revealing time has come",
             _any_of(
-                f"({flag} is null) = (click_time_s + {delta_s} <= complete_until)"
+                f"({flag} is null) = (click_time_s <= $complete_until - {delta_s})"
                 for flag, _, delta_s in reveals
             ),
         ),
@@ -162,7 +166,7 @@ def snapshot_checks(spec: Spec) -> list[Check]:
             "shows_only_the_past",
             "An action is visible exactly when its delay is at most the revealing time",
             _any_of(
-                f"{flag} <> coalesce({delay} <= {delta_s}, false)"
+                f"{flag} <> (coalesce({delay}, {_NEVER_S}) <= {delta_s})"
                 for flag, delay, delta_s in reveals
             ),
         ),
@@ -212,26 +216,36 @@ def count_checks(spec: Spec) -> list[Check]:
     ]
 
 
-def _rule(name: str, description: str, offends: str, *, is_of_column: bool = False) -> Check:
+def _rule(
+    name: str,
+    description: str,
+    offends: str,
+    screen: str | None = None,
+    *,
+    is_of_column: bool = False,
+) -> Check:
     measure = f"coalesce(sum(({offends})::integer), 0)"
-    return Check(name, description, measure, 0, offends, is_of_column)
+    return Check(name, description, measure, 0, offends, is_of_column, screen)
 
 
 def _declared(column: Column) -> Check:
     name = identifier(column.name)
     faults, promises = [_wrong_type(column)], [column.sql_type]
+    screens = [f"bool_or({_wrong_type(column)})"]
     if not column.nullable:
         faults.append(f"{name} is null")
+        screens.append(f"count({name}) < count(*)")
         promises.append("never null")
     if column.lowest is not None:
         faults.append(f"{name} < {column.lowest}")
+        screens.append(f"min({name}) < {column.lowest}")
         promises.append(f"at least {column.lowest:,}")
     if column.highest is not None:
         faults.append(f"{name} > {column.highest}")
+        screens.append(f"max({name}) > {column.highest}")
         promises.append(f"at most {column.highest:,}")
-    return _rule(
-        column.name, f"{column.meaning}: {', '.join(promises)}", _any_of(faults), is_of_column=True
-    )
+    description = f"{column.meaning}: {', '.join(promises)}"
+    return _rule(column.name, description, _any_of(faults), _any_of(screens), is_of_column=True)
 
 
 def _wrong_type(column: Column) -> str:

@@ -1,6 +1,6 @@
 """Opens DuckDB, and renders and runs the `.sql` files.
 
-Jinja spells out column lists. Values reach a query as `$name` parameters.
+Jinja spells out column lists. Values reach a query as `$name` parameters, which are integers.
 """
 
 import glob
@@ -17,6 +17,8 @@ from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.quoting import identifier, literal
 from gdfm.data_contracts.support.times import DAY_S
 
+_PARAMETER = re.compile(r"""--[^\n]*|'[^']*'|"[^"]*"|\$(\w+)""")
+"""A parameter's name is its group. A comment or a quoted text has none."""
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
     undefined=jinja2.StrictUndefined,
@@ -60,10 +62,10 @@ _TEMPLATES.globals.update(rule=render_rule)
 
 
 def run(
-    connection: duckdb.DuckDBPyConnection, query: str, spec: Spec, **values: object
+    connection: duckdb.DuckDBPyConnection, query: str, spec: Spec, **values: int
 ) -> duckdb.DuckDBPyRelation:
-    """Bind a rendered query's parameters, from `values` and from the spec."""
-    known: Mapping[str, object] = {
+    """Fill in a rendered query's parameters, from `values` and from the spec."""
+    known: Mapping[str, int] = {
         "day_s": DAY_S,
         "valid_from_s": spec.valid_from_s,
         "valid_until_s": spec.valid_until_s,
@@ -72,8 +74,12 @@ def run(
         **spec.parameters,
         **values,
     }
-    used = re.findall(r"\$(\w+)", re.sub(r"--[^\n]*|'[^']*'|\"[^\"]*\"", "", query))
-    return connection.sql(query, params={name: known[name] for name in used})
+
+    # DuckDB plans a query with bound parameters several times, so they are written into it.
+    def fill_in(match: re.Match[str]) -> str:
+        return match[0] if match[1] is None else f"({known[match[1]]:d}::bigint)"
+
+    return connection.sql(_PARAMETER.sub(fill_in, query))
 
 
 def exact_path(path: Path) -> str:

@@ -92,7 +92,6 @@ def in_small_pieces(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_CHARS", 10_000)
     monkeypatch.setattr(spill, "_SHARD_ROWS", 400)
     monkeypatch.setattr(planning, "PART_ROWS", 100)
-    monkeypatch.setattr(planning, "SHARED_PART_ROWS", 60)
     monkeypatch.setattr(spill, "_BATCH_ROWS", 50)
     monkeypatch.setattr(spill, "_SCATTERED_BATCH_ROWS", 7)
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 import polars as pl
+import pyarrow as pa
 
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
@@ -54,11 +55,11 @@ class Engine:
         """A connection for one thread, on which each frame is a table of that name."""
         with self.database.cursor() as cursor:
             for name, frame in frames.items():
-                cursor.register(name, frame.to_arrow())
+                cursor.register(name, as_arrow(frame))
             yield cursor
 
     def query(
-        self, sql: str, spec: Spec, frames: dict[str, pl.DataFrame], /, **values: object
+        self, sql: str, spec: Spec, frames: dict[str, pl.DataFrame], /, **values: int
     ) -> pl.DataFrame:
         """Run rendered SQL over `frames`, with `values` for its parameters."""
         with self.cursor(**frames) as cursor:
@@ -86,6 +87,11 @@ class Engine:
     ) -> Iterator[Result]:
         with ThreadPoolExecutor(self.workers) as pool:
             yield from _in_order(lambda item: pool.submit(work, item).result, items, self.workers)
+
+
+def as_arrow(frame: pl.DataFrame) -> pa.Table:
+    """Without a copy: text stays in Polars' own layout."""
+    return frame.to_arrow(compat_level=pl.CompatLevel.newest())
 
 
 @contextmanager

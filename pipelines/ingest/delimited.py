@@ -1,20 +1,20 @@
-"""CSV and TSV, split into fields by Arrow. Every row keeps its line number.
+"""CSV and TSV, split into fields by Polars. Every row keeps its line number.
 
-A block in which each line is one regular row goes to Arrow as it is. Any other is first sorted,
+A block in which each line is one regular row goes to Polars as it is. Any other is first sorted,
 line by line, into rows, headings, blanks and faults.
 """
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 
+import numpy as np
 import polars as pl
-import pyarrow as pa
-from pyarrow import csv
 
 from gdfm.pipelines.ingest.blocks import Block
 from gdfm.pipelines.ingest.heading import Heading
@@ -38,7 +38,9 @@ from gdfm.pipelines.ingest.table import (
 )
 
 _TEXT, _WIDTH = pl.col("text"), pl.col("width")
-_ARROW_BLOCK_BYTES = 2**20
+_WHOLE_TYPES: dict[str, pl.DataType] = dict.fromkeys(("integer", "id", "unix_time"), pl.Int64())
+_NUMBER_TYPES = _WHOLE_TYPES | dict.fromkeys(("number", "delay"), pl.Float64())
+"""Beside semicolons, 1.234 may be a thousand, so fractions are read as text there."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class _Layout:
     is_plain: bool
     places: list[int]
     """Of the wanted columns."""
+    numbers: dict[int, pl.DataType]
+    """The places of those that are usually plain numbers, with their type."""
     cut_line: int = 0
     """The file's last line, if it has no line end."""
     is_surely_cut: bool = False
@@ -70,7 +74,11 @@ def open_delimited(
 
     def chunks(wanted: Wanted) -> Iterator[Chunk]:
         places = [place_of(name, heading.names, path) for name in wanted]
-        layout = _Layout(heading, header_text.decode(), is_plain, places)
+        types = _NUMBER_TYPES if heading.separator != ";" else _WHOLE_TYPES
+        numbers = {
+            p: types[kind] for p, kind in zip(places, wanted.values(), strict=True) if kind in types
+        }
+        layout = _Layout(heading, header_text.decode(), is_plain, places, numbers)
         carried = None
         for block, following in pairwise(chain([first], rest, [None])):
             assert block
@@ -96,24 +104,42 @@ def _split_block(block: Block, layout: _Layout) -> Parsed:
     heading_lines = max(0, layout.heading.lines - block.lines_before)
     *above, body = block.text.split(b"\n", heading_lines)
     repeats_header = layout.header_text and layout.header_text.encode() in body
-    if len(above) == heading_lines and not (repeats_header or layout.is_surely_cut):
-        try:
-            cells = _read_cells(body, layout, _ARROW_BLOCK_BYTES)
-        except pa.ArrowInvalid:  # a row has another number of fields
-            cells = pl.DataFrame()
-        if len(cells) == block.lines - heading_lines > 0 and not _has_blank_row(cells):
-            first_line = block.lines_before + heading_lines + 1
-            line = pl.int_range(first_line, first_line + len(cells), eager=True)
-            blank = sum(not text.decode().strip(_blank_chars(layout)) for text in above)
-            fates = Counter(blank=blank, heading=heading_lines - blank)
-            return Parsed(cells.hstack([line.alias("line")]), block.texts_of, fates=fates)
-    return _split_lines(block.numbered_lines(), block.lines, layout)
+    rows, has_body = block.lines - heading_lines, len(above) == heading_lines and body
+    is_regular = has_body and not (repeats_header or layout.is_surely_cut)
+    cells = _regular_cells(body, rows, layout) if is_regular else None
+    if cells is None:
+        return _split_lines(block.numbered_lines(), block.lines, layout)
+    first_line = block.lines_before + heading_lines + 1
+    line = pl.Series("line", np.arange(first_line, first_line + rows))
+    blank = sum(not text.decode().strip(_blank_chars(layout)) for text in above)
+    fates = Counter(blank=blank, heading=heading_lines - blank)
+    return Parsed(cells.hstack([line]), block.texts_of, fates=fates)
+
+
+def _regular_cells(text: bytes, rows: int, layout: _Layout) -> pl.DataFrame | None:
+    """None unless each line is a row with the right number of fields.
+
+    Polars refuses a row with too many, but pads one with too few. So the separators are counted.
+    """
+    codes = np.frombuffer(text, np.uint8)
+    is_separator = codes == ord(layout.heading.separator)
+    if not layout.is_plain and b'"' in text:
+        is_separator &= ~np.logical_xor.accumulate(codes == ord('"'))
+    if np.count_nonzero(is_separator) != rows * (layout.heading.width - 1):
+        return None
+    try:
+        cells = _read_cells(text if text.endswith(b"\n") else text + b"\n", layout)
+    except pl.exceptions.PolarsError:
+        return None
+    return cells if len(cells) == rows and not _has_blank_row(cells) else None
 
 
 def _has_blank_row(cells: pl.DataFrame) -> bool:
     """Whether some row has nothing in any of these columns."""
     for name in cells.columns:
-        is_filled = cells[name].str.contains(f"[^{PADDING},;|]").fill_null(False)
+        is_filled = cells[name].is_not_null()
+        if cells[name].dtype == pl.String:
+            is_filled &= cells[name].str.contains(f"[^{PADDING},;|]")
         if is_filled.all():
             return False
         cells = cells.filter(~is_filled)
@@ -153,7 +179,7 @@ def _split_lines(texts: pl.DataFrame, lines: int, layout: _Layout) -> Parsed:
     )
     if len(good):
         body = good["text"].str.join("\n").cast(pl.Binary).item() + b"\n"
-        cells = _read_cells(body, layout, len(body))  # in one piece, as a row may span lines
+        cells = _read_cells(body, layout)
     return Parsed(
         cells.hstack([good["line"]]), partial(texts_among, texts), pl.concat(faults), fates
     )
@@ -170,24 +196,23 @@ def _with_widths(rows: pl.DataFrame, layout: _Layout) -> pl.DataFrame:
     return rows.with_columns(width=_TEXT.str.count_matches(separator, literal=True) + 1)
 
 
-def _read_cells(text: bytes, layout: _Layout, block_bytes: int) -> pl.DataFrame:
-    """As text, since a CSV reader's own casts would not say which row is at fault."""
-    names = [f"f{place}" for place in range(layout.heading.width)]
-    wanted = [names[place] for place in layout.places]
-    table = csv.read_csv(
-        pa.py_buffer(text),
-        csv.ReadOptions(column_names=names, use_threads=False, block_size=block_bytes),
-        csv.ParseOptions(
-            delimiter=layout.heading.separator,
-            quote_char=False if layout.is_plain else '"',
-            newlines_in_values=block_bytes >= len(text),
-        ),
-        csv.ConvertOptions(
-            column_types=dict.fromkeys(wanted, pa.string()),
-            include_columns=wanted,
-            null_values=[""],
-            strings_can_be_null=True,
-            check_utf8=False,  # the block was decoded already
-        ),
-    )
-    return pl.DataFrame(table.rename_columns([cell(position) for position in range(len(wanted))]))
+def _read_cells(text: bytes, layout: _Layout) -> pl.DataFrame:
+    """With numbers if each of them is one, as 1.5 is no integer. Otherwise all cells stay text."""
+
+    def read(types: dict[int, pl.DataType]) -> pl.DataFrame:
+        # Every column is read, or Polars would not look at how many fields a row has.
+        fields = pl.read_csv(
+            text,
+            has_header=False,
+            separator=layout.heading.separator,
+            quote_char=None if layout.is_plain else '"',
+            schema={
+                f"f{place}": types.get(place, pl.String) for place in range(layout.heading.width)
+            },
+        )
+        return pl.DataFrame({cell(n): fields[f"f{place}"] for n, place in enumerate(layout.places)})
+
+    if layout.numbers:
+        with suppress(pl.exceptions.PolarsError):
+            return read(layout.numbers)
+    return read({})

@@ -61,9 +61,11 @@ def find_heading(
 def _split(lines: list[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str]]]:
     """The fields of each line that has any. A quote never reaches into the next line."""
     for number, line in lines:
-        reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
-        fields = [field.strip() for field in next(reader, [])]
-        if any(fields):
+        if '"' in line:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        else:
+            cells = line.split(separator)
+        if any(fields := list(map(str.strip, cells))):
             yield number, fields
 
 

@@ -36,10 +36,12 @@ from gdfm.pipelines.ingest.table import (
 
 _CELLS_IN_A_CHUNK = 2_000_000
 _SUITING_TYPES = {
-    "time": (types.is_integer, types.is_timestamp),
+    "time": (types.is_timestamp,),
+    "unix_time": (types.is_integer, types.is_timestamp),
     "delay": (types.is_integer, types.is_float64, types.is_duration),
     "number": (types.is_integer, types.is_float64),
     "integer": (types.is_integer,),
+    "id": (types.is_integer,),
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from gdfm.data_contracts.spec.model import CLICK, CONVERSION, LOGGED_DELAY, RawColumn, Spec
-from gdfm.data_contracts.support.times import END_OF_TIME_S
+from gdfm.data_contracts.support.times import END_OF_TIME_S, UNIX_UNITS
 from gdfm.pipelines.ingest.table import Dialect, Parsed, Wanted, cell, fault, without_lines
 from gdfm.pipelines.ingest.values import Typed, only_where, typed
 
@@ -20,14 +20,23 @@ def sources_of(columns: list[RawColumn]) -> list[str]:
 
 
 def wanted_kinds(columns: list[RawColumn], spec: Spec) -> Wanted:
-    """Text for a column that has two uses, or whose placeholders must be compared as written."""
     wanted: dict[str, str] = {}
     for column in columns:
-        has_placeholders = column.kind in ("time", "delay") and column.optional and spec.blank_times
-        if column.source:
-            needs_text = has_placeholders or column.source in wanted
-            wanted[column.source] = "text" if needs_text else column.kind
+        if column.source:  # a column with two uses can have only one type, which is text
+            wanted[column.source] = (
+                "text" if column.source in wanted else _kind_to_read(column, spec)
+            )
     return wanted
+
+
+def _kind_to_read(column: RawColumn, spec: Spec) -> str:
+    if column.kind in ("time", "delay") and column.optional and spec.blank_times:
+        return "text"  # placeholders are compared as they are written
+    if column.kind in ("number", "delay") and spec.decimal == ",":
+        return "text"
+    return (
+        "unix_time" if column.kind == "time" and column.time_format in UNIX_UNITS else column.kind
+    )
 
 
 def type_texts(

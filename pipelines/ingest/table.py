@@ -16,7 +16,7 @@ PADDING = " \t\u00a0\"'"
 """What may be wrapped around a plain value."""
 
 Wanted = Mapping[str, str]
-"""The columns to read, each with its kind. A format with types keeps those that suit the kind."""
+"""The columns to read, each with its kind. Cells are text, or of a type that suits the kind."""
 
 
 @dataclass(frozen=True)

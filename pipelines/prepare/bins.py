@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from gdfm.data_contracts.spec.model import Feature, Spec
 from gdfm.data_contracts.support.steps import step
-from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.engine.local import Engine, as_arrow
 from gdfm.pipelines.engine.spill import KeyRange, Run, read_range
 from gdfm.sql.loader import render
 
@@ -62,7 +62,10 @@ def _hashes(engine: Engine, spec: Spec, columns: list[pl.Series]) -> dict[str, p
     """MD5 is slow and texts recur, so each distinct one is hashed once."""
     if not columns:
         return {}
-    encoded = {column.name: column.rechunk().to_arrow().dictionary_encode() for column in columns}
+    encoded = {
+        column.name: as_arrow(column.rechunk().to_frame())[0].chunk(0).dictionary_encode()
+        for column in columns
+    }
     texts = pl.Series("text", pa.chunked_array([codes.dictionary for codes in encoded.values()]))
     distinct = engine.query(render("marts/hashes", spec), spec, {"texts": texts.to_frame()})["hash"]
     hashes, start = {}, 0

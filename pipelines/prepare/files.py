@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gdfm.data_contracts.columns import Column
+from gdfm.pipelines.engine.local import as_arrow
 
 ROW_GROUP_ROWS = 32_768
 """The trainer reads a row group at a time, the same one from each of a part's files."""
@@ -21,7 +22,7 @@ _ARROW_TYPES = {
     "UINTEGER": pa.uint32(),
     "USMALLINT": pa.uint16(),
     "UTINYINT": pa.uint8(),
-    "VARCHAR": pa.string(),
+    "VARCHAR": pa.string_view(),
 }
 
 
@@ -31,7 +32,7 @@ def arrow_schema(columns: list[Column]) -> pa.Schema:
 
 def conform(rows: pl.DataFrame, columns: list[Column]) -> pa.Table:
     schema = arrow_schema(columns)
-    return rows.select(schema.names).to_arrow().cast(schema)
+    return as_arrow(rows.select(schema.names)).cast(schema)
 
 
 def write_table(
@@ -50,6 +51,7 @@ def write_table(
         use_dictionary=repeated,
         column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED")
         | dict.fromkeys(flags, "PLAIN"),
+        store_schema=False,  # or readers would get Polars' layout of text
         write_batch_size=ROW_GROUP_ROWS,
         write_statistics=["click_id", "click_time_s"],
     ) as writer:

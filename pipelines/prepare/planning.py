@@ -12,8 +12,8 @@ from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import KeyRange, Keys, Run, plan_ranges
 
 PART_ROWS = 500_000
-SHARED_PART_ROWS = 200_000
-"""Small days share a part up to this size. An append writes the last part again, so it is lower."""
+SHARED_PART_CELLS = 8_000_000
+"""Small days share a part up to this size, so that a wide log needs no more memory for it."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ def _has_room(spec: Spec, plan: Plan, minutes: KeyRange) -> bool:
     times_s = np.array([plan.first_time_s, minutes.first * 60])
     if times_s[0] < spec.stream_start_s <= times_s[1]:
         return False
-    is_one_day = len(set(_pages(spec, times_s))) == 1
-    return plan.rows + minutes.rows <= (PART_ROWS if is_one_day else SHARED_PART_ROWS)
+    rows, is_one_day = plan.rows + minutes.rows, len(set(_pages(spec, times_s))) == 1
+    return rows <= PART_ROWS and (is_one_day or rows * len(spec.click_inputs) <= SHARED_PART_CELLS)
 
 
 def _extended(plan: Plan, more: KeyRange) -> Plan:

@@ -92,7 +92,9 @@ def stage(engine: Engine, version: NewVersion, spec: Spec, sources: list[Path]) 
 
     quarantine = version.path_to_write(version.table_file("quarantine"))
     with (
-        pq.ParquetWriter(quarantine, arrow_schema(QUARANTINE_COLUMNS)) as writer,
+        pq.ParquetWriter(
+            quarantine, arrow_schema(QUARANTINE_COLUMNS), store_schema=False
+        ) as writer,
         progress("Reading", sum(path.stat().st_size for path in sources), "B") as advance,
     ):
         batches = enumerate(_batches(inputs.read(sources)))

@@ -15,6 +15,7 @@ import duckdb
 from gdfm.data_contracts import checks as contracts
 from gdfm.data_contracts.checks import Check
 from gdfm.data_contracts.manifest import FATES, Manifest, Part, pretraining_parts
+from gdfm.data_contracts.support.lazy import defer_import
 from gdfm.data_contracts.support.progress import progress
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.validation.measure import Measured, measure
@@ -62,6 +63,7 @@ def _import_judge() -> None:
     interval_s = sys.getswitchinterval()
     sys.setswitchinterval(min(interval_s, 0.0003))
     try:
+        defer_import("scipy.stats")  # a third of its time, for expectations that we do not use
         importlib.import_module(_SUITES_MODULE)
     finally:
         sys.setswitchinterval(interval_s)
@@ -171,7 +173,7 @@ class Inspection:
         return tables
 
     def _measure(
-        self, name: str, rows: str, checks: list[Check], **values: object
+        self, name: str, rows: str, checks: list[Check], **values: int
     ) -> dict[str, Measured]:
         return self._noted(name, self._inspect(rows, checks, **values))
 
@@ -183,7 +185,7 @@ class Inspection:
 
 
 def _inspect(
-    engine: Engine, manifest: Manifest, rows: str, checks: list[Check], **values: object
+    engine: Engine, manifest: Manifest, rows: str, checks: list[Check], **values: int
 ) -> Measured | str:
     """The measurements, or why the rows cannot be read."""
     values["complete_until"] = manifest.complete_until

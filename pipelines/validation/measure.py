@@ -27,14 +27,23 @@ class Measured:
 
 
 def measure(
-    cursor: duckdb.DuckDBPyConnection, spec: Spec, rows: str, checks: list[Check], **values: object
+    cursor: duckdb.DuckDBPyConnection, spec: Spec, rows: str, checks: list[Check], **values: int
 ) -> Measured:
     """Measure the rows of the query `rows`, whose parameters are in `values`."""
-    query = render("checks/measure", spec, rows=rows, checks=checks)
-    ((count, *results),) = run(cursor, query, spec, **values).fetchall()
+
+    def aggregate(aggregates: list[str]) -> tuple[int, dict[str, Any]]:
+        query = render("checks/measure", spec, rows=rows, aggregates=aggregates)
+        ((count, *results),) = run(cursor, query, spec, **values).fetchall()
+        return count, dict(zip(aggregates, results, strict=True))
+
+    count, results = aggregate(
+        list(dict.fromkeys(check.screen or check.measure for check in checks))
+    )
+    if suspects := [check.measure for check in checks if check.screen and results[check.screen]]:
+        results |= aggregate(suspects)[1]
     measured = Measured(count)
-    for check, result in zip(checks, results, strict=True):
-        measured.values[check.key] = result
+    for check in checks:
+        result = measured.values[check.key] = results.get(check.measure, 0)
         if result > check.at_most:
             query = render("checks/offenders", spec, rows=rows, check=check, limit=_MOST_EXAMPLES)
             measured.examples[check.key] = run(cursor, query, spec, **values).pl().to_dicts()

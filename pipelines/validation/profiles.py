@@ -1,14 +1,18 @@
 """Statistics of a sample of clicks, on which the warnings rest."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from gdfm.data_contracts.manifest import Part, pretraining_parts
+from gdfm.data_contracts.spec.model import Feature
 from gdfm.pipelines.validation.scope import Scope
 
 _MOST_ROWS = 400_000
@@ -19,6 +23,18 @@ _ALWAYS = 0.98
 
 # Reserved names, which no column of a user's can have.
 _IS_STREAM, _CONVERTED = pl.col("split"), pl.col("label")
+_OPEN = 2
+
+BinCounts = NDArray[np.int64]
+"""A feature's clicks, as [bins, split, even or odd id, label 0 or 1 or open]."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    feature: Feature
+    drift: float
+    auc: float
+    certain_share: float
 
 
 def read_sample(scope: Scope) -> pl.DataFrame:
@@ -56,17 +72,28 @@ def _spread(scope: Scope, parts: list[Part], rows: int) -> list[tuple[Part, list
     return [(part, [index for _, index in its]) for part, its in groupby(chosen, itemgetter(0))]
 
 
-def drift(sample: pl.DataFrame, feature: str) -> float:
+def profile_features(sample: pl.DataFrame, features: list[Feature]) -> Iterator[Profile]:
+    fold, label = pl.col("click_id") % 2, _CONVERTED.cast(pl.Int64).fill_null(_OPEN)
+    cell = sample.select(_IS_STREAM.cast(pl.Int64) * 6 + fold * 3 + label).to_series().to_numpy()
+    for feature in features:
+        bins = sample[feature.name].to_numpy().astype(np.int64)
+        if bins.max() > len(bins):  # number only those in use
+            _, bins = np.unique(bins, return_inverse=True)
+        counts = np.bincount(bins * 12 + cell, minlength=12 * (bins.max() + 1)).reshape(-1, 12)
+        in_use = counts[counts.any(axis=1)].reshape(-1, 2, 2, 3)
+        yield Profile(feature, _drift(in_use), *_telling_power(in_use))
+
+
+def _drift(counts: BinCounts) -> float:
     """The total variation between pretraining and stream, less what chance alone would give."""
-    late = int(sample["split"].sum())
-    early = len(sample) - late
+    by_split = counts.sum(axis=(2, 3))
+    early, late = by_split.sum(axis=0)
     if min(early, late) < _FEWEST_CLICKS:
         return 0
-    bins = sample.group_by(bin=feature).agg(clicks=pl.len(), late=_IS_STREAM.sum())
-    clicks, in_stream = (bins[name].cast(pl.Float64).to_numpy() for name in ("clicks", "late"))
+    clicks, in_stream = by_split.sum(axis=1), by_split[:, 1]
     distance = np.abs(in_stream / late - (clicks - in_stream) / early).sum() / 2
     # Each bin's count in the smaller period is about binomial; this bounds its mean deviation.
-    share = min(early, late) / len(sample)
+    share = min(early, late) / (early + late)
     deviation = np.minimum(np.sqrt(clicks * share * (1 - share)), 2 * clicks * share)
     return float(distance - deviation.sum() * (1 / early + 1 / late) / 2)
 
@@ -84,30 +111,27 @@ def rate_change(sample: pl.DataFrame) -> tuple[float, float, float]:
 
 def crowding(sample: pl.DataFrame, feature: str, source: str) -> tuple[int, int, float]:
     """Ids, bins in use, and the share of clicks whose id is not the most frequent of its bin."""
-    ids = sample.select(id=source, bin=feature).group_by("id", "bin").len()
+    ids = sample.group_by(id=pl.col(source).hash()).agg(pl.len(), bin=pl.first(feature))
     leaders = ids.group_by("bin").agg(pl.max("len"))
     return len(ids), len(leaders), 1 - int(leaders["len"].sum()) / len(sample)
 
 
-def telling_power(sample: pl.DataFrame, feature: str) -> tuple[float, float]:
+def _telling_power(counts: BinCounts) -> tuple[float, float]:
     """A feature's AUC on its own, and the share of conversions in bins that always convert.
 
     For the AUC, even clicks are scored by their bin's rate among odd ones and the reverse, since
     an id that never recurs would otherwise predict its own label.
     """
-    closed = sample.drop_nulls("label")
-    conversions, clicks = int(closed["label"].sum()), len(closed)
+    closed = counts.sum(axis=1)[:, :, :_OPEN]
+    ones, count = closed[:, :, 1], closed.sum(axis=2)
+    conversions, clicks = int(ones.sum()), int(count.sum())
     if min(conversions, clicks - conversions) < _FEWEST_CLICKS:
         return 0.5, 0
-    ones, count = pl.col("ones"), pl.col("count")
-    cells = closed.group_by(bin=feature, fold=pl.col("click_id") % 2).agg(
-        ones=_CONVERTED.sum().cast(pl.Float64), count=pl.len().cast(pl.Float64)
-    )
-    bin_ones, bin_count = ones.sum().over("bin"), count.sum().over("bin")
-    score = (bin_ones - ones + conversions / clicks) / (bin_count - count + 1)
-    ranked = cells.group_by(score=score).agg(ones.sum(), count.sum()).sort("score")
-    zeros = count - ones
-    pairs = ranked.select((ones * (zeros.cum_sum() - zeros / 2)).sum()).item()
+    scores = (ones[:, ::-1] + conversions / clicks) / (count[:, ::-1] + 1)
+    _, rank = np.unique(scores, return_inverse=True)
+    ones_at, zeros_at = (np.bincount(rank.ravel(), n.ravel()) for n in (ones, count - ones))
+    pairs = (ones_at * (zeros_at.cumsum() - zeros_at / 2)).sum()
+    bin_ones, bin_count = ones.sum(axis=1), count.sum(axis=1)
     is_certain = (bin_count >= _FEWEST_CLICKS) & (bin_ones >= _ALWAYS * bin_count)
-    certain = cells.select(ones.filter(is_certain).sum()).item() if 2 * conversions < clicks else 0
-    return pairs / conversions / (clicks - conversions), certain / conversions
+    certain = bin_ones[is_certain].sum() if 2 * conversions < clicks else 0
+    return float(pairs / conversions / (clicks - conversions)), float(certain / conversions)

@@ -14,7 +14,7 @@ from gdfm.pipelines.validation.scope import Scope
 from gdfm.sql.loader import part_tables, render, run
 
 _USUAL_ROWS = 20
-_USUAL_SHARE = 0.05
+_USUAL_PERCENT = 5
 _DRIFT = 0.25
 _RATE_RATIO, _RATE_ERRORS = 1.5, 4
 _CROWDED = 0.2
@@ -35,8 +35,9 @@ class Caution:
 
 def find_warnings(engine: Engine, scope: Scope) -> list[Caution]:
     manifest, sample = scope.manifest, profiles.read_sample(scope)
+    features = list(profiles.profile_features(sample, manifest.spec.features))
     found = [
-        _leaks(sample, manifest),
+        _leaks(features),
         _missing_hours(engine, scope),
         _late_clicks(scope),
         _unmatched(manifest),
@@ -45,7 +46,7 @@ def find_warnings(engine: Engine, scope: Scope) -> list[Caution]:
         _shared_ids(manifest),
         _no_conversions(manifest),
         _empty_files(manifest),
-        _feature_drift(sample, manifest),
+        _feature_drift(features),
         _rate_drift(sample, manifest),
         _crowded_bins(sample, manifest),
         _too_short(manifest),
@@ -58,18 +59,16 @@ def _listed(rows: list[dict[str, Any]]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
-def _leaks(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
-    rows = []
-    for feature in manifest.spec.features:
-        auc, certain = profiles.telling_power(sample, feature.name)
-        if auc >= _LEAK_AUC or certain >= _LEAK_CONVERSIONS:
-            rows.append(
-                {
-                    "feature": feature.source,
-                    "AUC on its own": f"{auc:.3f}",
-                    "conversions in bins that always convert": f"{certain:.0%}",
-                }
-            )
+def _leaks(features: list[profiles.Profile]) -> Caution | None:
+    rows = [
+        {
+            "feature": profile.feature.source,
+            "AUC on its own": f"{profile.auc:.3f}",
+            "conversions in bins that always convert": f"{profile.certain_share:.0%}",
+        }
+        for profile in features
+        if profile.auc >= _LEAK_AUC or profile.certain_share >= _LEAK_CONVERSIONS
+    ]
     summary = f"The label is given away by {_listed(rows)}."
     advice = (
         "A column that is filled in or changed after the click makes a model look perfect and fail "
@@ -106,7 +105,7 @@ def _missing_hours(engine: Engine, scope: Scope) -> Caution | None:
             # Conversions may be watched for longer than there are clicks, and then they fade.
             last_s=parts[-1].last_time_s,
             usual_rows=_USUAL_ROWS,
-            usual_share=_USUAL_SHARE,
+            usual_percent=_USUAL_PERCENT,
         ).fetchall()
     rows = [
         {
@@ -190,14 +189,14 @@ def _empty_files(manifest: Manifest) -> Caution | None:
     return Caution("empty_files", summary, advice, rows[:_MOST_ROWS]) if rows else None
 
 
-def _feature_drift(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
-    moved = {
-        f.source: profiles.drift(sample, f.name) for f in manifest.spec.features if not f.table
-    }
+def _feature_drift(features: list[profiles.Profile]) -> Caution | None:
     rows = [
-        {"feature": name, "clicks that moved to other bins": f"{share:.0%}"}
-        for name, share in sorted(moved.items(), key=lambda item: -item[1])
-        if share >= _DRIFT
+        {
+            "feature": profile.feature.source,
+            "clicks that moved to other bins": f"{profile.drift:.0%}",
+        }
+        for profile in sorted(features, key=lambda profile: -profile.drift)
+        if profile.drift >= _DRIFT and not profile.feature.table
     ]
     summary = f"Between pretraining and the stream, {_listed(rows)} drifted."
     advice = (

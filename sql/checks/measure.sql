@@ -1,10 +1,10 @@
--- Every check of one table, in one pass over its rows.
+-- Aggregates of one table, in one pass over its rows.
 with checked as (
 {{ rows }}
 )
 select
     count(*),
-    {% for check in checks %}
-    {{ check.measure }},
+    {% for aggregate in aggregates %}
+    {{ aggregate }},
     {% endfor %}
 from checked

@@ -34,7 +34,7 @@ judged as (
 missing as (
     select *, hour - row_number() over (partition by what order by hour) as stretch
     from judged
-    where usual >= $usual_rows and n < $usual_share * usual
+    where usual >= $usual_rows and n * 100 < $usual_percent * usual
         and hour * 3600 >= $first_s and (hour + 1) * 3600 <= $last_s
 )
 select what, min(hour), count(*), sum(n), sum(usual)

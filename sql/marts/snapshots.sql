@@ -5,8 +5,8 @@ select
     click_time_s,
     {% for delta_s in spec.revealing_times_s %}
     {% for action in spec.actions %}
-    case when $last_s + {{ delta_s }} <= $complete_until or click_time_s + {{ delta_s }} <= $complete_until then
-        coalesce({{ delay(action) }} <= {{ delta_s }}, false)
+    case when $last_s + {{ delta_s }} <= $complete_until or click_time_s <= $complete_until - {{ delta_s }} then
+        coalesce({{ delay(action) }}, $label_window_s + 1) <= {{ delta_s }}
     end as {{ flag(action, delta_s) }},
     {% endfor %}
     {% endfor %}

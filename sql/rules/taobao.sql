@@ -33,7 +33,7 @@ counted as (
     from earliest
 ),
 users as (
-    select user_id, sum(distinct_events) >= $paper_min_user_events or $is_strict as is_active
+    select user_id, sum(distinct_events) >= $paper_min_user_events or $is_strict = 1 as is_active
     from counted
     group by user_id
 )
