@@ -19,6 +19,7 @@ test: $(INSTALLED)
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/preparing.py
 	$(BIN)/python benchmarks/targets.py
 
 lint: $(INSTALLED)

@@ -1,5 +1,6 @@
-"""Simulated logs of the shapes that users bring, each in a folder with its spec."""
+"""Simulated logs of the shapes that users bring: `shapes.py SHAPE FOLDER SCALE`."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -121,8 +122,8 @@ SHAPES: dict[str, Callable[[Path, float], str]] = {
 }
 
 
-def write_shape(name: str, folder: Path, scale: float) -> None:
-    """The logs go to `folder/raw`, and then the spec to `folder/spec.yaml`."""
+if __name__ == "__main__":
+    name, folder, scale = sys.argv[1], Path(sys.argv[2]), float(sys.argv[3])
     (folder / "raw").mkdir(parents=True, exist_ok=True)
     spec = SHAPES[name](folder / "raw", scale)
-    (folder / "spec.yaml").write_text(spec)
+    (folder / "spec.yaml").write_text(spec)  # last, as the sign that the log is whole

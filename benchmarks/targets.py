@@ -1,11 +1,9 @@
-"""The speed and memory targets on simulated logs, printed as the table in docs/benchmarks.md."""
+"""The speed and memory of queries and training, on simulated logs, as in docs/benchmarks.md."""
 
 import argparse
 import cProfile
 import json
 import pstats
-import shutil
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,23 +11,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from measuring import CRITEO_ROWS, GDFM, TAOBAO_ROWS, Usage, measure, simulated_log
+from measuring import CRITEO_ROWS, GDFM, measure, simulated_log
 
-LAYOUTS = {
-    "criteo": ("\t", ["BIGINT"] * 10 + ["VARCHAR"] * 9),
-    "taobao": (",", ["BIGINT"] * 3 + ["VARCHAR", "BIGINT"]),
-}
-# Taking the maximum of every column makes DuckDB parse them all; count(*) would not.
-SCAN = """
-import sys, duckdb
-path, separator, *types = sys.argv[1:]
-columns = {f"c{position}": name for position, name in enumerate(types)}
-duckdb.execute(
-    "select max(columns(*)) from "
-    "read_csv(?, delim = ?, columns = ?, header = false, auto_detect = false)",
-    [path, separator, columns],
-).fetchall()
-"""
 AS_IN_THE_RELEASE = {"embedding_size": 16, "small_log_steps": 0}
 QUERIES = [
     ("select median(delay_s) from delays",),
@@ -72,33 +55,6 @@ class Bench:
         raw = self.log("criteo", rows)
         measure(GDFM, "preprocess", "criteo", raw, "--out", raw.with_suffix(""), "-q")
         return raw.with_suffix("")
-
-    def preprocess(self, dataset: str, raw: Path) -> Usage:
-        shutil.rmtree(raw.with_suffix(""), ignore_errors=True)
-        return measure(GDFM, "preprocess", dataset, raw, "--out", raw.with_suffix(""), "-q")
-
-
-def preprocessing(
-    bench: Bench, dataset: str, rows: int, most_scans: float, most_gb: float
-) -> Iterator[Figure]:
-    logs = [bench.log(dataset, n) for n in (rows, rows // 10, 10_000)]
-    separator, types = LAYOUTS[dataset]
-    scan = (sys.executable, "-c", SCAN, logs[0], separator, *types)
-    measure(*scan)  # both sides then read from the page cache
-    ratios, tenfold, net_tenfold, usages = [], [], [], []
-    for _ in range(bench.repeats):
-        before, full, after = measure(*scan), bench.preprocess(dataset, logs[0]), measure(*scan)
-        tenth, tiny = (bench.preprocess(dataset, raw).seconds for raw in logs[1:])
-        ratios.append(2 * full.seconds / (before.seconds + after.seconds))
-        tenfold.append(full.seconds / tenth)
-        net_tenfold.append((full.seconds - tiny) / (tenth - tiny))
-        usages.append(full)
-    name = f"Preprocess {rows * bench.scale / 1e6:.3g}M {dataset.title()} rows"
-    yield Figure(name, [usage.seconds for usage in usages], " s")
-    yield Figure("… over a bare scan", ratios, "×", most_scans)
-    yield Figure("… peak memory", [usage.peak_gb for usage in usages], " GB", most_gb)
-    yield Figure("… over a tenth of the rows", tenfold, "×", 12)
-    yield Figure("… the same, less the time of a tiny log", net_tenfold, "×")
 
 
 def gdfm(bench: Bench) -> Iterator[Figure]:
@@ -169,8 +125,6 @@ def commands(bench: Bench) -> Iterator[Figure]:
 
 
 SECTIONS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    "criteo": lambda bench: preprocessing(bench, "criteo", CRITEO_ROWS, 3.5, 1.5),
-    "taobao": lambda bench: preprocessing(bench, "taobao", TAOBAO_ROWS, 7, 4),
     "commands": commands,
     "full-training": full_training,
     "gdfm": gdfm,  # last, since a child's peak memory starts at its parent's

@@ -1,7 +1,4 @@
-import os
 import random
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -100,18 +97,6 @@ def in_small_pieces(monkeypatch):
 def gdfm(capsys):
     """Run the command line. Returns its exit status, standard output and standard error."""
     return lambda *arguments: (main([str(word) for word in arguments]), *capsys.readouterr())
-
-
-@pytest.fixture
-def shell_environment(tmp_path):
-    """A user's shell with the project's commands on its path and no Prefect settings."""
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
-    return environment | {
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-        "PREFECT_HOME": str(tmp_path / "prefect-home"),
-        "DO_NOT_TRACK": "1",
-        "COLUMNS": "300",
-    }
 
 
 def pytest_collection_modifyitems(items):

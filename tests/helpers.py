@@ -1,5 +1,7 @@
 import gzip
 import hashlib
+import os
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -64,6 +66,17 @@ def recording_steps():
     names = []
     with running_steps_with(lambda name, call, may_retry: names.append(name) or call()):
         yield names
+
+
+def user_environment(folder):
+    """A user's shell with the project's commands on its path and no Prefect settings."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
+    return environment | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "PREFECT_HOME": str(folder / "prefect-home"),
+        "DO_NOT_TRACK": "1",
+        "COLUMNS": "300",
+    }
 
 
 def predictions(run):

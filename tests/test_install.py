@@ -26,9 +26,12 @@ def files_of(folder):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_installed_elsewhere(origin, tmp_path):
     source, home = tmp_path / "source", tmp_path / "home"
-    local = shutil.ignore_patterns(
-        ".*", "build", "data", "dist", "runs", "*.egg-info", "__pycache__"
-    )
+    caches = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__")
+
+    def local(folder, names):
+        outputs = ["build", "data", "dist", "runs"] if folder == str(ROOT) else []
+        return [*caches(folder, names), *outputs]
+
     shutil.copytree(ROOT, source, symlinks=True, ignore=local)
     if origin == "wheel":
         run(sys.executable, "-m", "build", cwd=source)  # an sdist, and the wheel from that

@@ -5,37 +5,70 @@ import shutil
 
 import pytest
 
-from gdfm.pipelines import Predictor, append, validate
+from gdfm.pipelines import Predictor, append, refresh, report, rollback, validate
 from gdfm.pipelines.serving.registry import read_index
 from gdfm.training import train
 
-from helpers import ROOT, predictions, rows
+import reference
+from helpers import ROOT, fingerprints, predictions, rows, stored_tables
 from own_logs import HOUR, START, expected_clicks, shop, tables
 
+STORED = ROOT / "tests" / "stored"
+VIEWS, ACTIONS = shop(seed=5, clicks=150, days=2)
 
-@pytest.mark.parametrize(
-    "stored", sorted((ROOT / "tests" / "stored").iterdir()), ids=lambda p: p.name
-)
-def test_an_earlier_format(stored, tmp_path):
-    folder = shutil.copytree(stored, tmp_path / "copy")
-    data, expected = folder / "dataset", json.loads((folder / "expected.json").read_text())
-    views, actions = shop(seed=5, clicks=150, days=2)
 
-    def reference(hours):
-        clicks = expected_clicks("joined", tables("joined", views, actions), START + hours * HOUR)
-        return [click[:-1] for click in clicks]
+def clicks_after(hours):
+    clicks = expected_clicks("joined", tables("joined", VIEWS, ACTIONS), START + hours * HOUR)
+    return [click[:-1] for click in clicks]
 
+
+@pytest.fixture
+def v1(tmp_path):
+    return shutil.copytree(STORED / "v1", tmp_path / "copy")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_dataset_opens_unchanged_and_grows(version, tmp_path):
+    folder = shutil.copytree(STORED / f"v{version}", tmp_path / "copy")
+    data = folder / "dataset"
+    before = fingerprints(data)
+    assert rows(data, "from clicks") == clicks_after(28)
+    validate(data, out=tmp_path / "checked")
+    report(data, out=tmp_path / "report")
+    assert fingerprints(data) == before
+    unchanged = append(data, folder / "*-0.csv", until="28h")
+    assert (unchanged["appended"], unchanged["format_version"]) == (None, version)
+    assert before.items() <= fingerprints(data).items()
+
+    assert append(data, folder / "*.csv", until="50h")["format_version"] == 2
+    assert rows(data, "from clicks") == clicks_after(50)
     validate(data)
-    assert rows(data, "from clicks") == reference(28)
-    assert [version["number"] for version in read_index(folder / "published")["versions"]] == [1]
-    scores = Predictor(folder / "published").score(views[:3]).rows()
-    assert scores == [pytest.approx(row, abs=1e-5) for row in expected["scores"]]
 
-    append(data, folder / "*-1.csv", until="50h")
-    assert rows(data, "from clicks") == reference(50)
-    assert train(data, folder / "run", resume=True)["log_loss"] == pytest.approx(
-        expected["log_loss"], abs=1e-3
-    )
-    assert predictions(folder / "run")["p"][-3:] == pytest.approx(
-        expected["last_predictions"], abs=1e-3
-    )
+
+def test_criteo_s_held_clicks_of_format_1_come_due(v1):
+    folder = v1 / "criteo"
+    append(folder / "dataset", folder / "second.txt", until="45d")
+    text = (folder / "first.txt").read_text() + (folder / "second.txt").read_text()
+    assert stored_tables(folder / "dataset") == reference.criteo(text, "strict", 45 * reference.DAY)
+
+
+def test_a_run_of_format_1_resumes(v1):
+    expected = json.loads((v1 / "expected.json").read_text())
+    append(v1 / "dataset", v1 / "*-1.csv", until="50h")
+    metrics = train(v1 / "dataset", v1 / "run", resume=True)
+    assert metrics["log_loss"] == pytest.approx(expected["log_loss"], abs=1e-3)
+    last = predictions(v1 / "run")["p"][-3:]
+    assert last == pytest.approx(expected["last_predictions"], abs=1e-3)
+
+
+def test_a_published_folder_of_format_1_is_refreshed_and_rolled_back(v1):
+    models, expected = v1 / "published", json.loads((v1 / "expected.json").read_text())
+    first_scores = [pytest.approx(row, abs=1e-5) for row in expected["scores"]]
+    assert [version["number"] for version in read_index(models)["versions"]] == [1]
+    assert Predictor(models).score(VIEWS[:3]).rows() == first_scores
+
+    options = {"run": v1 / "run", "models": models, "until": "50h", "max_loss_increase": 9}
+    assert refresh(v1 / "dataset", v1 / "*-1.csv", **options)["version"] == 2
+    assert Predictor(models).score(VIEWS[:3]).rows() != first_scores
+    assert rollback(models)["number"] == 1
+    assert Predictor(models).score(VIEWS[:3]).rows() == first_scores

@@ -21,6 +21,8 @@ MAX_LINE_CHARS = 65_536
 MAX_HEADING_LINES = 20
 BLOCK_CHARS = 16 * 2**20
 GZIP_MAGIC = b"\x1f\x8b"
+NOT_PACKED = b"\n"
+"""A line to put first, since Polars takes text that starts with `x^` for compressed data."""
 
 _PIECE_CHARS = 2**16
 _DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile)
@@ -36,7 +38,7 @@ class Block:
     """How much of the file on disk it took to read this block."""
 
     def numbered_lines(self) -> pl.DataFrame:
-        lines = pl.read_lines(self.text, name="text")
+        lines = pl.read_lines(NOT_PACKED + self.text, name="text")[1:]
         return lines.with_columns(
             line=pl.int_range(pl.len(), dtype=pl.Int64) + self.lines_before + 1
         )

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from gdfm.pipelines.ingest.blocks import Block
+from gdfm.pipelines.ingest.blocks import NOT_PACKED, Block
 from gdfm.pipelines.ingest.heading import Heading
 from gdfm.pipelines.ingest.quoting import (
     has_regular_quotes,
@@ -128,7 +128,7 @@ def _regular_cells(text: bytes, rows: int, layout: _Layout) -> pl.DataFrame | No
     if np.count_nonzero(is_separator) != rows * (layout.heading.width - 1):
         return None
     try:
-        cells = _read_cells(text if text.endswith(b"\n") else text + b"\n", layout)
+        cells = _read_cells(text, layout)
     except pl.exceptions.PolarsError:
         return None
     return cells if len(cells) == rows and not _has_blank_row(cells) else None
@@ -178,7 +178,7 @@ def _split_lines(texts: pl.DataFrame, lines: int, layout: _Layout) -> Parsed:
         schema={cell(position): pl.String for position in range(len(layout.places))}
     )
     if len(good):
-        body = good["text"].str.join("\n").cast(pl.Binary).item() + b"\n"
+        body = good["text"].str.join("\n").cast(pl.Binary).item()
         cells = _read_cells(body, layout)
     return Parsed(
         cells.hstack([good["line"]]), partial(texts_among, texts), pl.concat(faults), fates
@@ -198,12 +198,14 @@ def _with_widths(rows: pl.DataFrame, layout: _Layout) -> pl.DataFrame:
 
 def _read_cells(text: bytes, layout: _Layout) -> pl.DataFrame:
     """With numbers if each of them is one, as 1.5 is no integer. Otherwise all cells stay text."""
+    text = NOT_PACKED + (text if text.endswith(b"\n") else text + b"\n")
 
     def read(types: dict[int, pl.DataType]) -> pl.DataFrame:
         # Every column is read, or Polars would not look at how many fields a row has.
         fields = pl.read_csv(
             text,
             has_header=False,
+            skip_lines=1,
             separator=layout.heading.separator,
             quote_char=None if layout.is_plain else '"',
             schema={

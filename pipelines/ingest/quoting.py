@@ -1,5 +1,6 @@
 """Quotes in delimited text. One stray quote must never swallow the rows after it."""
 
+import csv
 import re
 
 import polars as pl
@@ -16,11 +17,8 @@ def has_regular_quotes(text: bytes, separator: str) -> bool:
     """Whether every quote belongs to a quoted field that ends on its own line."""
     if b'"' not in text:
         return True
-    mark = re.escape(separator)
-    field = f'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
-    return bool(
-        pl.Series([text]).cast(pl.String).str.contains(f"^(?:{field}[{mark}\n])*{field}$")[0]
-    )
+    whole = pl.Series([text]).cast(pl.String)
+    return bool(whole.str.contains(_standard_rows(separator, quoted_char='[^"\n]')).item())
 
 
 def join_quoted_lines(
@@ -69,9 +67,26 @@ def with_regular_quotes(rows: pl.DataFrame, separator: str) -> pl.DataFrame:
         as_text = _TEXT.str.replace_all('"', '""').str.replace_all("\t", '"\t"')
         rows = rows.with_columns(text=pl.when(is_closed).then(_TEXT).otherwise('"' + as_text + '"'))
     separators = _TEXT.str.replace_all(quoted, "$1").str.count_matches(separator, literal=True)
-    return rows.with_columns(
+    rows = rows.with_columns(
         text=_TEXT.str.replace_all(quoted, "$1$2"), width=pl.when(is_closed).then(separators + 1)
     )
+    # What is left is a quote within an unquoted field, as in 5" wide.
+    is_odd = rows["width"].is_not_null() & ~rows["text"].str.contains(_standard_rows(separator))
+    quoted_anew = [_all_quoted(text, separator) for text in rows["text"].filter(is_odd)]
+    if quoted_anew:
+        rows = rows.with_columns(rows["text"].scatter(is_odd.arg_true(), quoted_anew))
+    return rows
+
+
+def _all_quoted(row: str, separator: str) -> str:
+    [fields] = csv.reader([row], delimiter=separator)
+    return separator.join('"' + field.replace('"', '""') + '"' for field in fields)
+
+
+def _standard_rows(separator: str, quoted_char: str = '[^"]') -> str:
+    mark = re.escape(separator)
+    field = f'(?:"(?:{quoted_char}|"")*"|[^"\n{mark}]*)'
+    return f"^(?:{field}[{mark}\n])*{field}$"
 
 
 def _patterns(separator: str) -> tuple[str, str]:
@@ -82,5 +97,5 @@ def _patterns(separator: str) -> tuple[str, str]:
 
 
 def _quoted_field(separator: str) -> str:
-    """Its groups are the separator before the field, and the field without any space before it."""
-    return f'(^|{re.escape(separator)}) ?("(?:[^"]|"")*")'
+    """Its groups are the separator before the field, and the field without spaces around it."""
+    return f'(^|{re.escape(separator)}) ?("(?:[^"]|"")*") *'

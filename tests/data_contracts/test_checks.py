@@ -90,7 +90,7 @@ def test_click_rules(failing):
     failures = failing(
         clicks=put(
             click_id=(7, 8),
-            click_time_s=(9, TAOBAO_START + DAY),
+            click_time_s=(9, TAOBAO_START + 2 * DAY),
             item_bin=(3, 10_000),
             user_id=(4, None),
         ),

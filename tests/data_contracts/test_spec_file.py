@@ -1,8 +1,11 @@
 """A wrong spec names its field and suggests the fix."""
 
+import json
 import re
 
+import jsonschema
 import pytest
+import yaml
 
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.spec.loading import load_spec, parse_spec
@@ -117,3 +120,14 @@ def test_the_manual_s_specs_load():
         "events",
         "joined",
     ]
+
+
+def test_the_json_schema_is_current_and_agrees_with_the_loader(gdfm):
+    schema = json.loads((ROOT / "docs/spec.schema.json").read_text())
+    assert json.loads(gdfm("schema")[1]) == schema
+    validator = jsonschema.Draft202012Validator(schema)
+    for path in [*ROOT.glob("docs/examples/*.yaml"), *ROOT.glob("data_contracts/specs/*.yaml")]:
+        fields = yaml.safe_load(path.read_text())
+        validator.validate(fields)
+        for fault in ({"label_windw": "1d"}, {"features": {"ad": "txt"}}, {"pretraining": [1]}):
+            assert not validator.is_valid(fields | fault)

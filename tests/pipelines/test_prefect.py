@@ -6,13 +6,15 @@ import signal
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import polars as pl
 import pytest
 
-from gdfm.pipelines import preprocess
+from gdfm.pipelines import preprocess, report
 from gdfm.pipelines.orchestration.server import call_api, free_port
 
-from helpers import ROOT, SMALL_NETWORK
+from helpers import ROOT, SMALL_NETWORK, real_slice, rows, user_environment
 from own_logs import shop, tables, write_log, write_spec
 
 pytestmark = pytest.mark.slow
@@ -22,52 +24,89 @@ def runs_in(port, state):
     return call_api(port, "flow_runs/filter", {"flow_runs": {"state": {"type": {"any_": [state]}}}})
 
 
-def test_deployments_take_raw_logs_to_models(taobao_log, tmp_path, shell_environment):
-    port, real = free_port(), ROOT.parent / "shared" / "data" / "taobao_head.csv.gz"
-    shell = {"cwd": tmp_path, "env": shell_environment, "text": True, "stdout": subprocess.PIPE}
+@pytest.fixture(scope="module")
+def prefect(tmp_path_factory):
+    """`gdfm up` in a folder of its own."""
+    folder, port = tmp_path_factory.mktemp("prefect"), free_port()
+    shell = {
+        "cwd": folder,
+        "env": user_environment(folder),
+        "text": True,
+        "stdout": subprocess.PIPE,
+    }
 
-    def deployment(name, *options):
-        command = ["prefect", "deployment", "run", name, *options]
-        return subprocess.run(command, **shell, stderr=subprocess.STDOUT, timeout=300)
+    def run(deployment, *options):
+        command = ["prefect", "deployment", "run", deployment, *options]
+        return subprocess.run(command, **shell, stderr=subprocess.STDOUT, timeout=900)
 
     with subprocess.Popen(["gdfm", "up", "--port", str(port)], **shell) as up:
         try:
             assert up.stdout.readline().startswith("Ready")
-
-            [hourly] = [d for d in call_api(port, "deployments/filter", {}) if d["schedules"]]
-            assert (hourly["name"], hourly["paused"]) == ("refresh-hourly", True)
-            assert hourly["schedules"][0]["schedule"]["cron"] == "10 * * * *"
-            without_data = deployment("refresh/refresh-hourly", "--watch")
-            assert without_data.returncode == 1
-            assert "data/live is not a prepared dataset" in without_data.stdout
-            [failed] = runs_in(port, "FAILED")
-            assert "gdfm preprocess" in failed["state"]["message"]
-
-            (tmp_path / "data" / "raw" / "taobao").mkdir(parents=True)
-            shutil.copy(real if real.exists() else taobao_log, tmp_path / "data" / "raw" / "taobao")
-            assert deployment("preprocess/preprocess-taobao").returncode == 0
-            settings = f"settings={json.dumps(SMALL_NETWORK)}"
-            trained = deployment(
-                "train/train-taobao", "-p", settings, "--watch"
-            )  # it waits its turn
-            assert trained.returncode == 0, trained.stdout
-
-            metrics = json.loads((tmp_path / "runs/taobao-gdfm/metrics.json").read_text())
-            assert metrics["method"] == "gdfm" and metrics["auc"] > 0.5
-            assert f"{metrics['auc']:.4f}" in artifact(port, "taobao-gdfm-metrics")
-            assert ("59,764 clicks" if real.exists() else "clicks") in artifact(
-                port, "taobao-dataset"
-            )
-            tasks = {run["name"].split("-")[0] for run in call_api(port, "task_runs/filter", {})}
-            assert {"stage", "check_contracts", "publish", "pretrain_model", "run_stream"} <= tasks
-
-            other_flows(port, tmp_path, shell)
+            yield SimpleNamespace(folder=folder, port=port, shell=shell, run=run)
         finally:
             up.send_signal(signal.SIGINT)
             status = up.wait(60)
     assert status == 0
     assert free_port(port) == port
-    assert not (tmp_path / "prefect.toml").exists()
+    assert not (folder / "prefect.toml").exists()
+
+
+def parameters(**values):
+    texts = (f"{name}={v if isinstance(v, str) else json.dumps(v)}" for name, v in values.items())
+    return [word for text in texts for word in ("-p", text)]
+
+
+def test_the_schedule_is_paused_without_its_dataset_and_a_run_says_why(prefect):
+    [hourly] = [d for d in call_api(prefect.port, "deployments/filter", {}) if d["schedules"]]
+    assert (hourly["name"], hourly["paused"]) == ("refresh-hourly", True)
+    assert hourly["schedules"][0]["schedule"]["cron"] == "10 * * * *"
+    without_data = prefect.run("refresh/refresh-hourly", "--watch")
+    assert without_data.returncode == 1
+    assert "data/live is not a prepared dataset" in without_data.stdout
+    [failed] = runs_in(prefect.port, "FAILED")
+    assert "gdfm preprocess" in failed["state"]["message"]
+
+
+@pytest.mark.parametrize("name", ["criteo", "taobao"])
+def test_deployments_take_a_benchmark_log_to_a_model(name, prefect, request):
+    real = ROOT.parent / "shared" / "data" / "taobao_head.csv.gz"
+    is_real = name == "taobao" and real.exists()
+    raw = prefect.folder / "data" / "raw" / name
+    raw.mkdir(parents=True)
+    shutil.copy(real if is_real else request.getfixturevalue(f"{name}_log"), raw)
+    assert prefect.run(f"preprocess/preprocess-{name}").returncode == 0
+    # It waits its turn.
+    trained = prefect.run(f"train/train-{name}", *parameters(settings=SMALL_NETWORK), "--watch")
+    assert trained.returncode == 0, trained.stdout
+
+    metrics = json.loads((prefect.folder / f"runs/{name}-gdfm/metrics.json").read_text())
+    assert metrics["method"] == "gdfm" and metrics["auc"] > 0.5
+    assert f"{metrics['auc']:.4f}" in artifact(prefect.port, f"{name}-gdfm-metrics")
+    assert ("59,764 clicks" if is_real else "clicks") in artifact(prefect.port, f"{name}-dataset")
+    tasks = {run["name"].split("-")[0] for run in call_api(prefect.port, "task_runs/filter", {})}
+    assert {"stage", "check_contracts", "publish", "pretrain_model", "run_stream"} <= tasks
+
+
+def test_deployments_take_criteo_s_real_search_log_to_a_report_and_metrics(prefect):
+    raw, data = real_slice("criteo_search.parquet"), prefect.folder / "search"
+    spec = ROOT / "docs" / "examples" / "criteo_search.yaml"
+    options = parameters(dataset=str(spec), raw=str(raw), out="search", force=True)
+    assert prefect.run("preprocess/preprocess-criteo", *options).returncode == 0
+    options = parameters(data="search", method="sequential", settings=SMALL_NETWORK)
+    trained = prefect.run("train/train-criteo", *options, "--watch")
+    assert trained.returncode == 0, trained.stdout
+
+    summary = artifact(prefect.port, "criteo-search-dataset")
+    assert "2,530,931 clicks" in summary and "255,865 conversions" in summary
+    assert "1,091 row(s) are marked as converted" in summary and "given away" not in summary
+    delays = pl.read_parquet(raw)["time_delay_for_conversion"]
+    assert rows(data, "select count(*), count(delay_s), sum(delay_s) from delays") == [
+        (len(delays), 255_865, delays.filter(delays.is_between(0, 14 * 86_400)).sum())
+    ]
+    assert "2,530,931 clicks" in report(data).read_text()
+    metrics = json.loads((prefect.folder / "runs/search-sequential/metrics.json").read_text())
+    assert metrics["scored_clicks"] > 1_000_000
+    assert 0.75 < metrics["pooled"]["auc"] < 0.8 and 0.9 < metrics["calibration"] < 1.1
 
 
 def artifact(port, key):
@@ -81,8 +120,9 @@ def test_a_busy_port_is_named(tmp_path, gdfm):
     assert "--port" in error
 
 
-def other_flows(port, folder, shell):
+def test_the_other_flows(prefect):
     """In one process, since a deployment spends most of its time starting."""
+    port, folder, shell = prefect.port, prefect.folder, prefect.shell
     raw = write_log(folder / "raw", tables("events", *shop(seed=0)))
     preprocess(write_spec(folder / "shop.yaml", "events"), raw, folder / "shop", until="2d")
     script = f"""

@@ -109,6 +109,8 @@ SAME = {
     "header again": f"{HEADER}\n{ONE}\n{HEADER}\n{TWO}\n",
     "pandas and R": CSV.replace(",,7,", ",NaT,7.0,").replace(",,NA,", ",NULL,NA,NA"),
     "other columns": f'note,{HEADER}\n"a, ""b""\n\nc",{ONE}\n5" wide,{TWO}\n',
+    "spaces around quotes": CSV.replace("shop one", ' "shop one"  '),
+    "starts like zlib": f"x^2,{HEADER}\nx^,{ONE}\nx^,{TWO}\n",
     "unquoted tabs": f'note,{HEADER}\n"Best" buy,{ONE}\n"open,{TWO}\n'.replace(",", "\t"),
     "iso": with_times("2024-03-01T10:30+01", "2024/3/2 0:00:05 UTC", "20240302T080000-0500"),
     "gzip": gzip.compress(CSV.encode()),
@@ -200,6 +202,33 @@ def test_a_bad_row_is_set_aside_and_takes_no_other_with_it(bad, reason, detail, 
     good, [fault] = read(content)
     assert good == [ROWS[0], *ROWS]
     assert fault[:2] == (4, reason) and detail in fault[2]
+
+
+@pytest.mark.parametrize("site", ["shop one", '"a,b"'])
+def test_a_short_row_and_a_long_one_do_not_cancel_out(site, read):
+    one = ONE.replace("shop one", site)
+    for lines in (
+        [one, one.rpartition(",")[0], f"{one},"],
+        [one, f"{one},", one.rpartition(",")[0]],
+    ):
+        good, faults = read("\n".join([HEADER, *lines, one, ""]))
+        assert len(good) == 2 and [fault[:2] for fault in faults] == [
+            (3, "field_count"),
+            (4, "field_count"),
+        ]
+
+
+def test_parquet_types_are_spelled_as_the_stored_bins_know_them(read):
+    spellings = [
+        (pa.array([1e20, 0.1]), ["1e+20", "0.1"]),
+        (pa.array([0.1, None], pa.float32()), ["0.1", None]),
+        (pa.array([True, False]), ["true", "false"]),
+        (pa.array([[1, 2], []]), ["[1, 2]", "[]"]),
+        (pa.array(["a", "null"]).dictionary_encode(), ["a", None]),
+        (pa.array([T1, None], pa.timestamp("s", "Asia/Tokyo")), ["2024-03-01 09:30:00+00", None]),
+    ]
+    for values, texts in spellings:
+        assert [row[3] for row in read(parquet(site=values))[0]] == texts
 
 
 def test_cut_off_and_broken_lines(read):

@@ -12,7 +12,7 @@ import pytest
 from gdfm.pipelines import preprocess
 from gdfm.sql.connection import QUERIES, VIEWS
 
-from helpers import rows, write_lines
+from helpers import rows, user_environment, write_lines
 from own_logs import HOUR, START
 
 SPEC = """
@@ -143,14 +143,14 @@ def test_the_command_lists_and_runs_them(data, gdfm):
     assert "this dataset keeps: ad" in gdfm("query", data, "delay_by_segment", "--by", "x")[2]
 
 
-def test_the_stock_shell_opens_a_moved_dataset(data, tmp_path, shell_environment):
+def test_the_stock_shell_opens_a_moved_dataset(data, tmp_path):
     moved = shutil.copytree(data, tmp_path / "it's moved")
     sql = "select value, clicks, days from delay_by_segment('ad'), "
     sql += "(select count(*) as days from delay_by_day()) order by 1"
     out = subprocess.check_output(
         ["duckdb", "-init", "views.sql", "-csv", "-c", sql],
         cwd=moved,
-        env=shell_environment,
+        env=user_environment(tmp_path),
         text=True,
     )
     assert out.split() == ["value,clicks,days", "a,3,2", "b,4,2"]
