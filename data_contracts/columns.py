@@ -49,7 +49,7 @@ def feature_column(feature: Feature) -> Column:
 
 
 def click_columns(spec: Spec) -> list[Column]:
-    """What a click is."""
+    """The columns of `clicks/`: what is known of a click when it happens."""
     return [
         CLICK_ID,
         _click_time(spec),
@@ -59,7 +59,7 @@ def click_columns(spec: Spec) -> list[Column]:
 
 
 def outcome_columns(spec: Spec) -> list[Column]:
-    """What became of a click."""
+    """The columns of `outcomes/`: a click's label and the delays of its actions."""
     columns = [CLICK_ID, _label(spec)]
     for action in spec.actions:
         longest_s = spec.label_window_s if action in spec.windowed_actions else None

@@ -27,7 +27,7 @@ def has_click_ids(spec: Spec) -> bool:
 
 
 def time_name(action: str) -> str:
-    """Of the time at which an action becomes known."""
+    """The column with the time at which an action became known."""
     return f"{action}_time_s"
 
 

@@ -12,7 +12,8 @@ from gdfm.data_contracts.support.times import (
 )
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.trial import Trial
-from gdfm.pipelines.prepare.period import Tally, start_before
+from gdfm.pipelines.prepare.period import start_before
+from gdfm.pipelines.prepare.tally import Tally
 
 _SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _WINDOW_SHARE = 0.99

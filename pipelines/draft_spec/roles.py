@@ -115,7 +115,8 @@ def _clicks(log: Sample, times: Times, click: str, draft: Draft) -> Roles:
         raise GdfmError(
             f"{log.paths[0]} has the time {click!r}, but no second time after it for conversions, "
             "and no column of behaviours such as view and purchase.\nIf conversions are in another "
-            "file, pass both. Otherwise write the spec after the examples in docs/own-logs.md."
+            "file, pass both. Otherwise write the spec after the examples in docs/own-logs.md; "
+            "its `conversion_delay` takes a column of delays."
         )
     draft.set("click_time", click, "Guessed, as is the next, which is blank without a conversion.")
     draft.set("conversion_time", conversion)

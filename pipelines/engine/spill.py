@@ -34,6 +34,7 @@ class Run:
     narrowed: frozenset[str]
     """The 64-bit columns that it holds in 32."""
     batch_rows: int
+    text_bytes: int
 
     @property
     def rows(self) -> int:
@@ -68,7 +69,10 @@ def write_run(path: Path, rows: pl.DataFrame, key: pl.Expr) -> Run:
         file.write_table(table, batch_rows)
     lengths, values = keys.rle().struct.unnest()
     starts = np.concatenate([[0], np.cumsum(lengths.to_numpy(), dtype=np.int64)])
-    return Run(path, values.to_numpy().astype(np.int64), starts, narrowed, batch_rows)
+    text_bytes = sum(text.str.len_bytes().sum() for text in rows if text.dtype == pl.String)
+    return Run(
+        path, values.to_numpy().astype(np.int64), starts, narrowed, batch_rows, int(text_bytes)
+    )
 
 
 def delete_runs(runs: Sequence[Run], but: Sequence[Run] = ()) -> None:

@@ -103,10 +103,10 @@ def open_delimited(
 def _split_block(block: Block, layout: _Layout) -> Parsed:
     heading_lines = max(0, layout.heading.lines - block.lines_before)
     *above, body = block.text.split(b"\n", heading_lines)
-    repeats_header = layout.header_text and layout.header_text.encode() in body
-    rows, has_body = block.lines - heading_lines, len(above) == heading_lines and body
-    is_regular = has_body and not (repeats_header or layout.is_surely_cut)
-    cells = _regular_cells(body, rows, layout) if is_regular else None
+    rows, cells = block.lines - heading_lines, None
+    repeats_header = layout.heading.has_header and layout.header_text.encode() in body
+    if rows > 0 and not (repeats_header or layout.is_surely_cut):
+        cells = _regular_cells(body, rows, layout)
     if cells is None:
         return _split_lines(block.numbered_lines(), block.lines, layout)
     first_line = block.lines_before + heading_lines + 1
@@ -188,9 +188,9 @@ def _split_lines(texts: pl.DataFrame, lines: int, layout: _Layout) -> Parsed:
 def _with_widths(rows: pl.DataFrame, layout: _Layout) -> pl.DataFrame:
     separator = layout.heading.separator
     if layout.is_plain:  # spreadsheets add empty columns at the end
-        mark, spaces = re.escape(separator), PADDING
+        mark = re.escape(separator)
         fields = f"(?:[^{mark}]*{mark}){{{layout.heading.width - 1}}}[^{mark}]*"
-        rows = rows.with_columns(_TEXT.str.replace(f"^({fields}){mark}[{mark}{spaces}]*$", "$1"))
+        rows = rows.with_columns(_TEXT.str.replace(f"^({fields}){mark}[{mark}{PADDING}]*$", "$1"))
     elif rows["text"].str.contains('"', literal=True).any():
         return with_regular_quotes(rows, separator)
     return rows.with_columns(width=_TEXT.str.count_matches(separator, literal=True) + 1)

@@ -45,7 +45,7 @@ def _as_they_are(
 ) -> Filed:
     """Rows that hold their own actions are filed already, unless some must be held back."""
     to_refile, filed = release_held(version, spec, "clicks", until_s, BY_MINUTE, folder)
-    last_s = staged.click_times.span_s[1] if len(staged.click_times.hours) else -1
+    last_s = staged.click_times.span_s[1] if staged.click_times.rows else -1
     for run in staged.clicks:
         if run.rows and min(last_s, run.keys[-1] * 60 + 59) > until_s:
             to_refile.append(run)

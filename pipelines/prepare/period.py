@@ -1,16 +1,12 @@
 """Settles when a log starts and up to when it is complete, from its spec, --until and its times."""
 
 import re
-from dataclasses import dataclass, field, replace
-
-import polars as pl
+from dataclasses import replace
 
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import (
-    DAY_S,
-    EARLIEST_DATE_S,
     HOUR_S,
     format_moment,
     parse_duration,
@@ -18,53 +14,13 @@ from gdfm.data_contracts.support.times import (
 )
 from gdfm.pipelines.options import LATEST
 from gdfm.pipelines.prepare.held import read_stored
+from gdfm.pipelines.prepare.tally import Tally
 
 FOREVER_S = 2**62
 
 _ENOUGH_AFTER_A_GAP = 0.05
 """As a share of the clicks that the gap would usually hold."""
 _FEW_ACTIONS = 10
-_HOURS = pl.Schema(dict.fromkeys(("hour", "rows", "first_s", "last_s"), pl.Int64()))
-
-
-@dataclass
-class Tally:
-    """How many times fall in each hour, and the first and last of them."""
-
-    hours: pl.DataFrame = field(default_factory=_HOURS.to_frame)
-
-    @staticmethod
-    def of(times_s: pl.Series) -> "Tally":
-        time_s = pl.col("time_s")
-        hours = times_s.drop_nulls().to_frame("time_s").group_by(hour=time_s // HOUR_S)
-        tally = hours.agg(rows=pl.len(), first_s=time_s.min(), last_s=time_s.max())
-        return Tally(tally.cast(pl.Int64).sort("hour"))
-
-    def add(self, other: "Tally") -> None:
-        if other.hours.is_empty():
-            return
-        merged = pl.concat([self.hours, other.hours]).group_by("hour")
-        totals = merged.agg(pl.sum("rows"), pl.min("first_s"), pl.max("last_s"))
-        self.hours = totals.sort("hour")
-
-    @property
-    def span_s(self) -> tuple[int, int]:
-        return self.hours["first_s"][0], self.hours["last_s"][-1]
-
-    def bulk_s(self) -> tuple[int, int]:
-        """The span without strays: under 1% of the times, beyond a long gap, or without a date."""
-        hours = self.hours
-        dated = hours.filter(pl.col("first_s") >= EARLIEST_DATE_S)
-        if dated["rows"].sum() * 2 > hours["rows"].sum():
-            hours = dated
-        rows, few = pl.col("rows"), pl.col("rows").sum() // 100
-        is_core = (rows.cum_sum() > few) & (rows.cum_sum(reverse=True) > few)
-        core_first_s, core_last_s = Tally(hours.filter(is_core)).span_s
-        is_gap = pl.col("first_s") - pl.col("last_s").shift() > max(
-            DAY_S, (core_last_s - core_first_s) // 10
-        )
-        marked = hours.with_columns(is_core=is_core, stretch=is_gap.fill_null(False).cum_sum())
-        return Tally(marked.filter(pl.col("is_core").any().over("stretch"))).span_s
 
 
 def start_before(first_click_s: int, stream_window_s: int) -> int:
@@ -158,24 +114,14 @@ def _latest_click_s(version: NewVersion, new: Tally) -> int:
         times.add(Tally.of(read_stored(version, held.file, ["click_time_s"]).to_series()))
     first_s, latest_s = parts[0].first_time_s, parts[-1].last_time_s
     clicks_per_s = sum(part.rows for part in parts) / max(HOUR_S, latest_s - first_s)
-    left = int(times.hours["rows"].sum())
-    for _, rows, from_s, to_s in times.hours.iter_rows():
-        if left < _ENOUGH_AFTER_A_GAP * clicks_per_s * (from_s - latest_s):
-            break
-        latest_s, left = to_s, left - rows
-    return latest_s
+    return times.last_before_strays(
+        latest_s, lambda clicks, gap_s: clicks < _ENOUGH_AFTER_A_GAP * clicks_per_s * gap_s
+    )
 
 
 def _end_of_actions(actions: Tally, last_click_s: int, window_s: int) -> int:
     """The latest time up to W after the last click, but not that of a few beyond a long gap."""
-    total = int(actions.hours["rows"].sum())
-    few = max(1, total // 100) if total >= _FEW_ACTIONS else 0
-    later = actions.hours.filter(
-        pl.col("last_s").is_between(last_click_s + 1, last_click_s + window_s)
+    few = max(1, actions.rows // 100) if actions.rows >= _FEW_ACTIONS else 0
+    return actions.between(last_click_s, last_click_s + window_s).last_before_strays(
+        last_click_s, lambda beyond, gap_s: beyond <= few and gap_s > window_s / 10
     )
-    end_s, left = last_click_s, int(later["rows"].sum())
-    for _, rows, first_s, last_s in later.iter_rows():
-        if left <= few and first_s - end_s > window_s / 10:
-            break
-        end_s, left = last_s, left - rows
-    return end_s

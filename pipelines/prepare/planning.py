@@ -12,8 +12,9 @@ from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import KeyRange, Keys, Run, plan_ranges
 
 PART_ROWS = 500_000
-SHARED_PART_CELLS = 8_000_000
+SHARED_PART_BYTES = 120_000_000
 """Small days share a part up to this size, so that a wide log needs no more memory for it."""
+_BYTES_PER_VALUE = 16
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,11 @@ def plan_parts(
 ) -> list[Plan]:
     """The parts to write. They do not depend on the memory limit, so neither do the files."""
     plans = [Plan(part.first_click_id, part.first_time_s, part) for part in version.stored_parts]
+    shared_rows = _rows_in_a_shared_part(spec, clicks)
     for minutes in plan_ranges(clicks, PART_ROWS, lambda keys: _pages(spec, keys * 60)):
         if minutes.rows > PART_ROWS:
             engine.check_fit(minutes.rows, "clicks in one minute")
-        if plans and _has_room(spec, plans[-1], minutes):
+        if plans and _has_room(spec, plans[-1], minutes, shared_rows):
             plans[-1] = _extended(plans[-1], minutes)
         else:
             next_id = plans[-1].first_click_id + plans[-1].rows if plans else 0
@@ -58,17 +60,22 @@ def plan_parts(
     ]
 
 
+def _rows_in_a_shared_part(spec: Spec, clicks: list[Run]) -> int:
+    text_bytes = sum(run.text_bytes for run in clicks) // max(1, sum(run.rows for run in clicks))
+    return SHARED_PART_BYTES // (_BYTES_PER_VALUE * len(spec.click_inputs) + text_bytes)
+
+
 def _pages(spec: Spec, times_s: Keys) -> Keys:
     """A number that goes up with each day, and where pretraining ends."""
     return (times_s - spec.valid_from_s) // DAY_S + (times_s >= spec.stream_start_s)
 
 
-def _has_room(spec: Spec, plan: Plan, minutes: KeyRange) -> bool:
+def _has_room(spec: Spec, plan: Plan, minutes: KeyRange, shared_rows: int) -> bool:
     times_s = np.array([plan.first_time_s, minutes.first * 60])
     if times_s[0] < spec.stream_start_s <= times_s[1]:
         return False
     rows, is_one_day = plan.rows + minutes.rows, len(set(_pages(spec, times_s))) == 1
-    return rows <= PART_ROWS and (is_one_day or rows * len(spec.click_inputs) <= SHARED_PART_CELLS)
+    return rows <= PART_ROWS and (is_one_day or rows <= shared_rows)
 
 
 def _extended(plan: Plan, more: KeyRange) -> Plan:

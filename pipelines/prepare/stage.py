@@ -23,8 +23,8 @@ from gdfm.pipelines.ingest.table import describe_fault
 from gdfm.pipelines.prepare.files import arrow_schema, conform
 from gdfm.pipelines.prepare.inputs import Inputs, Piece
 from gdfm.pipelines.prepare.judging import judge_rows
-from gdfm.pipelines.prepare.period import Tally
 from gdfm.pipelines.prepare.splitting import BY_CLICK, BY_MINUTE, BY_REPEAT, split_rows
+from gdfm.pipelines.prepare.tally import Tally
 from gdfm.pipelines.validation.contracts import start_importing_judge
 from gdfm.pipelines.validation.measure import Measured, measure
 
@@ -177,11 +177,9 @@ def _spill(
 
 
 def _disagreements(rows: pl.DataFrame) -> dict[str, int]:
-    """How many rows the spec's `converted` and their conversion's time disagree on, each way."""
-    is_flagged, has_time = (
-        pl.col(LOGGED_FLAG).fill_null(False),
-        pl.col("conversion_time_s").is_not_null(),
-    )
+    """Counts the rows that have a `converted` flag but no conversion time, and the reverse."""
+    is_flagged = pl.col(LOGGED_FLAG).fill_null(False)
+    has_time = pl.col("conversion_time_s").is_not_null()
     return rows.select(
         conversions_without_time=(is_flagged & ~has_time).sum(),
         conversions_without_flag=(has_time & ~is_flagged).sum(),

@@ -4,6 +4,7 @@ Preparing a dataset is appending to an empty one, with one step more, which fits
 """
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -63,8 +64,9 @@ def add_logs(
         before, spec=spec, bins=bins, max_bad_share=max(before.max_bad_share, max_bad_share)
     )
     manifest = write_tables(engine, version, before, staged, clicks, plans, until_s)
-    delete_runs(clicks.runs)
-    manifest = check_contracts(engine, version, manifest, staged, max_bad_share)
+    with ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.submit(delete_runs, clicks.runs)
+        manifest = check_contracts(engine, version, manifest, staged, max_bad_share)
     publish(version, manifest)
     return manifest
 
@@ -100,7 +102,7 @@ def publish(version: NewVersion, manifest: Manifest) -> None:
 
 def _check_can_start(spec: Spec, staged: Staged) -> None:
     """Refuse a log without clicks, or one that would give no conversion by mistake."""
-    if staged.click_times.hours.is_empty() and not staged.events:
+    if not (staged.click_times.rows or staged.events):
         raise _no_click_error(staged.fates, staged)
     if absent := frozenset().union(*staged.absent.values()):
         raise GdfmError(

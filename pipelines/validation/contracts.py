@@ -81,7 +81,7 @@ class Inspection:
         return self._accounting() | self._parts() | self._counts()
 
     def files(self, is_as_written: Callable[[str], bool] | None) -> Tables:
-        """After `tables`, which finds the files that cannot be read."""
+        """The checks of whole files. Call it after `tables`, which finds the unreadable ones."""
         names = list(self._manifest.file_sizes) if is_as_written else []
         whole = self._engine.map(is_as_written, names) if is_as_written else iter(())
         changed = {name for name, is_whole in zip(names, whole, strict=True) if not is_whole}
@@ -98,10 +98,8 @@ class Inspection:
 
     def _accounting(self) -> Tables:
         scope, manifest, spec = self._scope, self._manifest, self._manifest.spec
-        checks, checked = (
-            contracts.accounting_checks(scope.max_bad_share),
-            {p.first_click_id for p in scope.parts},
-        )
+        checks = contracts.accounting_checks(scope.max_bad_share)
+        checked = {part.first_click_id for part in scope.parts}
         elsewhere = manifest.lines("quarantined") - scope.lines("quarantined")
         for part in manifest.parts:
             if part.first_click_id not in checked:

@@ -22,7 +22,7 @@ class Scope:
 
     @cached_property
     def parts(self) -> list[Part]:
-        """Never empty, so that the checks have files to read."""
+        """The parts that were written, or else the last one, so that the checks have a file."""
         changed = [part for part in self.manifest.parts if self.is_new(part.files["outcomes"])]
         return changed or self.manifest.parts[-1:]
 

@@ -60,7 +60,7 @@ def check_and_report(
     raw: dict[bool, dict[str, Measured]] | None = None,
     is_as_written: Callable[[str], bool] | None = None,
 ) -> Verdict:
-    """A dataset that has just been built comes with `raw`, and a stored one with the other."""
+    """Pass `raw` for a version that has just been built, and `is_as_written` for a stored one."""
     inspection, manifest = Inspection(engine, scope), scope.manifest
     of_input: Tables = {
         "raw_conversions" if holds_actions else "raw": (
@@ -69,10 +69,10 @@ def check_and_report(
         )
         for holds_actions, by_source in (raw or {}).items()
     }
+    of_rows = inspection.tables()
+    tables = inspection.files(is_as_written) | of_input | of_rows
     with ThreadPoolExecutor(1) as meanwhile:
         warnings = meanwhile.submit(find_warnings, engine, scope)  # unsound files may fail it
-        of_rows = inspection.tables()
-        tables = inspection.files(is_as_written) | of_input | of_rows
         suites = judge(fresh_folder(folder) / "data_docs", tables)
     is_sound = not any(suite.failures for suite in suites)
     verdict = Verdict(suites, warnings.result() if is_sound else [])

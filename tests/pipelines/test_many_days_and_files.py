@@ -44,7 +44,7 @@ def clicks(days, count):
 def test_small_days_share_a_part_and_train_as_they_would_apart(spec, tmp_path, monkeypatch):
     raw = write_lines(tmp_path / "log", [HEADER, *clicks(20, 900)])
     shared = preprocess(spec, raw, tmp_path / "shared")
-    monkeypatch.setattr(planning, "SHARED_PART_CELLS", 0)
+    monkeypatch.setattr(planning, "SHARED_PART_BYTES", 0)
     apart = preprocess(spec, raw, tmp_path / "apart")
     assert [part["day"] for part in shared["parts"]] == [0, 4]
     assert [part["day"] for part in apart["parts"]] == [0, 1, 2, 3, 4, *range(4, 20)]
