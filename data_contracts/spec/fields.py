@@ -148,7 +148,7 @@ class CommonFields(Section):
     complete_until: Text | None = None
     """The time up to which all conversions have arrived"""
 
-    time_format: Annotated[TimeFormats, Field(examples=[{"click_time": "seconds"}])] = {}
+    time_format: TimeFormats = {}
     """One of iso, seconds, milliseconds, microseconds and nanoseconds, or a pattern with %"""
     time_zone: TimeZone = "UTC"
     """The zone of times that name none, such as Europe/Paris"""

@@ -52,8 +52,10 @@ def between(lowest: int, highest: int) -> BeforeValidator:
 
 def duration(least_s: int, most_s: int) -> BeforeValidator:
     def parse(value: Any) -> int:
+        if not isinstance(value, str):
+            raise ValueError("must be a duration such as 7d, not a list or a section.")
         try:
-            seconds = parse_duration(str(value))
+            seconds = parse_duration(value)
         except GdfmError as error:
             raise ValueError(str(error)) from None
         if not least_s <= seconds <= most_s:
@@ -102,9 +104,13 @@ def _time_zone(zone: str) -> str:
 
 def or_short_form(expand: Callable[[str], object], either_form: Any) -> BeforeValidator:
     """For a section that may also be written as a single value."""
-    return BeforeValidator(
-        lambda value: expand(value) if isinstance(value, str) else value, either_form
-    )
+
+    def as_section(value: Any) -> object:
+        if isinstance(value, list):
+            raise ValueError("must be a single value or a section, not a list.")
+        return expand(value) if isinstance(value, str) else value
+
+    return BeforeValidator(as_section, either_form)
 
 
 EVERY_COLUMN = ""

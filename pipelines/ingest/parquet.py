@@ -39,6 +39,7 @@ _SUITING_TYPES = {
     "time": (types.is_timestamp,),
     "unix_time": (types.is_integer, types.is_timestamp),
     "delay": (types.is_integer, types.is_float64, types.is_duration),
+    "duration_or_text": (types.is_duration,),  # as text it would lose its unit
     "number": (types.is_integer, types.is_float64),
     "integer": (types.is_integer,),
     "id": (types.is_integer,),

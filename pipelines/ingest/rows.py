@@ -1,5 +1,6 @@
 """Turns a chunk's cells into a spec's raw columns, and sets aside the rows with a bad value."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -20,23 +21,19 @@ def sources_of(columns: list[RawColumn]) -> list[str]:
 
 
 def wanted_kinds(columns: list[RawColumn], spec: Spec) -> Wanted:
-    wanted: dict[str, str] = {}
+    """Text where a column has two uses, or placeholders or a decimal comma must be seen."""
+    uses, wanted = Counter(column.source for column in columns), {}
     for column in columns:
-        if column.source:  # a column with two uses can have only one type, which is text
-            wanted[column.source] = (
-                "text" if column.source in wanted else _kind_to_read(column, spec)
-            )
-    return wanted
-
-
-def _kind_to_read(column: RawColumn, spec: Spec) -> str:
-    if column.kind in ("time", "delay") and column.optional and spec.blank_times:
-        return "text"  # placeholders are compared as they are written
-    if column.kind in ("number", "delay") and spec.decimal == ",":
-        return "text"
-    return (
-        "unix_time" if column.kind == "time" and column.time_format in UNIX_UNITS else column.kind
-    )
+        has_placeholders = column.kind in ("time", "delay") and column.optional and spec.blank_times
+        has_commas = column.kind in ("number", "delay") and spec.decimal == ","
+        if uses[column.source] > 1 or has_placeholders or has_commas:
+            is_delay = any(c.kind == "delay" and c.source == column.source for c in columns)
+            wanted[column.source] = "duration_or_text" if is_delay else "text"
+        elif column.kind == "time" and column.time_format in UNIX_UNITS:
+            wanted[column.source] = "unix_time"
+        else:
+            wanted[column.source] = column.kind
+    return {source: wanted[source] for source in sources_of(columns)}
 
 
 def type_texts(

@@ -60,15 +60,15 @@ def typed(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, sou
     def read(usual: Reader, other: Reader, expected: str) -> Typed:
         return _read(cells, column.kind, dialect, usual, other, expected)
 
+    if cells.dtype == pl.Duration and column.kind != "delay":  # the delay's column, used again
+        cells = cells.to_physical().cast(pl.String)
     match column.kind:
         case "time" if dialect.is_plain:  # the log's rules judge which are valid
             return read(_integers, to_whole_numbers, "a time in whole seconds")
         case "time":
             return _times(_without_placeholders(cells, column, spec), column, spec, dialect)
         case "delay":
-            return _delays(
-                _without_placeholders(cells, column, spec), column, spec, dialect, source
-            )
+            return _delays(cells, column, spec, dialect, source)
         case "number":
             return _numbers(cells, spec, dialect, f"{source}: {column.source}")
         case "id" if dialect.is_plain:
@@ -229,12 +229,17 @@ def _delays(
     cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, source: str
 ) -> Typed:
     """In whole seconds, rounded down. A negative delay is no conversion."""
-    unit = column.time_format
+    unit, where = column.time_format, f"{source}: {column.source}"
     if cells.dtype == pl.Duration:  # Parquet's own type, which needs no delay_unit
-        cells, unit = cells.dt.total_microseconds(), "microseconds"
-    read = _numbers(cells, spec, dialect, f"{source}: {column.source}")
+        unit, read = "microseconds", _numbers(cells.dt.total_microseconds(), spec, dialect, where)
+        delays = read.values
+    else:
+        read = _numbers(_without_placeholders(cells, column, spec), spec, dialect, where)
+        # A placeholder of 9999 stands for 9999.00 too.
+        placeholders = pl.Series(spec.blank_times, dtype=pl.String).cast(pl.Float64, strict=False)
+        delays = only_where(read.values, ~read.values.is_in(placeholders.drop_nulls().implode()))
     size = DELAY_UNITS_S[unit]
     # As floats, 4.35 minutes are 260.99999999999994 seconds.
-    seconds = (_from_zero(read.values) * size.numerator / size.denominator).round(9).floor()
+    seconds = (_from_zero(delays) * size.numerator / size.denominator).round(9).floor()
     seconds = seconds.clip(upper_bound=END_OF_TIME_S).cast(pl.Int64)
     return Typed(seconds, read.unreadable, f"a number of {unit}")

@@ -58,7 +58,7 @@ class Inputs:
             lines_read: int | None = 0
             if self._is_append and len(start) < 2:
                 lines_read = self._lines_read(path, start)
-            elif self._is_append and self._may_be_known(head):
+            elif self._is_append and self._may_be_known(path, start[0][1].content):
                 lines_read = self._lines_read(path, read_log(self._engine, path, self._spec))
             if lines_read is None:
                 log.info("%s is in the dataset already.", path)
@@ -75,13 +75,18 @@ class Inputs:
             self._add(Input(str(path), lines, digest.hexdigest(), size, stamp, _sha256(head)))
             earlier_lines += lines
 
-    def _may_be_known(self, head: bytes) -> bool:
-        """Whether a known file starts like this. Of a file from format 1, that cannot be told."""
-        return any(
-            source.head_sha256 in ("", _sha256(head[: source.text_bytes]))
-            for source in self._known.values()
-            if source.lines
-        )
+    def _may_be_known(self, path: Path, first_chunk: bytes) -> bool:
+        """Whether a known file starts like this one, which is longer than its first chunk."""
+        for source in self._known.values():
+            if source.head_sha256:
+                head = first_chunk[: min(_HEAD_BYTES, source.text_bytes)]
+                is_alike = source.head_sha256 == _sha256(head)
+            else:  # format 1 kept no head, but a copy has its length and a grown file its name
+                is_as_long = source.text_bytes >= len(first_chunk)
+                is_alike = is_as_long or Path(source.source).name == path.name
+            if is_alike and source.lines:
+                return True
+        return False
 
     def _lines_read(self, path: Path, chunks: Iterable[tuple[LogFile, Chunk]]) -> int | None:
         """How many of a file's first lines the dataset has, or None if it has the whole file."""

@@ -51,8 +51,10 @@ def plan_parts(
     awaited: dict[int | None, list[Held]] = {}
     for held in version.stored_held("outcomes"):
         awaited.setdefault(held.first_click_id, []).append(held)
-    changing = {part.first_click_id for part in version.open_parts}
-    changing |= {first or 0 for first, files in awaited.items() if files[0].due_s <= until_s}
+    changing = {
+        *(part.first_click_id for part in version.open_parts),
+        *(held.first_click_id for held in version.stored_held("outcomes") if held.due_s <= until_s),
+    }
     return [
         replace(plan, held=awaited.get(plan.first_click_id, []))
         for plan in plans

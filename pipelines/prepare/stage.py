@@ -53,8 +53,10 @@ class Staged:
     reasons: Counter[str] = field(default_factory=Counter)
     first_rejected: str = ""
     """Where the first bad row is and what is wrong with it, for messages."""
+    has_action_files: bool = False
 
     def add(self, other: "Staged") -> None:
+        self.has_action_files |= other.has_action_files
         self.clicks += other.clicks
         self.actions += other.actions
         self.events += other.events
@@ -146,7 +148,7 @@ def _spill(
     holds_actions: bool,
     closed_until_s: int,
 ) -> Staged:
-    staged = Staged()
+    staged = Staged(has_action_files=holds_actions)
     if "behaviour" in rows and (ignored := spec.behaviours_of(IGNORED)):
         is_ignored = rows["behaviour"].is_in(ignored)
         staged.fates["ignored"], rows = int(is_ignored.sum()), rows.filter(~is_ignored)

@@ -109,8 +109,7 @@ def _check_can_start(spec: Spec, staged: Staged) -> None:
             f"No row has the field {', '.join(map(repr, sorted(absent)))}. "
             "Correct its name in the spec."
         )
-    has_action_files = any(staged.measured.keys())
-    if spec.shape == "joined" and not has_action_files:
+    if spec.shape == "joined" and not staged.has_action_files:
         raise GdfmError(
             "None of these files holds conversions. Pass the click and conversion files together; "
             "if their columns are alike, name the latter in the spec's `conversion_files`."

@@ -28,7 +28,21 @@ from gdfm.sql.loader import part_tables, render
 def empty_manifest(spec: Spec, protocol: str, recipe: str) -> Manifest:
     """Of a dataset to which nothing has been added yet."""
     return Manifest(
-        "", spec, protocol, -1, {}, [], {}, {}, {}, [], [], [], {}, max_bad_share=0, recipe=recipe
+        version_id="",
+        spec=spec,
+        protocol=protocol,
+        complete_until=-1,
+        bins={},
+        inputs=[],
+        accounting={},
+        quarantine_reasons={},
+        summary={},
+        parts=[],
+        counts_files=[],
+        quarantine_files=[],
+        file_sizes={},
+        max_bad_share=0,
+        recipe=recipe,
     )
 
 

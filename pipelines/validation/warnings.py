@@ -150,8 +150,8 @@ def _flags_without_times(manifest: Manifest) -> Caution | None:
     return Caution(
         "conversions_without_time",
         f"{lost:,} row(s) are marked as converted, but have no conversion time or delay.",
-        "They count as clicks that did not convert, so the rate is that much too low. If the times "
-        "can be had, fill them in.",
+        "Unless another row of the same click has the time, each counts as a click that did not "
+        "convert, so the rate is too low. If the times can be had, fill them in.",
     )
 
 

@@ -44,8 +44,10 @@ from own_logs import write_spec
         ({"actions": {"Add to cart": "cart"}}, "actions.Add to cart: give the action another name"),
         ({"outcome": {"column": "size", "classes": ["a", "A"]}}, "outcome.classes: list from 2"),
         ({"header": ["time", "usr"]}, "header: must list the column 'item'"),
+        ({"features": {"item": ["id"]}}, "features.item: must be a single value or a section"),
+        ({"label_window": ["1d"]}, "label_window: must be a duration such as 7d, not a list"),
     ],
-    ids=range(26),
+    ids=range(28),
 )
 def test_a_wrong_field(changes, message, tmp_path):
     changes = dict(changes)

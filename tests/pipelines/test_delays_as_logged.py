@@ -37,7 +37,7 @@ def prepare(tmp_path, cells, more="", **options):
     [
         ("", ["0", "90", "90.9", "", "-1", "-0.5", "NULL"], [0, 90, 90, None, None, None, None]),
         ("delay_unit: Minutes", ["4.35", "2880", "2881", "0,5"], [261, 172_800, None, 30]),
-        ("delay_unit: days\nblank_times: [0]", ["0", "0.0", "1.5"], [None, None, 129_600]),
+        ("delay_unit: days\nblank_times: [0]", ["0", "0.00", "1.5"], [None, None, 129_600]),
         ("delay_unit: milliseconds", ["999", "1000", "61999"], [0, 1, 61]),
     ],
     ids=range(4),
@@ -56,8 +56,9 @@ def test_a_delay_that_is_no_number_or_ends_after_2100_is_a_bad_row(tmp_path):
     ]
 
 
-def test_a_parquet_duration_has_its_own_unit(tmp_path):
-    (tmp_path / "spec.yaml").write_text(SPEC)
+@pytest.mark.parametrize("more", ["", "blank_times: [-1]", "decimal: ','", "segments: [delay]"])
+def test_a_parquet_duration_has_its_own_unit(more, tmp_path):
+    (tmp_path / "spec.yaml").write_text(SPEC + more)
     log = {"time": [START, START], "ad": "a", "delay": [timedelta(seconds=7.5), None]}
     pl.DataFrame(log).write_parquet(tmp_path / "log")
     preprocess(tmp_path / "spec.yaml", tmp_path / "log", tmp_path / "data")
