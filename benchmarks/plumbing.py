@@ -16,6 +16,7 @@ from gdfm.pipelines.engine.local import Engine, open_engine
 from gdfm.pipelines.engine.ordering import sort_order
 from gdfm.pipelines.engine.spill import fresh_folder, plan_ranges, read_range, write_run
 from gdfm.pipelines.ingest.reading import read_log
+from gdfm.pipelines.sources.source import local_source
 
 SHARD_ROWS = 500_000
 Work = Callable[[], int]
@@ -89,7 +90,7 @@ def reading(engine: Engine, rows: int) -> dict[str, Work]:
     path.write_text("".join(lines))
 
     def ours() -> int:
-        chunks = read_log(engine, path, spec)
+        chunks = read_log(engine, local_source(path), spec)
         return sum(engine.map(lambda c: len(c[0].typed(c[1].split(), spec).faults), chunks))
 
     def with_reject_tables(numbers: str, select: str) -> Work:

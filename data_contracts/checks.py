@@ -22,6 +22,8 @@ from gdfm.data_contracts.spec.naming import delay_name, flag_name, logged_time_n
 from gdfm.data_contracts.support.quoting import identifier, literal
 
 _NEVER_S = 2**62
+FEW_CONVERSIONS = 5
+"""So few may be lost whatever their share, or a quiet hour would fail for one bad row."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,17 @@ def accounting_checks(max_bad_share: float) -> list[Check]:
             at_most=max_bad_share,
         ),
     ]
+
+
+def lost_conversions_check(at_most: float) -> Check:
+    """On the same row. Conversions are rare, so a small share of all rows may hold them all."""
+    return Check(
+        "lost_conversion_share",
+        f"At most {at_most * 100:g}% of the conversions are quarantined, or {FEW_CONVERSIONS}",
+        f"max(if(quarantined_conversions > {FEW_CONVERSIONS}, "
+        "quarantined_conversions / (quarantined_conversions + read_conversions), 0))",
+        at_most=at_most,
+    )
 
 
 def click_checks(spec: Spec) -> list[Check]:

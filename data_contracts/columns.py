@@ -12,6 +12,8 @@ _RAW_TYPES = {
     "hash": "UINTEGER",  # eight hexadecimal digits are 32 bits
     "number": "DOUBLE",
     "text": "VARCHAR",
+    "category": "VARCHAR",
+    "list": "VARCHAR",
     "key": "VARCHAR",
     "choice": "VARCHAR",
     "delay": "BIGINT",
@@ -44,7 +46,8 @@ def raw_column(spec: Spec, column: RawColumn) -> Column:
 def feature_column(feature: Feature) -> Column:
     widths = {"UTINYINT": 2**8, "USMALLINT": 2**16, "UINTEGER": 2**32}
     smallest = next(name for name, values in widths.items() if feature.bins <= values)
-    meaning = f"The {'hashed ' * feature.is_hashed}bin of {feature.source}"
+    of_kind = {"id": "hashed bin of", "text": "hashed bin of", "list": "bin of one value of"}
+    meaning = f"The {of_kind.get(feature.kind, 'bin of')} {feature.source}"
     return Column(feature.name, smallest, meaning, False, 0, feature.bins - 1)
 
 

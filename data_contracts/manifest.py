@@ -7,7 +7,7 @@ from typing import Any, Literal
 from gdfm.data_contracts.spec.model import Spec
 
 FORMAT_VERSION = 2
-"""Version 1 differs only in that a part lies within one day, and an input has no head."""
+"""In version 1 a part lies within one day, and the fields that have a default may be absent."""
 PART_TABLES = ("clicks", "outcomes", "snapshots")
 TABLES = (*PART_TABLES, "counts", "quarantine")
 
@@ -17,19 +17,24 @@ FATES = {
     "repeat": "Merged into an earlier event of the same kind",
     "inactive_user": "Dropped with a user who has too few events",
     "action_without_click": "Actions with no click to join",
+    "action_without_id": "Actions with a placeholder for an id",
     "action_before_click": "Actions earlier than their click",
     "late_click": "Appended clicks from a closed time, whose id is no open click's",
     "late_action": "Appended actions whose click is closed or unknown",
     "ignored": "Behaviours that the spec ignores",
+    "left_out": "Left out by the spec's where",
+    "deleted": "Deleted from their Delta table",
     "before_start": "Clicks before the spec's start",
     "held_back": "Held back, being later than the log is complete",
     "read_before": "Read before, from a file that has grown since",
     "continued": "Further lines of a quoted field",
     "heading": "Title or header lines",
+    "totals": "Rows of totals",
     "blank": "Blank lines",
     "quarantined": "Quarantined",
 }
-"""What can become of an input line. Every line has exactly one fate."""
+"""What can become of an input line. Every line has exactly one fate, or one for each element
+of its unnested list."""
 
 
 @dataclass(frozen=True)
@@ -103,11 +108,22 @@ class Manifest:
     """Those that it grew from by appends."""
     recipe: str = ""
     """A fingerprint of the options and inputs from which `gdfm preprocess` would make it again."""
+    fields: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    """For each kind of file and each of its fields: rows that have it, and rows that could."""
+    conditions: dict[str, list[str]] = field(default_factory=dict)
+    """In the joined shape, the parts of the spec's `where` that apply to each kind of file."""
+    spellings: dict[str, dict[str, str]] = field(default_factory=dict)
+    """How the log spells numbers, flags and lists in each text feature that has any."""
     format_version: int = FORMAT_VERSION
 
     @property
     def input_lines(self) -> int:
         return sum(source.lines for source in self.inputs)
+
+    @property
+    def input_rows(self) -> int:
+        """Its lines, and the further rows that `unnest` made of them."""
+        return self.input_lines + self.summary.get("unnested_rows", 0)
 
     def lines(self, *fates: str) -> int:
         return sum(self.accounting.get(fate, 0) for fate in fates)
@@ -124,7 +140,9 @@ class Manifest:
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format_version": self.format_version} | asdict(self)
+        return (
+            {"format_version": self.format_version} | asdict(self) | {"spec": self.spec.to_dict()}
+        )
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Manifest":

@@ -65,6 +65,11 @@ class Version:
     folder: Path
     manifest: Manifest
     _reading: Reading | None = field(default=None, repr=False)
+    _stamp: tuple[int, int] | None = field(default=None, repr=False)
+
+    def is_current(self) -> bool:
+        """For a reader: whether no other version has been published since it was opened."""
+        return self._stamp == _manifest_stamp(self.folder)
 
     def path(self, name: str) -> Path:
         return self.folder.resolve() / name
@@ -117,9 +122,16 @@ class Version:
 
 def open_version(folder: Path, *, check_files: bool = True) -> Version:
     """For a reader. While the result exists, writers leave its files in place."""
-    reading = Reading(folder)
-    version = Version(folder, read_manifest(folder), reading)
+    reading, stamp = Reading(folder), _manifest_stamp(folder)
+    version = Version(folder, read_manifest(folder), reading, stamp)
     return version.check_files() if check_files else version
+
+
+def _manifest_stamp(folder: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = (folder / MANIFEST_NAME).stat()
+        return status.st_ino, status.st_mtime_ns
+    return None
 
 
 def lock_for_writing(folder: Path) -> AbstractContextManager[Path]:

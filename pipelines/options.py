@@ -1,9 +1,9 @@
 """The options of each command. Its flags, its Python function and its flow follow from these."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from gdfm.data_contracts.spec.model import DATASETS, PROTOCOLS
 from gdfm.data_contracts.support.errors import GdfmError
@@ -16,8 +16,16 @@ if TYPE_CHECKING:
 LATEST = "latest"
 MEMORY_LIMIT = "2GB"
 MAX_BAD_SHARE = 0.01
+MAX_LOST_CONVERSIONS = 0.1
 
-AnyPaths = AnyPath | Sequence[AnyPath]
+
+class ArrowTable(Protocol):
+    """Such as a Polars, pandas or Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+AnyLogs = AnyPath | ArrowTable | Sequence[AnyPath | ArrowTable] | Mapping[str, ArrowTable]
 
 
 def _logs(help_text: str, nargs: str) -> Flag:
@@ -25,10 +33,10 @@ def _logs(help_text: str, nargs: str) -> Flag:
 
 
 Logs = Annotated[
-    AnyPaths,
-    _logs("CSV, TSV, JSON Lines or Parquet, plain or packed: files, folders or globs", "+"),
+    AnyLogs,
+    _logs("CSV, TSV, JSON Lines, Parquet or Delta: files, folders, globs or s3:// URLs", "+"),
 ]
-NewLogs = Annotated[AnyPaths, _logs("new logs; those seen before are skipped", "*")]
+NewLogs = Annotated[AnyLogs, _logs("new logs; those seen before are skipped", "*")]
 Run = Annotated[AnyPath, Flag("a run's folder, or a folder of published models", "RUN")]
 OutFolder = Annotated[AnyPath, Flag("a folder", "DIR", name="--out")]
 CompleteUntil = Annotated[
@@ -41,17 +49,25 @@ CompleteUntil = Annotated[
 ]
 MemoryLimit = Annotated[str, Flag("for each process", "SIZE")]
 MaxBadShare = Annotated[float, Flag("fail if more than this share of the rows is bad", "SHARE")]
+MaxLostConversions = Annotated[
+    float | None,
+    Flag(
+        "fail if more than this share of the conversions is in bad rows (default: "
+        f"{MAX_LOST_CONVERSIONS}, or --max-bad-share if that is more)",
+        "SHARE",
+    ),
+]
 Cluster = Annotated[
     str | None,
     Flag("of a Dask scheduler, whose workers see DATA at the same path and do the work", "ADDRESS"),
 ]
 
 
-def _check_share(max_bad_share: float) -> None:
-    if not 0 <= max_bad_share <= 1:
-        raise GdfmError(
-            f"--max-bad-share is a share from 0 to 1, such as 0.05, not {max_bad_share}."
-        )
+def _check_shares(max_bad_share: float, max_lost_conversions: float | None = None) -> None:
+    shares = {"--max-bad-share": max_bad_share, "--max-lost-conversions": max_lost_conversions or 0}
+    for flag, share in shares.items():
+        if not 0 <= share <= 1:
+            raise GdfmError(f"{flag} is a share from 0 to 1, such as 0.05, not {share}.")
 
 
 @dataclass(frozen=True)
@@ -75,7 +91,10 @@ class Init:
 class Preprocess:
     """Turn raw logs into a validated, binned dataset."""
 
-    dataset: Annotated[AnyPath, Flag("criteo, taobao or your own SPEC.yaml", "SPEC")]
+    dataset: Annotated[
+        AnyPath | Mapping[str, Any],
+        Flag("criteo, taobao or your own SPEC.yaml", "SPEC", plain_type=str),
+    ]
     raw: Logs
     out: Annotated[AnyPath, Flag("a folder", "DATA", name="--out")]
     _: KW_ONLY
@@ -101,10 +120,11 @@ class Preprocess:
     memory_limit: MemoryLimit = MEMORY_LIMIT
     max_bad_share: MaxBadShare = MAX_BAD_SHARE
     cluster: Cluster = None
+    max_lost_conversions: MaxLostConversions = None
     force: Annotated[bool, Flag("even if DATA is up to date or appended to")] = False
 
     def __post_init__(self) -> None:
-        _check_share(self.max_bad_share)
+        _check_shares(self.max_bad_share, self.max_lost_conversions)
 
 
 @dataclass(frozen=True)
@@ -118,9 +138,10 @@ class Append:
     memory_limit: MemoryLimit = MEMORY_LIMIT
     max_bad_share: MaxBadShare = MAX_BAD_SHARE
     cluster: Cluster = None
+    max_lost_conversions: MaxLostConversions = None
 
     def __post_init__(self) -> None:
-        _check_share(self.max_bad_share)
+        _check_shares(self.max_bad_share, self.max_lost_conversions)
 
 
 @dataclass(frozen=True)
@@ -147,7 +168,7 @@ class Predict:
     """Score raw clicks with a trained model."""
 
     run: Run
-    raw: Annotated[AnyPaths, _logs("clicks, in the form of the log", "+")]
+    raw: Annotated[AnyLogs, _logs("clicks, in the form of the log", "+")]
     out: Annotated[AnyPath, Flag(".csv or .parquet", "FILE", name="--out")]
     _: KW_ONLY
     data: Annotated[
@@ -157,7 +178,7 @@ class Predict:
     max_bad_share: MaxBadShare = MAX_BAD_SHARE
 
     def __post_init__(self) -> None:
-        _check_share(self.max_bad_share)
+        _check_shares(self.max_bad_share)
 
 
 @dataclass(frozen=True)
@@ -207,6 +228,7 @@ class Refresh:
     memory_limit: MemoryLimit = MEMORY_LIMIT
     max_bad_share: MaxBadShare = MAX_BAD_SHARE
     cluster: Cluster = None
+    max_lost_conversions: MaxLostConversions = None
     _notify: Callable[[str, str], None] | None = None
     """Gets the topic and the summary of each stage as it ends."""
 

@@ -18,6 +18,7 @@ from gdfm.data_contracts.spec.values import (
     NOTHING,
     Text,
     Texts,
+    TimeFeatures,
     TimeFormats,
     TimeZone,
     between,
@@ -34,8 +35,10 @@ MAX_FEATURES = 200
 MAX_ACTIONS = 8
 MAX_CLASSES = 16
 MAX_NUMBER_BINS = 4_096
+MAX_LIST_SLOTS = 32
+MAX_HISTORY_KEYS = 8
 
-_KINDS = ("number", "id", "text", "hash")
+_KINDS = ("number", "category", "list", "id", "text", "hash")
 _LONGEST_S = 3_650 * DAY_S
 _FEW_ACTIONS = count_between(
     0, MAX_ACTIONS - 1, f"the limit is {MAX_ACTIONS}, the conversion included."
@@ -59,15 +62,18 @@ class Section(BaseModel):
 
 class FeatureFields(Section):
     kind: Annotated[str, one_of(*_KINDS)]
-    """One of number, id, text, hash"""
+    """One of number, category, list, id, text, hash"""
     bins: int | None = None
     """How many bins it gets: by default 32 for a number, and else 10,007"""
+    slots: Annotated[int, between(1, MAX_LIST_SLOTS)] | None = None
+    """How many of a list's values the model sees, the most frequent first; by default 8"""
 
     @field_validator("bins", mode="before")
     @classmethod
     def _within_the_limit(cls, value: Any, info: ValidationInfo) -> int:
         is_number = info.data.get("kind") == "number"
-        return whole_number(value, 2, MAX_NUMBER_BINS if is_number else MAX_BINS)
+        least = 3 if info.data.get("kind") in ("category", "list") else 2
+        return whole_number(value, least, MAX_NUMBER_BINS if is_number else MAX_BINS)
 
 
 def _are_distinct(classes: list[str]) -> list[str]:
@@ -114,6 +120,17 @@ Feature = Annotated[
 class CommonFields(Section):
     name: Text | None = None
     """A name for reports; by default the spec's file name"""
+    unnest: Text = ""
+    """The name of a column of lists. Each element becomes a row of its own"""
+    columns: Annotated[
+        dict[str, Text],
+        count_between(0, MAX_FEATURES, f"the limit is {MAX_FEATURES}."),
+        Field(examples=[{"amount": "price * quantity"}]),
+    ] = {}
+    """Computed columns, each a DuckDB SQL expression of one row"""
+    where: Text = ""
+    """A DuckDB SQL condition. The rows that do not meet it are left out"""
+
     features: Annotated[
         dict[str, Feature],
         count_between(
@@ -124,6 +141,14 @@ class CommonFields(Section):
         Field(examples=[{"campaign": "text"}]),
     ]
     """The columns that are known at click time, in lines such as `campaign: text`"""
+    time_features: TimeFeatures = []
+    """Features of the click's time in time_zone: hour, weekday or both"""
+    history: Annotated[
+        Texts, count_between(0, MAX_HISTORY_KEYS, f"the limit is {MAX_HISTORY_KEYS}.")
+    ] = []
+    """Columns such as the user, whose earlier clicks and actions become features"""
+    history_window: Annotated[int, duration(60, _LONGEST_S)] = 30 * DAY_S
+    """How far back a click's history goes; by default 30d"""
     segments: Annotated[Texts, count_between(0, MAX_FEATURES, f"the limit is {MAX_FEATURES}.")] = []
     """More columns to keep, for grouping delays"""
     outcome: Annotated[OutcomeFields | None, Field(examples=[{"column": "order_size"}])] = None
@@ -149,11 +174,13 @@ class CommonFields(Section):
     """The time up to which all conversions have arrived"""
 
     time_format: TimeFormats = {}
-    """One of iso, seconds, milliseconds, microseconds and nanoseconds, or a pattern with %"""
+    """iso, seconds, milliseconds, microseconds, nanoseconds, spreadsheet, or a pattern with %"""
     time_zone: TimeZone = "UTC"
     """The zone of times that name none, such as Europe/Paris"""
     blank_times: Texts = []
     """Placeholders that mean no time, such as [-1]"""
+    blank_ids: Texts = []
+    """Placeholders that mean no user, click or conversion id, such as [0]"""
     decimal: Annotated[str, one_of(".", ",")] | None = None
     """The decimal mark"""
     published: PublishedFields | None = None
@@ -208,8 +235,8 @@ class EventsFields(OneKindOfFile, BehaviourFields):
     """The name of a column with the time of the event"""
     user: Text
     """The name of a column that says who did it"""
-    item: Text
-    """The name of a column that says to what"""
+    item: Text | None = None
+    """The name of a column that says to what. Without it, actions go to any click of the user"""
     behaviour: Text
     """The name of a column that says what happened"""
     click: Texts

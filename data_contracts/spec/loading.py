@@ -1,6 +1,8 @@
 """Reads a spec from YAML. A fault is reported with its field, and with the remedy."""
 
 import os
+from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +28,10 @@ _SECTIONS: dict[object, type[fields.Section]] = {
 }
 
 
-def load_spec(dataset: str | os.PathLike[str]) -> Spec:
-    """The spec of `criteo` or `taobao`, or the one in a YAML file."""
+def load_spec(dataset: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
+    """The spec of `criteo` or `taobao`, the one in a YAML file, or one with these fields."""
+    if isinstance(dataset, Mapping):
+        return _checked(_resolve(_as_text({"name": "log", **dataset}), "The spec"), "The spec")
     if isinstance(dataset, str) and dataset.lower() in DATASETS:
         return parse_spec((_BUILT_IN / f"{dataset.lower()}.yaml").read_bytes(), dataset)
     path = Path(dataset).expanduser()
@@ -38,17 +42,34 @@ def load_spec(dataset: str | os.PathLike[str]) -> Spec:
         )
     if path.stat().st_size > _MAX_BYTES:
         raise GdfmError(f"{path} is too large to be a spec. The spec comes first, then the logs.")
-    spec = parse_spec(path.read_bytes(), str(path))
+    return _checked(parse_spec(path.read_bytes(), str(path)), str(path))
+
+
+def _as_text(value: Any) -> Any:
+    """As the YAML reader would give it."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_text(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_text, value))
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():.0f}s"
+    return "" if value is None else str(value)
+
+
+def _checked(spec: Spec, source: str) -> Spec:
     if spec.rules and _layout(spec) != _layout(load_spec(spec.rules)):
         raise GdfmError(
-            f"{path}: published: the {spec.rules} rules need that log's own columns and actions. "
+            f"{source}: published: the {spec.rules} rules need that log's own columns and actions. "
             "Remove this field to read another log."
         )
     return spec
 
 
 def parse_spec(content: bytes, source: str) -> Spec:
-    values = _parse_yaml(content, source)
+    return _resolve(_parse_yaml(content, source), source)
+
+
+def _resolve(values: dict[str, Any], source: str) -> Spec:
     try:
         shape = choose(values.get("shape", ""), list(fields.SHAPES))
     except ValueError as error:

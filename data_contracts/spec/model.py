@@ -1,6 +1,6 @@
 """A dataset's spec: its raw layout, its features and its clock. `loading.py` reads one."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from gdfm.data_contracts.support.errors import GdfmError
@@ -17,15 +17,23 @@ LOGGED_DELAY, LOGGED_FLAG = "conversion_delay_s", "label"
 """The raw columns of `conversion_delay` and `converted`. No feature can have these names."""
 
 HISTORY_SLOTS = 5
+MAX_ELEMENTS = 10_000
+"""Of a list that is unnested."""
 MAX_BINS = 2**24
 MAX_ALL_BINS = 2**25
 _MAX_HASH_WIDTH = 256
 
 ColumnKind = Literal[
-    "time", "integer", "number", "id", "hash", "text", "key", "choice", "delay", "flag"
-]
-FeatureKind = Literal["number", "id", "text", "code"]
+    "time", "delay", "flag", "choice", "key",
+    "integer", "number", "id", "hash", "text", "category", "list",
+]  # fmt: skip
+FeatureKind = Literal["number", "id", "text", "code", "category", "list", "clock", "count", "age"]
 Shape = Literal["clicks", "events", "joined"]
+
+_FIRST_KINDS = ("number", "id", "text", "code")
+_DERIVED_KINDS = ("clock", "count", "age")
+_LATER_FIELDS = ("columns", "where", "unnest", "blank_ids", "history", "history_window_s")
+"""Not in format 1. They are stored only where they are used."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,12 @@ class Feature:
 
     @property
     def is_hashed(self) -> bool:
-        return self.kind in ("id", "text")
+        return self.kind in ("id", "text", "category", "list")
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether its source is worked out from the click's time and history, and not read."""
+        return self.kind in _DERIVED_KINDS
 
 
 @dataclass(frozen=True)
@@ -97,6 +110,15 @@ class Spec:
     """The columns of a file that does not name them."""
     decimal: str = ""
     blank_times: list[str] = field(default_factory=list)
+    blank_ids: list[str] = field(default_factory=list)
+    columns: dict[str, str] = field(default_factory=dict)
+    """The SQL of each computed column. It may use those before it."""
+    where: str = ""
+    unnest: str = ""
+
+    history: list[str] = field(default_factory=list)
+    """The ids whose earlier clicks and actions are features."""
+    history_window_s: int = 0
 
     # What only a published log has.
     rules: str = ""
@@ -155,13 +177,28 @@ class Spec:
         return self.shape != "clicks"
 
     @property
+    def rows_per_line(self) -> int:
+        """A row's number is its line's times this, plus its place in the unnested list."""
+        return MAX_ELEMENTS if self.unnest else 1
+
+    @property
     def id_columns(self) -> list[RawColumn]:
         return [column for column in self.raw_columns if column.name in self.ids]
 
     @property
     def click_inputs(self) -> list[str]:
         """The raw columns that are known of a click when it happens."""
-        return list(dict.fromkeys([*self.ids, *(feature.source for feature in self.features)]))
+        sources = (feature.source for feature in self.features if not feature.is_derived)
+        return list(dict.fromkeys([*self.ids, *sources]))
+
+    @property
+    def has_first_kinds_only(self) -> bool:
+        """Whether a server that knows only format 1 can bin its features."""
+        return all(feature.kind in _FIRST_KINDS for feature in self.features)
+
+    @property
+    def fits_format_1(self) -> bool:
+        return self.has_first_kinds_only and not any(getattr(self, n) for n in _LATER_FIELDS)
 
     @property
     def all_bins(self) -> int:
@@ -185,6 +222,10 @@ class Spec:
                 f"{MAX_ALL_BINS:,}. Lower their bins, or --hash-width."
             )
         return wider
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(self).items()
+        return {name: value for name, value in fields if value or name not in _LATER_FIELDS}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Spec":

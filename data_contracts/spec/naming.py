@@ -31,6 +31,11 @@ def time_name(action: str) -> str:
     return f"{action}_time_s"
 
 
+def latest_name(time: str) -> str:
+    """While a log is read: the column with the last second that a vague time may mean."""
+    return f"^latest_{time}"
+
+
 def logged_time_name(action: str) -> str:
     return f"{action}_logged_time_s"
 

@@ -13,6 +13,12 @@ _STRICTER_KINDS: dict[ColumnKind, ColumnKind] = {"number": "integer", "integer":
 def as_published(spec: Spec, fields: PublishedFields) -> Spec:
     if not spec.header or spec.starts_with_log:
         raise FieldError("published.rules", "need the fields header and start.")
+    if not spec.fits_format_1:
+        problem = (
+            "a benchmark log keeps the paper's columns and kinds of feature. Remove this field to "
+            "read it like any other log."
+        )
+        raise FieldError("published", problem)
     is_event_log = spec.shape == "events"
 
     def stricter(column: RawColumn) -> RawColumn:

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from gdfm.data_contracts.spec.click_columns import ClickColumns
 from gdfm.data_contracts.spec.fields import ClicksFields, EventsFields, JoinedFields, SpecFields
 from gdfm.data_contracts.spec.model import (
     CLICK,
@@ -11,24 +12,13 @@ from gdfm.data_contracts.spec.model import (
     IGNORED,
     LOGGED_DELAY,
     LOGGED_FLAG,
-    ColumnKind,
-    Feature,
-    FeatureKind,
     RawColumn,
 )
-from gdfm.data_contracts.spec.naming import MADE_UP_KEY, is_reserved, time_name
+from gdfm.data_contracts.spec.naming import MADE_UP_KEY, time_name
 from gdfm.data_contracts.spec.values import EVERY_COLUMN, NOTHING, FieldError
 from gdfm.data_contracts.support.names import plain_name, suggestion
 from gdfm.data_contracts.support.times import ISO
 
-_COLUMN_KINDS: dict[str, ColumnKind] = {
-    "number": "number",
-    "id": "integer",
-    "text": "text",
-    "hash": "hash",
-}
-_FEATURE_KINDS: dict[str, FeatureKind] = {"number": "number", "text": "text"}
-_NUMBER_BINS, _ID_BINS = 32, 10_007
 _NOT_ACTION_NAMES = {CLICK, CONVERSION, IGNORED, "click_id", "delta_s", "reveal_time_s"} | {
     *("event", "reported", "raw", "known", "previous", "reveal", "stored_click"),
 }
@@ -44,18 +34,21 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
     behaviours = {} if isinstance(fields, ClicksFields) else _behaviours(fields)
     if isinstance(fields, EventsFields):
         when = _time(fields, "event_time_s", fields.event_time)
-        key_sources = {"user": fields.user, "item": fields.item}
+        key_sources = {"user": fields.user} | ({"item": fields.item} if fields.item else {})
     else:
         when = _time(fields, "click_time_s", fields.click_time)
         key_sources = {"click_id": fields.click_id} if fields.click_id else {}
     about_actions = _action_columns(fields, behaviours)
     _check_time_formats(fields, [when, *about_actions])
 
-    kept, features = _click_columns(fields, actions, about_actions)
-    keys = [_key(field, source, kept, actions) for field, source in key_sources.items()]
+    # In the joined shape the conversions are in other files, so their names can recur.
+    afterwards = [column.source for column in about_actions if fields.shape != "joined"]
+    click = ClickColumns(fields, actions, afterwards)
+    keys = [click.add_key(field, source) for field, source in key_sources.items()]
+    history = click.add_derived()
     if not keys and fields.conversion_id:
         keys = [RawColumn(MADE_UP_KEY, "key", "Tells the click's row from the others")]
-    kept |= {key.name: key for key in keys}
+    kept = click.kept | {key.name: key for key in keys}
     segments = set(map(plain_name, fields.segments))
     roles = {
         "shape": fields.shape,
@@ -66,9 +59,15 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
         "ids": [
             n for n, c in kept.items() if c.kind != "number" or plain_name(c.source) in segments
         ],
-        "features": features,
+        "features": click.features,
+        "history": history,
+        "history_window_s": fields.history_window if history else 0,
         "decimal": fields.decimal or "",
         "blank_times": fields.blank_times,
+        "blank_ids": fields.blank_ids,
+        "columns": _computed(fields),
+        "where": fields.where.strip(),
+        "unnest": fields.unnest.strip(),
     }
     if isinstance(fields, JoinedFields):
         reference = replace(keys[0], source=fields.conversion_click_id or keys[0].source)
@@ -78,7 +77,7 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
             "conversion_files": fields.conversion_files,
         }
     columns = [when, *kept.values(), *about_actions]
-    _check_header(fields.header, columns)
+    _check_header(fields, columns)
     return roles | {
         "raw_columns": columns,
         "header": fields.header,
@@ -178,54 +177,24 @@ def _check_time_formats(fields: SpecFields, columns: list[RawColumn]) -> None:
             raise FieldError(f"time_format.{key}", problem)
 
 
-def _click_columns(
-    fields: SpecFields, actions: list[str], about_actions: list[RawColumn]
-) -> tuple[dict[str, RawColumn], list[Feature]]:
-    """What is known of a click when it happens, by stored name, and its features."""
-    # In the joined shape the conversions are in other files, so their names can recur.
-    afterwards = {plain_name(c.source) for c in about_actions if fields.shape != "joined"}
-    columns: dict[str, RawColumn] = {}
-    features = []
-    for source, feature in fields.features.items():
-        if plain_name(source) in afterwards:
-            problem = "tells what became of the click, so it cannot be a feature."
-            raise FieldError(f"features.{source}", problem)
-        name, kind = _stored_name(source, actions, [*fields.features]), _COLUMN_KINDS[feature.kind]
-        if name.lower() in map(str.lower, columns) or not name:
-            raise FieldError(f"features.{source}", "is given twice, or has no name.")
-        columns[name] = RawColumn(name, kind, f"The log's {source}", True, source=source)
-        bins = feature.bins or (_NUMBER_BINS if kind == "number" else _ID_BINS)
-        features.append(Feature(f"{name}_bin", name, _FEATURE_KINDS.get(kind, "id"), bins))
-    for source in fields.segments:
-        name = _stored_name(source, actions, [*fields.features])
-        if plain_name(name) not in map(plain_name, columns):
-            columns[name] = RawColumn(name, "text", f"The log's {source}", True, source=source)
-    return columns, features
-
-
-def _key(field: str, source: str, kept: dict[str, RawColumn], actions: list[str]) -> RawColumn:
-    column = next((c for c in kept.values() if plain_name(c.source) == plain_name(source)), None)
-    if column is None:
-        name = _stored_name(source, actions, [c.source for c in kept.values()])
-        column = RawColumn(name, "key", "", source=source)
-    if column.kind == "number":
-        raise FieldError(field, f"{source!r} matches rows, so its kind must be id or text.")
-    kind = "key" if column.kind == "text" else column.kind
-    return replace(column, kind=kind, optional=False, meaning=f"The {field.replace('_', ' ')}")
-
-
-def _stored_name(source: str, actions: list[str], features: list[str]) -> str:
-    """The column's own name, unless the dataset has another use for that."""
-    name, bins = source.strip(), [f"{feature.strip()}_bin".lower() for feature in features]
-    while is_reserved(name, actions) or name.lower() in bins:
-        name = f"raw_{name}"
-    return name
-
-
-def _check_header(header: list[str], columns: list[RawColumn]) -> None:
-    if not header:
-        return
-    for column in columns:
-        if column.source and list(map(plain_name, header)).count(plain_name(column.source)) != 1:
+def _check_header(fields: ClicksFields | EventsFields, columns: list[RawColumn]) -> None:
+    header, computed = fields.header, set(map(plain_name, fields.columns))
+    for column in columns if header else ():
+        source = plain_name(column.source)
+        is_element = fields.unnest and source.startswith(f"{plain_name(fields.unnest)}.")
+        if not source or source in computed or is_element:
+            continue
+        if list(map(plain_name, header)).count(source) != 1:
             hint = suggestion(column.source, header)
             raise FieldError("header", f"must list the column {column.source!r} once.{hint}")
+
+
+def _computed(fields: SpecFields) -> dict[str, str]:
+    seen = set()
+    for name, sql in fields.columns.items():
+        if not sql.strip():
+            raise FieldError(f"columns.{name}", "is missing. Give an SQL expression.")
+        if not plain_name(name) or plain_name(name) in seen:
+            raise FieldError(f"columns.{name}", "is given twice, or has no name.")
+        seen.add(plain_name(name))
+    return fields.columns

@@ -6,9 +6,16 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
+from gdfm.data_contracts.spec.derived import CLOCK_BINS
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import suggestion
-from gdfm.data_contracts.support.times import ISO, UNIX_UNITS, parse_duration, write_duration
+from gdfm.data_contracts.support.times import (
+    ISO,
+    SPREADSHEET,
+    UNIX_UNITS,
+    parse_duration,
+    write_duration,
+)
 
 NOTHING = ("", "~", "null")
 """How YAML spells a value that is left out."""
@@ -89,7 +96,11 @@ def _time_format(value: str) -> str:
         raise ValueError("%Z is ambiguous. Write the zone's letters, and set time_zone.")
     if value in NOTHING:
         return ISO
-    return value if "%" in value else choose(value, [ISO, *UNIX_UNITS])
+    return value if "%" in value else choose(value, [ISO, *UNIX_UNITS, SPREADSHEET])
+
+
+def _time_features(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(choose(name, list(CLOCK_BINS)) for name in names))
 
 
 def _time_zone(zone: str) -> str:
@@ -115,6 +126,7 @@ def or_short_form(expand: Callable[[str], object], either_form: Any) -> BeforeVa
 
 EVERY_COLUMN = ""
 Texts = Annotated[list[str], BeforeValidator(_as_list, Text | list[Text])]
+TimeFeatures = Annotated[Texts, AfterValidator(_time_features)]
 TimeZone = Annotated[str, AfterValidator(_time_zone)]
 TimeFormats = Annotated[
     dict[str, Annotated[str, AfterValidator(_time_format)]],

@@ -1,7 +1,7 @@
 """Matches names as people type them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 
@@ -17,3 +17,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_case = {name.casefold(): name for name in known}
     close = get_close_matches(word.casefold(), by_case, n=1)
     return f" Did you mean {by_case[close[0]]!r}?" if close else ""
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

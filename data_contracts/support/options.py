@@ -93,7 +93,12 @@ def add_options(parser: argparse.ArgumentParser, options: Sequence[Option]) -> N
             continue
         default = list(default) if isinstance(default, tuple) else default
         has_default = default not in (REQUIRED, None)
-        parsers: dict[Any, Callable[[str], object]] = {int: int, int | None: int, float: float}
+        parsers: dict[Any, Callable[[str], object]] = {
+            int: int,
+            int | None: int,
+            float: float,
+            float | None: float,
+        }
         details: dict[str, Any] = {
             "help": f"{flag.help} (default: {default})".strip() if has_default else flag.help,
             "metavar": flag.metavar,

@@ -21,6 +21,8 @@ DELAY_UNITS_S = {unit: Fraction(1, count) for unit, count in UNIX_UNITS.items()}
     "days": Fraction(DAY_S),
 }
 ISO = "iso"
+SPREADSHEET = "spreadsheet"
+"""The time format of serial dates, which count days since 1899-12-30."""
 
 ROUND_DURATIONS_S = [
     *(10, 30),

@@ -14,14 +14,14 @@ from gdfm.pipelines.draft_spec.sample import read_heads, read_samples
 from gdfm.pipelines.draft_spec.times import guess_time_formats
 from gdfm.pipelines.draft_spec.trial import try_draft
 from gdfm.pipelines.engine.local import open_engine
-from gdfm.pipelines.ingest.sources import find_sources
 from gdfm.pipelines.options import Init
+from gdfm.pipelines.sources.finding import find_sources
 
 
 @takes(Init)
 def init(options: Init) -> Path:
     """Write a draft spec for the files, folders or globs `raw` to the new file `out`."""
-    path, sources = Path(options.out).expanduser(), find_sources(options.raw)
+    path, sources = Path(options.out).expanduser(), find_sources(options.raw).sources
     if path.exists():
         raise GdfmError(f"{path} exists, so it is left alone. Give --out a new file's name.")
     draft = Draft()

@@ -51,7 +51,7 @@ def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> Non
         features[name] = {"kind": kind, "bins": bins}, seen
     if not features:
         raise GdfmError(
-            f"{log.paths[0]} has no column that describes a click, so a model has nothing to learn "
+            f"{log.table.path} has no column that describes a click, so a model has nothing to learn "
             f"from. {' '.join(left_out[:5])}"
         )
     draft.gap()

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import polars as pl
 
@@ -54,7 +55,7 @@ def _time_columns(log: Sample, time_format: str | None) -> Times:
     dated = {name: s for name, s in times.items() if (s >= EARLIEST_DATE_S).any()}
     if not times:
         raise GdfmError(
-            f"No column of {log.paths[0]} reads as a time. Say how times are written, as in "
+            f"No column of {log.table.path} reads as a time. Say how times are written, as in "
             "--time-format '%d/%m/%Y %H:%M' or --time-format seconds."
         )
     return dated or times
@@ -91,7 +92,7 @@ def _refuse_benchmark(log: Sample) -> None:
             log.filled(log.names[place]).str.contains(f"(?i){pattern}").all()
         ):
             raise GdfmError(
-                f"{log.paths[0]} looks like the published {dataset} log, whose spec is built in.\n"
+                f"{log.table.path} looks like the published {dataset} log, whose spec is built in.\n"
                 f"Run `gdfm preprocess {dataset}` on it."
             )
 
@@ -113,7 +114,7 @@ def _clicks(log: Sample, times: Times, click: str, draft: Draft) -> Roles:
     )
     if not conversion:
         raise GdfmError(
-            f"{log.paths[0]} has the time {click!r}, but no second time after it for conversions, "
+            f"{log.table.path} has the time {click!r}, but no second time after it for conversions, "
             "and no column of behaviours such as view and purchase.\nIf conversions are in another "
             "file, pass both. Otherwise write the spec after the examples in docs/own-logs.md; "
             "its `conversion_delay` takes a column of delays."
@@ -141,7 +142,7 @@ def _events(log: Sample, times: Times, when: str, behaviour: str, draft: Draft) 
     item = named((name for name in ids if name != user), *names.ITEM, unless=names.NOT_AN_ID)
     spare = [n for n in ids if n not in (user, item) and log.filled(n).n_unique() > 1]
     if len(spare) < (not user) + (not item):
-        raise GdfmError(f"{log.paths[0]} is an event log, and needs a user and an item column.")
+        raise GdfmError(f"{log.table.path} is an event log, and needs a user and an item column.")
     note = "from their names" if user and item else "weakly, from their order"
     user, item = user or spare.pop(0), item or spare.pop(0)
     draft.set("event_time", when, f"These three are guessed {note}.")
@@ -157,14 +158,14 @@ def _events(log: Sample, times: Times, when: str, behaviour: str, draft: Draft) 
 def _joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles:
     def conversion_likeness(place: int) -> tuple[bool, int]:
         kind = kinds[place]
-        is_named = named([kind.paths[0].name], names.BUYS, unless="click")
+        is_named = named([Path(kind.table.path).name], names.BUYS, unless="click")
         return bool(is_named), -len(kind.cells) * len(kind.names)
 
     first, second = sorted((0, 1), key=conversion_likeness)
     clicks, conversions = kinds[first], kinds[second]
     if not (clicks.table.has_header and conversions.table.has_header):
         raise GdfmError("Separate click and conversion files each need a header row.")
-    why = f"clicks in {clicks.paths[0].name}, conversions in {conversions.paths[0].name}"
+    why = f"clicks in {Path(clicks.table.path).name}, conversions in {Path(conversions.table.path).name}"
     _begin("joined", why, clicks, draft)
     click_id, reference = _join_columns(clicks, conversions, [*times[0], *times[1]])
     click_time = _clock(times[first], "click")
@@ -208,7 +209,7 @@ def _join_columns(clicks: Sample, conversions: Sample, times: list[str]) -> tupl
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None or scores[best] < 0.05:
         raise GdfmError(
-            f"{clicks.paths[0]} and {conversions.paths[0]} have different columns, and share no "
+            f"{clicks.table.path} and {conversions.table.path} have different columns, and share no "
             "click id to join them by. Pass the files of one log."
         )
     return best

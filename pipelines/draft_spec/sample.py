@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 
 import polars as pl
 
@@ -14,6 +13,7 @@ from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.reading import open_table
 from gdfm.pipelines.ingest.table import Table, cell, describe_fault
 from gdfm.pipelines.ingest.values import cleaned
+from gdfm.pipelines.sources.source import Source
 
 _HEAD_ROWS = 200_000
 _MOST_ROWS = 500_000
@@ -26,7 +26,7 @@ class Sample:
 
     table: Table
     names: list[str]
-    paths: list[Path]
+    sources: list[Source]
     cells: pl.DataFrame = field(default_factory=pl.DataFrame)
     share: float = 1.0
     """Of the log's rows."""
@@ -38,44 +38,45 @@ class Sample:
         return cleaned(self[name]).drop_nulls()
 
 
-def read_heads(engine: Engine, sources: list[Path]) -> list[Sample]:
+def read_heads(engine: Engine, sources: list[Source]) -> list[Sample]:
     """One for each set of columns: a log has one, or two where conversions are kept apart."""
     kinds: list[Sample] = []
-    for path in sources:
-        if (table := open_table(engine, path)) is None:
+    for source in sources:
+        if (table := open_table(engine, source)) is None:
             continue
         names = [name for name in dict.fromkeys(table.names) if plain_name(name)]
         if like := next((kind for kind in kinds if _is_alike(kind, names, table)), None):
-            like.paths.append(path)
+            like.sources.append(source)
             if len(like.cells) >= _HEAD_ROWS:
                 continue
         else:
-            kinds.append(like := Sample(table, names, [path]))
+            kinds.append(like := Sample(table, names, [source]))
         for chunk in islice(table.chunks(dict.fromkeys(like.names, "text")), 1):
             parsed = chunk.split()
             rows = parsed.rows
             if len(parsed.faults) > len(rows):
-                first = describe_fault(parsed.faults, path)
+                first = describe_fault(parsed.faults, source.name)
                 raise GdfmError(f"Most rows do not fit the header. The first is {first}.")
             like.cells = pl.concat(
                 [like.cells, rows.gather_every(1 + len(rows) // _HEAD_ROWS)], how="diagonal"
             )
     if len(kinds) > 2:
         raise GdfmError(
-            f"{kinds[0].paths[0]}, {kinds[1].paths[0]} and {kinds[2].paths[0]} all have different "
-            "columns. Pass the files of one log: its clicks, and any separate conversions."
+            f"{kinds[0].table.path}, {kinds[1].table.path} and {kinds[2].table.path} all have "
+            "different columns. "
+            " Pass the files of one log: its clicks, and any separate conversions."
         )
     if not kinds or any(kind.cells.is_empty() for kind in kinds):
-        empty = next((kind.paths[0] for kind in kinds if kind.cells.is_empty()), sources[0])
+        empty = next((kind.table.path for kind in kinds if kind.cells.is_empty()), sources[0].name)
         raise GdfmError(f"{empty} has no rows to draft a spec from.")
     return kinds
 
 
 def read_samples(engine: Engine, kinds: list[Sample], joining: list[list[str]]) -> list[Sample]:
     """Rows are drawn by the key that joins them, so that a click comes with its conversion."""
-    samples = [Sample(kind.table, kind.names, kind.paths) for kind in kinds]
+    samples = [Sample(kind.table, kind.names, kind.sources) for kind in kinds]
     most_rows = min(_MOST_ROWS, _MOST_CELLS // max(len(sample.names) for sample in samples))
-    total_bytes, step = sum(p.stat().st_size for s in samples for p in s.paths), 1
+    total_bytes, step = sum(source.size for kind in kinds for source in kind.sources), 1
     pieces: list[list[pl.DataFrame]] = [[] for _ in samples]
     with progress("Sampling", total_bytes, "B") as advance:
         for sample, keys, kept in zip(samples, joining, pieces, strict=True):
@@ -99,7 +100,7 @@ def _is_alike(kind: Sample, names: list[str], table: Table) -> bool:
 
 
 def _all_rows(engine: Engine, sample: Sample) -> Iterator[tuple[pl.DataFrame, int]]:
-    tables = (open_table(engine, path) for path in sample.paths)
+    tables = (open_table(engine, source) for source in sample.sources)
     chunks = (
         chunk
         for table in tables

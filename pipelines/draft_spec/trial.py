@@ -36,7 +36,9 @@ def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft)
             cause = (
                 printable(parsed.faults["detail"][0]) if len(parsed.faults) else "none was drawn"
             )
-            raise GdfmError(f"No row of {sample.paths[0]} fits the spec that was guessed: {cause}.")
+            raise GdfmError(
+                f"No row of {sample.table.path} fits the spec that was guessed: {cause}."
+            )
         rows = parsed.rows.rename({"line": "input_row"})
         found.append(split_rows(engine, spec, rows, holds_actions=bool(place)))
     (clicks, _), (_, actions) = found[0], found[-1]

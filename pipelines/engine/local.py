@@ -66,11 +66,11 @@ class Engine:
             rows: pl.DataFrame = run(cursor, sql, spec, **values).pl()
         return rows
 
-    def check_fit(self, rows: int, what: str) -> None:
-        if rows > self.most_rows_in_memory:
+    def check_fit(self, rows: int, what: str, rows_in_one: int = 1) -> None:
+        if rows > (most := self.most_rows_in_memory * rows_in_one):
             raise GdfmError(
                 f"About {rows:,} {what} must be in memory together, and --memory-limit allows "
-                f"{self.most_rows_in_memory:,}. Raise the limit."
+                f"{most:,}. Raise the limit."
             )
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -123,6 +123,7 @@ def _local_engine(scratch: Path, memory_bytes: int) -> Engine:
     database = open_duckdb(
         scratch / f"duckdb-{uuid.uuid4().hex}", memory_limit=f"{memory_bytes // 2}B"
     )
+    database.execute("set global TimeZone = 'UTC'").fetchall()  # times are spelled in it
     return Engine(database, scratch, memory_bytes)
 
 

@@ -103,19 +103,22 @@ def plan_ranges(
     return ranges
 
 
-def plan_shards(engine: Engine, runs: Sequence[Run], what: str) -> list[KeyRange]:
+def plan_shards(
+    engine: Engine, runs: Sequence[Run], what: str, rows_in_one: int = 1
+) -> list[KeyRange]:
     """Ranges of buckets, of a size that several threads can each hold.
 
     Small shards are quicker to sort. But every part reads from every shard, so there are few.
+    `rows_in_one` of narrow rows take the memory of a usual one.
     """
     wanted = max(_SHARD_ROWS, sum(run.rows for run in runs) // _FEW_SHARDS)
     shards = plan_ranges(runs, min(wanted, engine.most_rows_in_memory // 4))
-    engine.check_fit(max((shard.rows for shard in shards), default=0), what)
+    engine.check_fit(max((shard.rows for shard in shards), default=0), what, rows_in_one)
     return shards
 
 
-def read_run(run: Run) -> pl.DataFrame:
-    return read_range([run], KeyRange(-(2**62), 2**62, run.rows))
+def read_run(run: Run, columns: list[str] | None = None) -> pl.DataFrame:
+    return read_range([run], KeyRange(-(2**62), 2**62, run.rows), columns)
 
 
 def read_range(

@@ -8,14 +8,15 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import IO, Any
 
 import numpy as np
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.pipelines.ingest.sources import NOT_A_LOG
+from gdfm.pipelines.sources.file_names import may_be_log
+from gdfm.pipelines.sources.source import Source
 
 MAX_LINE_CHARS = 65_536
 MAX_HEADING_LINES = 20
@@ -51,10 +52,11 @@ class Block:
         return [self.text[start + 1 : end].decode() for start, end in spans]
 
 
-def read_blocks(path: Path, archive_member: str = "") -> Iterator[Block]:
+def read_blocks(source: Source, archive_member: str = "") -> Iterator[Block]:
     """A zip must hold `archive_member`, or a single file. A tar must hold `archive_member`."""
+    path = source.name
     with naming_damage(path), ExitStack() as stack:
-        file = stack.enter_context(path.open("rb"))
+        file = stack.enter_context(source.open())
         content, container = _unpack(file, path, archive_member, stack)
         # Undecodable bytes become U+FFFD, so their row is quarantined like any malformed one.
         text = io.TextIOWrapper(content, encoding="utf-8-sig", errors="replace")
@@ -74,7 +76,7 @@ def read_blocks(path: Path, archive_member: str = "") -> Iterator[Block]:
 
 
 @contextmanager
-def naming_damage(path: Path) -> Iterator[None]:
+def naming_damage(path: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGED as error:
@@ -91,7 +93,7 @@ def _next_block(text: IO[str]) -> bytes:
     return b"".join([*pieces, text.readline(MAX_LINE_CHARS + 1).encode()])
 
 
-def _check_is_text(text: bytes, path: Path) -> None:
+def _check_is_text(text: bytes, path: str) -> None:
     start = text[:100].decode(errors="replace")
     strange = start.count("\0") + start.count("\ufffd")
     if start.startswith("PAR1") or strange > 20 or "\0" in start[:12]:
@@ -101,7 +103,7 @@ def _check_is_text(text: bytes, path: Path) -> None:
         )
 
 
-def _check_line_lengths(text: bytes, lines_before: int, path: Path) -> None:
+def _check_line_lengths(text: bytes, lines_before: int, path: str) -> None:
     start = 0
     while len(text) - start > MAX_LINE_CHARS:
         last_end = text.rfind(b"\n", start, start + MAX_LINE_CHARS + 1)
@@ -115,7 +117,7 @@ def _check_line_lengths(text: bytes, lines_before: int, path: Path) -> None:
 
 
 def _unpack(
-    file: io.BufferedReader, path: Path, member: str, stack: ExitStack
+    file: io.BufferedReader, path: str, member: str, stack: ExitStack
 ) -> tuple[IO[bytes], IO[bytes]]:
     """The log's bytes, and the stream that holds them."""
     if file.peek(4).startswith(b"PK\x03\x04"):
@@ -149,10 +151,10 @@ def _is_the_log(entry: str, member: str) -> bool:
     name = PurePosixPath(entry).name
     if member:
         return name.lower() == member.lower()
-    return not (entry.endswith("/") or NOT_A_LOG.match(name))
+    return may_be_log(name) and not entry.endswith("/")
 
 
-def _no_member(path: Path, member: str) -> GdfmError:
+def _no_member(path: str, member: str) -> GdfmError:
     if not member:
         return GdfmError(
             f"{path} is an archive or a workbook. Unpack it or save it as CSV, and pass the logs."

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -33,9 +32,11 @@ from gdfm.pipelines.ingest.table import (
     cell,
     check_width,
     fault,
+    matches,
     place_of,
     texts_among,
 )
+from gdfm.pipelines.ingest.zones import zone_in_titles
 
 _TEXT, _WIDTH = pl.col("text"), pl.col("width")
 _WHOLE_TYPES: dict[str, pl.DataType] = dict.fromkeys(("integer", "id", "unix_time"), pl.Int64())
@@ -58,7 +59,7 @@ class _Layout:
 
 
 def open_delimited(
-    path: Path,
+    path: str,
     first: Block,
     rest: Iterable[Block],
     heading: Heading,
@@ -68,9 +69,10 @@ def open_delimited(
 ) -> Table:
     """`ends_early` tells a last line that is cut off although it has all its fields."""
     check_width(heading.width, path)
-    header_text = b""
-    if heading.has_header:
-        header_text = first.text.split(b"\n", heading.lines)[heading.lines - 1]
+    titles = first.text.split(b"\n", heading.lines)[: heading.lines]
+    header_text = titles.pop() if heading.has_header else b""
+    zone_title, zone = zone_in_titles([] if is_plain else [title.decode() for title in titles])
+    dialect = Dialect(heading.separator, is_plain, frozenset(), zone_title.strip(",;|\t "), zone)
 
     def chunks(wanted: Wanted) -> Iterator[Chunk]:
         places = [place_of(name, heading.names, path) for name in wanted]
@@ -95,9 +97,18 @@ def open_delimited(
                 carried = lines[used:] if used < len(lines) else None
             yield Chunk(split, block.text, used, block.file_bytes, len(block.text))
 
-    return Table(
-        path, heading.names, chunks, Dialect(heading.separator, is_plain), heading.has_header
-    )
+    salvage = partial(_salvage, heading)
+    return Table(path, heading.names, chunks, dialect, heading.has_header, salvage=salvage)
+
+
+def _salvage(heading: Heading, texts: pl.Series, name: str) -> list[pl.Series]:
+    """The field at the column's place, counted from the left and from the right."""
+    fields = texts.str.split(heading.separator)
+    return [
+        fields.list.get(index, null_on_oob=True).str.strip_chars(PADDING)
+        for place in matches(name, heading.names)
+        for index in (place, place - heading.width)
+    ]
 
 
 def _split_block(block: Block, layout: _Layout) -> Parsed:

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from pathlib import Path
 
 from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.spec.model import DATASETS, RawColumn, Spec
@@ -16,7 +15,7 @@ _SAMPLE_BYTES = 2**17
 _VALUE = re.compile(r"-?[0-9]+(\.0+)?|[0-9a-f]{8}")
 
 
-def find_fixed_heading(text: bytes, path: Path, spec: Spec) -> Heading:
+def find_fixed_heading(text: bytes, path: str, spec: Spec) -> Heading:
     lines = text.lstrip(b"\n")[:_SAMPLE_BYTES].decode(errors="replace").split("\n")
     rows = [line for line in lines if line.strip(_SEPARATORS + PADDING)]
     if not rows:
@@ -60,7 +59,7 @@ def _is_data(fields: list[str], spec: Spec) -> bool:
     return values[0] or sum(values) >= 2
 
 
-def _named_columns(header: list[str], path: Path, spec: Spec) -> list[RawColumn]:
+def _named_columns(header: list[str], path: str, spec: Spec) -> list[RawColumn]:
     """Follow a header that names every column. Never read by position against one that objects."""
     named = [_column_called(name, spec) for name in header]
     known = [column for column in named if column]
@@ -83,7 +82,7 @@ def _column_called(name: str, spec: Spec) -> RawColumn | None:
     return next(iter(exact or alike), None) if exact or len(alike) == 1 else None
 
 
-def _wrong_shape(rows: list[str], path: Path, spec: Spec) -> str:
+def _wrong_shape(rows: list[str], path: str, spec: Spec) -> str:
     widths = Counter(1 + max(row.count(mark) for mark in _SEPARATORS.strip(" ")) for row in rows)
     [(width, _)] = widths.most_common(1)
     message = f"{path} is not a {spec.name} log: its rows have {width} field(s). {_shape(spec)}"

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from pathlib import Path
 
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name
@@ -31,9 +30,7 @@ class Heading:
     has_header: bool
 
 
-def find_heading(
-    text: bytes, path: Path, expected: Sequence[str], header: Sequence[str]
-) -> Heading:
+def find_heading(text: bytes, path: str, expected: Sequence[str], header: Sequence[str]) -> Heading:
     """The header is the line with the most `expected` names. `header` stands in for none."""
     body = text.lstrip(b"\n")
     lines = [line.decode() for line in body.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]]
@@ -98,7 +95,7 @@ def _regularity(rows: Rows, width: int) -> tuple[int, int]:
     return sum(len(fields) == width > 1 for fields in rows.values()), _usual_width(rows)
 
 
-def _first_full_row(rows: Rows, path: Path) -> int:
+def _first_full_row(rows: Rows, path: str) -> int:
     """A title fills few cells, even where a spreadsheet has padded it to the table's width."""
     filled = {line: sum(map(bool, fields)) for line, fields in rows.items()}
     usual, width = sorted(filled.values() or [0])[len(filled) // 2], _usual_width(rows)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -16,6 +15,7 @@ from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.blocks import Block
 from gdfm.pipelines.ingest.table import (
     Chunk,
+    Filled,
     Parsed,
     Table,
     Wanted,
@@ -29,8 +29,8 @@ _OBJECTS = "from lines where starts_with(text, '{') and json_valid(text)"
 _DEEPEST = 8
 
 
-def open_json_lines(engine: Engine, path: Path, first: Block, rest: Iterable[Block]) -> Table:
-    names = _pointers(engine, _stripped(first), path)
+def open_json_lines(engine: Engine, path: str, first: Block, rest: Iterable[Block]) -> Table:
+    names, _ = _pointers(engine, _stripped(first), path)
     if not names:
         raise GdfmError(f"{path} is not JSON Lines. Save it with one whole object on each line.")
 
@@ -39,34 +39,46 @@ def open_json_lines(engine: Engine, path: Path, first: Block, rest: Iterable[Blo
             split = partial(_split, engine, block, list(wanted), path)
             yield Chunk(split, block.text, block.lines, block.file_bytes, len(block.text))
 
-    return Table(path, list(dict.fromkeys(names.values())), chunks, is_sparse=True)
+    return Table(
+        path, list(dict.fromkeys(names.values())), chunks, is_sparse=True, salvage=_salvage
+    )
+
+
+def _salvage(texts: pl.Series, name: str) -> list[pl.Series]:
+    key = pl.escape_regex(name.rpartition(".")[2])
+    return [texts.str.extract(rf"""(?i)["']{key}["']\s*:\s*["']?([^"',}}]*)""")]
 
 
 def _stripped(block: Block) -> pl.DataFrame:
     return block.numbered_lines().with_columns(pl.col("text").str.strip_chars())
 
 
-def _pointers(engine: Engine, lines: pl.DataFrame, path: Path) -> dict[str, str]:
-    """The JSON pointer of every field in these lines, with its name."""
+def _pointers(
+    engine: Engine, lines: pl.DataFrame, path: str
+) -> tuple[dict[str, str], dict[str, Filled]]:
+    """The JSON pointer of every field in these lines with its name, and where each has values."""
+    query = f"select json_structure(text), count(*), min(line), max(line) {_OBJECTS} group by 1"
+    pointers: dict[str, str] = {}
+    filled: dict[str, Filled] = {}
     with engine.cursor(lines=lines) as cursor:
-        shapes = cursor.execute(f"select distinct json_structure(text) {_OBJECTS} order by 1")
-        pointers: dict[str, str] = {}
+        shapes = cursor.execute(f"{query} order by 1")
         while batch := shapes.fetchmany(100):
-            for (shape,) in batch:
-                pointers |= _fields(json.loads(shape), "", "")
+            for shape, *where in batch:
+                for pointer, name, has_value in _fields(json.loads(shape), "", ""):
+                    pointers[pointer], more = name, Filled(*where)
+                    if has_value:
+                        filled[name] = filled[name].plus(more) if name in filled else more
             check_width(len(pointers), path)
-    return pointers
+    return pointers, filled
 
 
-def _fields(shape: dict[str, Any], pointer: str, name: str) -> dict[str, str]:
-    fields: dict[str, str] = {}
+def _fields(shape: dict[str, Any], pointer: str, name: str) -> Iterator[tuple[str, str, bool]]:
     for key, inner in shape.items():
         step = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
         if isinstance(inner, dict) and step.count("/") < _DEEPEST:
-            fields |= _fields(inner, step, f"{name}{key}.")
+            yield from _fields(inner, step, f"{name}{key}.")
         else:
-            fields[step] = f"{name}{key}"
-    return fields
+            yield step, f"{name}{key}", inner != "NULL"
 
 
 def _spellings(name: str, found: dict[str, str], wanted: list[str]) -> list[str]:
@@ -80,10 +92,10 @@ def _spellings(name: str, found: dict[str, str], wanted: list[str]) -> list[str]
     return exact + alike
 
 
-def _split(engine: Engine, block: Block, wanted: list[str], path: Path) -> Parsed:
+def _split(engine: Engine, block: Block, wanted: list[str], path: str) -> Parsed:
     lines = _stripped(block)
     texts = lines.filter(pl.col("text") != "")
-    found = _pointers(engine, texts, path)
+    found, filled = _pointers(engine, texts, path)
     spellings = [_spellings(name, found, wanted) for name in wanted]
     pointers = list(dict.fromkeys(pointer for group in spellings for pointer in group)) or ["/"]
     with engine.cursor(lines=texts) as cursor:
@@ -102,4 +114,5 @@ def _split(engine: Engine, block: Block, wanted: list[str], path: Path) -> Parse
         fault(bad, "bad_json", "the line is not one whole JSON object"),
         Counter(blank=len(lines) - len(texts)),
         frozenset(name for name, group in zip(wanted, spellings, strict=True) if not group),
+        fields=filled,
     )

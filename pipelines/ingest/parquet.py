@@ -1,15 +1,14 @@
-"""Parquet, read by Arrow. Rows are numbered like lines, and a struct's field is `user.id`.
-
-A column keeps its type where that suits its kind. Any other is turned into text by DuckDB, whose
-spelling of numbers, lists and times the stored bins depend on.
-"""
+"""Parquet, read by Arrow. Rows are numbered like lines, and a struct's field is `user.id`."""
 
 import gzip
 import hashlib
+import io
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.blocks import GZIP_MAGIC, naming_damage
+from gdfm.pipelines.ingest.spelling import as_cells, as_text, flattened
 from gdfm.pipelines.ingest.table import (
     Chunk,
     Dialect,
@@ -32,35 +32,30 @@ from gdfm.pipelines.ingest.table import (
     cell,
     check_width,
     place_of,
+    without_lines,
 )
+from gdfm.pipelines.sources.source import Source
 
 _CELLS_IN_A_CHUNK = 2_000_000
-_SUITING_TYPES = {
-    "time": (types.is_timestamp,),
-    "unix_time": (types.is_integer, types.is_timestamp),
-    "delay": (types.is_integer, types.is_float64, types.is_duration),
-    "duration_or_text": (types.is_duration,),  # as text it would lose its unit
-    "number": (types.is_integer, types.is_float64),
-    "integer": (types.is_integer,),
-    "id": (types.is_integer,),
-}
 
 
-def is_parquet(path: Path) -> bool:
-    if not path.is_file():  # a pipe, which can be read only once
+def is_parquet(source: Source) -> bool:
+    if source.is_pipe:
         return False
-    with naming_damage(path), (gzip.open if _is_gzip(path) else open)(path, "rb") as file:
-        return bool(file.read(4) == b"PAR1")
+    with naming_damage(source.name), _unpacked(source) as file:
+        return file.read(4) == b"PAR1"
 
 
-def open_parquet(engine: Engine, path: Path) -> Table:
-    plain = path
-    if _is_gzip(path):  # Parquet is read from its end, which a gzip stream cannot seek to
-        plain = engine.scratch / f"{uuid.uuid4().hex}.parquet"
-        with naming_damage(path), gzip.open(path) as packed, plain.open("wb") as unpacked:
-            shutil.copyfileobj(packed, unpacked)
+def open_parquet(engine: Engine, source: Source) -> Table:
+    path, plain = source.name, source.path
+    with naming_damage(path), _unpacked(source) as content:
+        # Parquet is read from its end and by columns, which only a plain local file does well.
+        if plain is None or isinstance(content, gzip.GzipFile):
+            plain = engine.scratch / f"{uuid.uuid4().hex}.parquet"
+            with plain.open("wb") as copy:
+                shutil.copyfileobj(content, copy)
     with _open(plain, path) as file:
-        schema = _flattened(file.schema_arrow.empty_table()).schema
+        schema = flattened(file.schema_arrow.empty_table()).schema
         # Spark's timestamps are in UTC, but their type does not say so.
         in_utc = {column.path for column in file.schema if column.physical_type == "INT96"}
     check_width(len(schema), path)
@@ -69,33 +64,53 @@ def open_parquet(engine: Engine, path: Path) -> Table:
         names = [schema.names[place_of(name, schema.names, path)] for name in wanted]
         with plain.open("rb") as raw:
             content = hashlib.file_digest(raw, "sha256").digest()
-        size, rows_before = path.stat().st_size, 0
+        size, rows_before = source.size, 0
         with _open(plain, path) as file:
             batch_rows, total = max(1, _CELLS_IN_A_CHUNK // len(names)), file.metadata.num_rows
             for batch in file.iter_batches(batch_rows, columns=list(set(names)), use_threads=False):
-                table = _flattened(pa.table(batch))
+                table = flattened(pa.table(batch))
                 columns = [
                     table[name].cast(pa.timestamp("us", "UTC")) if name in in_utc else table[name]
                     for name in names
                 ]
                 cells = pa.table(columns, [cell(position) for position in range(len(names))])
                 split = partial(_split, engine, path, cells, rows_before, wanted)
+                if source.live_rows is not None:
+                    live = source.live_rows.slice(rows_before, len(cells))
+                    split = partial(_without_deleted, split, (~live).arg_true() + rows_before + 1)
                 yield Chunk(split, content, len(cells), size * len(cells) // total, cells.nbytes)
                 content, rows_before = b"", rows_before + len(cells)
-        if plain != path:
+        if plain != source.path:
             plain.unlink()
 
+    return Table(path, schema.names, chunks, _dialect(schema))
+
+
+def open_in_memory(engine: Engine, name: str, table: pa.Table) -> Table:
+    """As its Parquet file would be read, in one chunk."""
+    table = flattened(table)
+
+    def chunks(wanted: Wanted) -> Iterator[Chunk]:
+        cells = table.select([place_of(column, table.column_names, name) for column in wanted])
+        cells = cells.rename_columns([cell(position) for position in range(len(wanted))])
+        yield Chunk(partial(_split, engine, name, cells, 0, wanted), b"", len(cells), 0, 0)
+
+    return Table(name, table.column_names, chunks, _dialect(table.schema))
+
+
+def _dialect(schema: pa.Schema) -> Dialect:
     times = [f.name for f in schema if types.is_timestamp(f.type) or types.is_date(f.type)]
-    return Table(path, schema.names, chunks, Dialect(timestamps=frozenset(map(plain_name, times))))
-
-
-def _is_gzip(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == GZIP_MAGIC
+    return Dialect(timestamps=frozenset(map(plain_name, times)))
 
 
 @contextmanager
-def _open(plain: Path, path: Path) -> Iterator[pq.ParquetFile]:
+def _unpacked(source: Source) -> Iterator[io.BufferedIOBase]:
+    with source.open() as file:
+        yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
+
+
+@contextmanager
+def _open(plain: Path, path: str) -> Iterator[pq.ParquetFile]:
     with _naming_faults(path), pa.OSFile(str(plain)) as file:
         # The buffer keeps a huge row group from being read into memory whole.
         yield pq.ParquetFile(
@@ -103,50 +118,28 @@ def _open(plain: Path, path: Path) -> Iterator[pq.ParquetFile]:
         )
 
 
-def _flattened(table: pa.Table) -> pa.Table:
-    while any(map(types.is_struct, table.schema.types)):
-        table = table.flatten()
-    return table
-
-
-def _split(engine: Engine, path: Path, cells: pa.Table, rows_before: int, wanted: Wanted) -> Parsed:
+def _split(engine: Engine, path: str, cells: pa.Table, rows_before: int, wanted: Wanted) -> Parsed:
     def texts_of(lines: pl.Series) -> list[str]:
-        texts = _as_text(engine, cells)[lines - rows_before - 1]
+        with engine.cursor() as cursor:
+            texts = as_text(cursor, cells)[lines - rows_before - 1]
         texts.columns = list(wanted)
         return texts.to_struct().struct.json_encode().to_list()
 
-    kept = [
-        column.name
-        for column, kind in zip(cells.schema, wanted.values(), strict=True)
-        if any(suits(column.type) for suits in _SUITING_TYPES.get(kind, ()))
-    ]
-    with _naming_faults(path):
+    with _naming_faults(path), engine.cursor() as cursor:
         cells.validate(full=True)  # Polars trusts that text is UTF-8
-        texts = _as_text(engine, cells.drop_columns(kept))
+        rows = as_cells(cursor, cells, wanted.values())
     line = pl.int_range(rows_before + 1, rows_before + 1 + len(cells), eager=True).alias("line")
-    return Parsed(pl.DataFrame([*pl.DataFrame(cells.select(kept)), *texts, line]), texts_of)
+    return Parsed(rows.hstack([line]), texts_of)
 
 
-def _as_text(engine: Engine, cells: pa.Table) -> pl.DataFrame:
-    texts, others = [], {}
-    for name, column in zip(cells.column_names, cells.columns, strict=True):
-        if column.type in (pa.string(), pa.large_string(), pa.string_view()):
-            texts.append(pl.Series(name, column))
-        elif types.is_integer(column.type) or types.is_duration(column.type):
-            texts.append(pl.Series(name, column).to_physical().cast(pl.String))
-        elif types.is_decimal256(column.type) or types.is_float16(column.type):
-            others[name] = column.cast(pa.float64())  # DuckDB has neither
-        else:
-            others[name] = column
-    if others:
-        with engine.cursor() as cursor:
-            cursor.execute("set TimeZone = 'UTC'")
-            texts.extend(cursor.from_arrow(pa.table(others)).select("columns(*)::varchar").pl())
-    return pl.DataFrame(texts).select(cells.column_names)
+def _without_deleted(split: Callable[[], Parsed], lines: pl.Series) -> Parsed:
+    parsed = split()
+    rows = without_lines(parsed.rows, lines.cast(pl.Int64))
+    return replace(parsed, rows=rows, fates=Counter(deleted=len(lines)))
 
 
 @contextmanager
-def _naming_faults(path: Path) -> Iterator[None]:
+def _naming_faults(path: str) -> Iterator[None]:
     try:
         yield
     except (duckdb.OutOfMemoryException, MemoryError):

@@ -1,22 +1,26 @@
 """Opens a file, whatever its format, and finds a spec's columns in it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 from gdfm.data_contracts.spec.model import RawColumn, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import suggestion
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.blocks import read_blocks
+from gdfm.pipelines.ingest.computed.planning import names_behind, names_in_where
+from gdfm.pipelines.ingest.computed.reshaping import reshaped
+from gdfm.pipelines.ingest.constants import with_constants
 from gdfm.pipelines.ingest.delimited import open_delimited
 from gdfm.pipelines.ingest.fixed_layout import ends_early, find_fixed_heading
 from gdfm.pipelines.ingest.heading import find_heading
 from gdfm.pipelines.ingest.json_lines import open_json_lines
 from gdfm.pipelines.ingest.parquet import is_parquet, open_parquet
 from gdfm.pipelines.ingest.rows import sources_of, type_rows, wanted_kinds
-from gdfm.pipelines.ingest.table import Chunk, Dialect, Parsed, Table, printable
+from gdfm.pipelines.ingest.table import Chunk, Dialect, Parsed, Salvage, Table, printable
+from gdfm.pipelines.sources.source import Source
 
 _MOST_LISTED = 30
 
@@ -25,33 +29,46 @@ _MOST_LISTED = 30
 class LogFile:
     """What a worker must know of a file to type its cells."""
 
-    path: Path
+    path: str
     dialect: Dialect
     holds_actions: bool
     """It is one of the joined shape's conversion files."""
+    conditions: frozenset[str]
+    """The parts of the spec's `where` that apply to it."""
+    salvage: Salvage = field(compare=False)
 
     def typed(self, cells: Parsed, spec: Spec) -> Parsed:
         columns = spec.action_columns if self.holds_actions else spec.raw_columns
-        return type_rows(cells, spec, columns, self.dialect, str(self.path))
+        return type_rows(cells, spec, columns, self.dialect, self.path)
 
 
-def read_log(engine: Engine, path: Path, spec: Spec) -> Iterator[tuple[LogFile, Chunk]]:
-    table = open_table(engine, path, spec)
-    if table is None:
-        return
-    holds_actions = _holds_actions(table, spec)
+def read_log(engine: Engine, source: Source, spec: Spec) -> Iterator[tuple[LogFile, Chunk]]:
+    table = open_table(engine, source, spec)
+    if table is not None:
+        table = reshaped(table, spec, may_skip_conditions=spec.shape == "joined")
+        yield from read_table(table, spec, holds_actions=_holds_actions(source, table, spec))
+
+
+def read_table(
+    table: Table, spec: Spec, *, holds_actions: bool = False
+) -> Iterator[tuple[LogFile, Chunk]]:
     columns = spec.action_columns if holds_actions else spec.raw_columns
     _check_columns(table, columns, "conversion" if holds_actions else "click", spec)
-    file = LogFile(path, table.dialect, holds_actions)
+    file = LogFile(table.path, table.dialect, holds_actions, table.conditions, table.salvage)
     for chunk in table.chunks(wanted_kinds(columns, spec)):
         yield file, chunk
 
 
-def open_table(engine: Engine, path: Path, spec: Spec | None = None) -> Table | None:
+def open_table(engine: Engine, source: Source, spec: Spec | None = None) -> Table | None:
     """None for an empty file. A spec helps to find the header, or stands in for one."""
-    if is_parquet(path):
-        return open_parquet(engine, path)
-    blocks = read_blocks(path, spec.archive_member if spec else "")
+    table = _open_file(engine, source, spec)
+    return table and with_constants(table, source.constants)
+
+
+def _open_file(engine: Engine, source: Source, spec: Spec | None) -> Table | None:
+    if is_parquet(source):
+        return open_parquet(engine, source)
+    path, blocks = source.name, read_blocks(source, spec.archive_member if spec else "")
     first = next(blocks, None)
     if spec and spec.has_fixed_layout:
         if first is None:
@@ -59,7 +76,7 @@ def open_table(engine: Engine, path: Path, spec: Spec | None = None) -> Table | 
         heading = find_fixed_heading(first.text, path, spec)
         is_cut = partial(ends_early, heading, spec)
         return open_delimited(path, first, blocks, heading, is_plain=True, ends_early=is_cut)
-    if not path.is_file():
+    if source.is_pipe:
         raise GdfmError(f"{path} is not a regular file. Save the log to a file first.")
     if first is None or not first.text.strip():
         return None
@@ -68,17 +85,20 @@ def open_table(engine: Engine, path: Path, spec: Spec | None = None) -> Table | 
         raise GdfmError(f"{path} is a JSON array. Save it as JSON Lines, one object on each line.")
     if start.startswith(b"{"):
         return open_json_lines(engine, path, first, blocks)
-    expected = sources_of([*spec.raw_columns, *spec.action_columns]) if spec else []
+    expected = []
+    if spec:
+        sources = sources_of([*spec.raw_columns, *spec.action_columns])
+        expected = names_behind(spec, sources + names_in_where(spec))
     heading = find_heading(first.text, path, expected, spec.header if spec else [])
     return open_delimited(path, first, blocks, heading)
 
 
-def _holds_actions(table: Table, spec: Spec) -> bool:
+def _holds_actions(source: Source, table: Table, spec: Spec) -> bool:
     """Of the joined shape's two kinds of file, the one whose columns this file has."""
     if spec.shape != "joined":
         return False
     if spec.conversion_files:
-        return PurePath(str(table.path.absolute()).lower()).match(spec.conversion_files.lower())
+        return PurePath(source.full_name.lower()).match(spec.conversion_files.lower())
     of_clicks = set(sources_of(spec.raw_columns))
     telling = {column.source for column in spec.action_columns if not column.optional} - of_clicks
     if telling and all(map(table.has, telling)):
@@ -88,7 +108,8 @@ def _holds_actions(table: Table, spec: Spec) -> bool:
 
 def _check_columns(table: Table, columns: list[RawColumn], kind: str, spec: Spec) -> None:
     needed = [column for column in columns if not (table.is_sparse and column.optional)]
-    missing = [name for name in sources_of(needed) if not table.has(name)]
+    lacking = [name for source in sources_of(needed) for name in table.lacks(source)]
+    missing = list(dict.fromkeys([*table.also_lacking, *lacking]))
     if not missing:
         return
     if not table.has_header:

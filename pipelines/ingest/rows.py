@@ -7,10 +7,20 @@ from dataclasses import replace
 import polars as pl
 
 from gdfm.data_contracts.spec.model import CLICK, CONVERSION, LOGGED_DELAY, RawColumn, Spec
-from gdfm.data_contracts.support.times import END_OF_TIME_S, UNIX_UNITS
-from gdfm.pipelines.ingest.table import Dialect, Parsed, Wanted, cell, fault, without_lines
+from gdfm.data_contracts.spec.naming import latest_name
+from gdfm.data_contracts.support.times import END_OF_TIME_S, HOUR_S, UNIX_UNITS
+from gdfm.pipelines.ingest.table import (
+    Dialect,
+    Parsed,
+    Wanted,
+    cell,
+    error_cell,
+    fault,
+    without_lines,
+)
 from gdfm.pipelines.ingest.values import Typed, only_where, typed
 
+_MOST_UNKNOWN = 20
 _ABOUT_ACTIONS = ("reported_time_s", "conversion_id", "outcome_class")
 _DECIDING = ("behaviour", "conversion_time_s", LOGGED_DELAY)
 """These say what a row is, and so which of its other columns are read."""
@@ -55,22 +65,29 @@ def type_rows(
     """`cells` has the columns `sources_of(columns)`. A bad row is blamed on its first bad value."""
     sources, columns = sources_of(columns), [column for column in columns if column.source]
     values: dict[str, pl.Series] = {}
-    faults: dict[str, pl.DataFrame] = {}
+    faults: dict[str, list[pl.DataFrame]] = {column.name: [] for column in columns}
+    reads: dict[str, Typed] = {}
     for column in sorted(columns, key=lambda column: column.name not in _DECIDING):
-        its_cells = cells.rows[cell(sources.index(column.source))]
+        place = sources.index(column.source)
+        its_cells, its_dialect = cells.rows[cell(place)], cells.dialects.get(cell(place), dialect)
         matters = _rows_that_need(column, values, spec)
         if matters is not None:
             its_cells = only_where(its_cells, matters)
-        read = typed(its_cells, column, spec, dialect, source)
-        values[column.name] = read.values
+        read = typed(its_cells, column, spec, its_dialect, source)
+        values[column.name], reads[column.name] = read.values, read
         if len(bad := _bad_cells(read, column, matters)):
             bad = bad.with_columns(line=cells.rows["line"].gather(bad["row"]))
             shown = ("'" + pl.col("text").str.head(40) + "'").fill_null("blank")
             detail = pl.lit(f"{column.source} is ") + shown + pl.lit(f", not {read.expected}")
-            faults[column.name] = fault(bad, "bad_value", detail)
+            faults[column.name].append(fault(bad, "bad_value", detail))
+        if (why := error_cell(place)) in cells.rows:
+            failed = (cells.rows if matters is None else cells.rows.filter(matters)).drop_nulls(why)
+            faults[column.name].insert(0, fault(failed, "bad_value", pl.col(why)))
 
     rows = pl.DataFrame({"line": cells.rows["line"]} | {c.name: values[c.name] for c in columns})
-    found = [faults[column.name] for column in columns if column.name in faults]
+    rows, coarse_actions = _with_vague_times(spec, rows, reads)
+    cells = replace(cells, tallies=Counter(coarse_actions=coarse_actions))
+    found = [some for of_column in faults.values() for some in of_column if len(some)]
     if LOGGED_DELAY in values:
         rows = rows.with_columns(conversion_time_s=pl.col("click_time_s") + pl.col(LOGGED_DELAY))
         if len(too_late := rows.filter(pl.col("conversion_time_s") >= END_OF_TIME_S)):
@@ -80,9 +97,49 @@ def type_rows(
     if not found:
         return replace(cells, rows=rows)
     first = pl.concat(found).unique("line", keep="first", maintain_order=True)
+    is_conversion, unknown = are_conversions(spec, rows).clone(), Counter[str]()
+    for name in {"conversion_time_s", LOGGED_DELAY} & set(reads):
+        is_conversion.scatter(reads[name].unreadable["row"], True)
+    if "behaviour" in reads:
+        texts = reads["behaviour"].unreadable["text"].str.head(40)
+        unknown.update(dict(texts.value_counts(sort=True).head(_MOST_UNKNOWN).iter_rows()))
     return replace(
-        cells, rows=without_lines(rows, first["line"]), faults=pl.concat([cells.faults, first])
+        cells,
+        rows=without_lines(rows, first["line"]),
+        faults=pl.concat([cells.faults, first]),
+        conversions=rows["line"].filter(is_conversion),
+        unknown_behaviours=unknown,
     )
+
+
+def are_conversions(spec: Spec, rows: pl.DataFrame) -> pl.Series:
+    if "behaviour" in rows:
+        return rows["behaviour"].is_in(spec.behaviours_of(CONVERSION)).fill_null(False)
+    if "conversion_time_s" in rows:
+        return rows["conversion_time_s"].is_not_null()
+    return pl.repeat("event_time_s" in rows, len(rows), eager=True)
+
+
+def _with_vague_times(
+    spec: Spec, rows: pl.DataFrame, reads: dict[str, Typed]
+) -> tuple[pl.DataFrame, int]:
+    """An action with only a date or an hour comes at its end. Also returns how many do."""
+    coarse_actions = 0
+    for name, read in reads.items():
+        if (latest_s := read.latest_s) is None:
+            continue
+        if read.units_s is not None:
+            is_coarse = ((read.units_s >= HOUR_S) & latest_s.is_not_null()).fill_null(False)
+            is_action = is_coarse & (name != "click_time_s")
+            if name == "event_time_s" and "behaviour" in rows:
+                is_action &= (
+                    rows["behaviour"].is_in(spec.behaviours_of(*spec.actions)).fill_null(False)
+                )
+            rows = rows.with_columns(latest_s.zip_with(is_action, read.values).alias(name))
+            latest_s = only_where(latest_s, ~is_coarse)
+            coarse_actions += int(is_action.sum())
+        rows = rows.with_columns(latest_s.alias(latest_name(name)))
+    return rows, coarse_actions
 
 
 def _bad_cells(read: Typed, column: RawColumn, matters: pl.Series | None) -> pl.DataFrame:

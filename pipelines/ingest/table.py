@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import polars as pl
 
@@ -17,6 +16,8 @@ PADDING = " \t\u00a0\"'"
 
 Wanted = Mapping[str, str]
 """The columns to read, each with its kind. Cells are text, or of a type that suits the kind."""
+Salvage = Callable[[pl.Series, str], list[pl.Series]]
+"""From the text of broken rows and a column's name to guesses at its cells."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,29 @@ class Dialect:
     """No field holds a separator or a quote of its own, so any spare ones are padding."""
     timestamps: frozenset[str] = frozenset()
     """The plain names of the columns that the file itself types as times."""
+    zone_title: str = ""
+    """A line above the header that speaks of a time zone."""
+    time_zone: str = ""
+    """The one that it names, if that is beyond doubt."""
 
     def is_timestamp(self, name: str) -> bool:
         return plain_name(name) in self.timestamps
+
+
+@dataclass(frozen=True)
+class Filled:
+    """Where a field has values."""
+
+    values: int
+    first_line: int
+    last_line: int
+
+    def plus(self, other: "Filled") -> "Filled":
+        lines = (self.first_line, self.last_line, other.first_line, other.last_line)
+        return Filled(self.values + other.values, min(lines), max(lines))
+
+    def meets(self, other: "Filled") -> bool:
+        return self.first_line <= other.last_line and other.first_line <= self.last_line
 
 
 @dataclass(frozen=True)
@@ -45,6 +66,17 @@ class Parsed:
     """Of the lines that are neither rows nor faults."""
     absent: frozenset[str] = frozenset()
     """The columns that no row has, in a format that leaves out blank ones."""
+    left_out: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.Int64))
+    """The `line` of each row that does not meet the spec's `where`."""
+    fields: dict[str, Filled] | None = None
+    """All that have any value, in a format that leaves out blank ones."""
+    tallies: Counter[str] = field(default_factory=Counter)
+    """What it adds to the manifest's summary."""
+    conversions: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.Int64))
+    """The `line` of each row with a bad value that is a conversion, or seems to be."""
+    unknown_behaviours: Counter[str] = field(default_factory=Counter)
+    dialects: dict[str, Dialect] = field(default_factory=dict)
+    """Of the cells that are not spelled as the file's are, since they were computed."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +92,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Table:
-    path: Path
+    path: str
     names: list[str]
     chunks: Callable[[Wanted], Iterator[Chunk]]
     """It can be called once."""
@@ -68,13 +100,30 @@ class Table:
     has_header: bool = True
     is_sparse: bool = False
     """Rows may leave out a blank field, so `names` may lack some."""
+    salvage: Salvage = lambda texts, name: []
+    lacking: Callable[[str], list[str]] | None = None
+    """Where columns are computed: what the file lacks to give one."""
+    also_lacking: Sequence[str] = ()
+    """For the spec's `where` and `unnest`."""
+    conditions: frozenset[str] = frozenset()
+    """The parts of the spec's `where` that apply to this file."""
+
+    def lacks(self, name: str) -> list[str]:
+        if self.lacking:
+            return self.lacking(name)
+        return [] if matches(name, self.names) else [name]
 
     def has(self, name: str) -> bool:
-        return bool(matches(name, self.names))
+        return not self.lacks(name)
 
 
 def cell(position: int) -> str:
     return f"c{position}"
+
+
+def error_cell(position: int) -> str:
+    """Beside a computed cell: why it could not be worked out."""
+    return f"e{position}"
 
 
 def matches(name: str, names: Sequence[str]) -> list[int]:
@@ -84,7 +133,7 @@ def matches(name: str, names: Sequence[str]) -> list[int]:
     return exact or [place for place, other in enumerate(names) if plain_name(other) == plain]
 
 
-def place_of(name: str, names: Sequence[str], path: Path) -> int:
+def place_of(name: str, names: Sequence[str], path: str) -> int:
     place, *others = matches(name, names)
     if others:
         raise GdfmError(
@@ -93,7 +142,7 @@ def place_of(name: str, names: Sequence[str], path: Path) -> int:
     return place
 
 
-def check_width(columns: int, path: Path) -> None:
+def check_width(columns: int, path: str) -> None:
     if columns > MAX_COLUMNS:
         raise GdfmError(
             f"{path} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
@@ -106,10 +155,10 @@ def fault(rows: pl.DataFrame, reason: str, detail: str | pl.Expr) -> pl.DataFram
     return rows.with_columns(reason=pl.lit(reason), detail=text).select(*FAULTS)
 
 
-def describe_fault(faults: pl.DataFrame, source: Path | str) -> str:
+def describe_fault(faults: pl.DataFrame, source: str, rows_per_line: int = 1) -> str:
     """Where the first of these rows is, and what is wrong with it."""
     line, reason, detail = faults.select(*FAULTS).sort("line").row(0)
-    return f"line {line:,} of {source}: {reason} ({printable(detail)})"
+    return f"line {line // rows_per_line:,} of {source}: {reason} ({printable(detail)})"
 
 
 def printable(text: str) -> str:

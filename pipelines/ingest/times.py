@@ -6,11 +6,20 @@ from itertools import product
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.times import EARLIEST_DATE_S, END_OF_TIME_S, ISO, UNIX_UNITS
+from gdfm.data_contracts.support.times import (
+    DAY_S,
+    EARLIEST_DATE_S,
+    END_OF_TIME_S,
+    ISO,
+    SPREADSHEET,
+    UNIX_UNITS,
+)
+from gdfm.pipelines.ingest.zones import in_zone
 
 _ISO = (
     r"^(?<year>[0-9]{4})[-/.](?<month>[0-9]{1,2})[-/.](?<day>[0-9]{1,2})"
-    r"(?:[Tt ]+(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2})(?:[.,][0-9]+)?)?"
+    r"(?:[Tt ]+(?<hour>[0-9]{1,2})"
+    r"(?::(?<minute>[0-9]{2})(?::(?<second>[0-9]{2})(?:[.,][0-9]+)?)?)?"
     r" *(?<zone>[Zz]|(?i:UTC|GMT))? *(?:(?<sign>[+-])(?<hours>[0-9]{2}):?(?<minutes>[0-9]{2})?)?)?$"
 )
 _BASIC_ISO = r"^([0-9]{4})([0-9]{2})([0-9]{2})T([0-9]{2})([0-9]{2})([0-9]{2})"
@@ -30,14 +39,22 @@ _DATES = [
     ),
     *("%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%B %d, %Y", "%B %d %Y"),
 ]
-_CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%H:%M:%S %z"]
+_CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%H:%M:%S %z", "%H"]
 _OTHER_FORMATS = [
     *(f"{date}{gap}{clock}" for date, gap, clock in product(_DATES, (" ", ", "), _CLOCKS)),
     *_DATES,
     *("%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "%d/%b/%Y:%H:%M:%S %z"),
     "%a, %d %b %Y %H:%M:%S GMT",
 ]
-_COMPACT_FORMATS = {14: "%Y%m%d%H%M%S", 12: "%Y%m%d%H%M"}
+_COMPACT_FORMATS = {
+    14: ["%Y%m%d%H%M%S"],
+    12: ["%Y%m%d%H%M"],
+    10: ["%Y%m%d%H"],
+    8: ["%Y%m%d", "%y%m%d%H"],
+}
+_SERIAL_OF_1970 = 25_569
+_LIKELY_SERIALS = (40_000, 55_000)
+"""From 2009 to 2050."""
 _FITTING_SHARE = 0.9
 _DECIDING_VALUES = 3
 
@@ -49,6 +66,8 @@ def to_seconds(text: pl.Series, time_format: str, zone: str) -> pl.Series:
         seconds = whole // UNIX_UNITS[time_format]
     elif time_format == ISO:
         seconds = _from_iso(text, zone)
+    elif time_format == SPREADSHEET:
+        seconds = _from_serial(text, zone)
     else:
         seconds = _from_format(text, time_format, zone)
     return _within_range(seconds, time_format)
@@ -57,11 +76,13 @@ def to_seconds(text: pl.Series, time_format: str, zone: str) -> pl.Series:
 def usual_seconds(cells: pl.Series, time_format: str, zone: str) -> pl.Series:
     """A quicker `to_seconds`, of typed cells too, which leaves unusual spellings null."""
     if isinstance(cells.dtype, pl.Datetime):
-        seconds = cells.dt.epoch("s") if cells.dtype.time_zone else _in_zone(cells, zone)
+        seconds = cells.dt.epoch("s") if cells.dtype.time_zone else in_zone(cells, zone)
     elif time_format in UNIX_UNITS:
         seconds = cells.cast(pl.Int64, strict=False) // UNIX_UNITS[time_format]
     elif time_format == ISO:
         seconds = _from_usual_iso(cells.cast(pl.String), zone)
+    elif time_format == SPREADSHEET:
+        seconds = _from_serial(cells.cast(pl.String), zone)
     else:
         seconds = _from_format(cells.cast(pl.String), time_format, zone)
     return _within_range(seconds, time_format)
@@ -76,7 +97,8 @@ def _within_range(seconds: pl.Series, time_format: str) -> pl.Series:
 def describe_format(time_format: str) -> str:
     if time_format in UNIX_UNITS:
         return f"a Unix time in {time_format}"
-    return "an ISO 8601 time" if time_format == ISO else f"a time like {time_format}"
+    named = {ISO: "an ISO 8601 time", SPREADSHEET: "a spreadsheet's serial date"}
+    return named.get(time_format, f"a time like {time_format}")
 
 
 def fitting_formats(text: pl.Series) -> list[str]:
@@ -85,11 +107,14 @@ def fitting_formats(text: pl.Series) -> list[str]:
     if values.is_empty():
         return []
     probe = values.gather_every(1 + len(values) // 40)
-    compact = _COMPACT_FORMATS.get(len(probe[0]))
+    is_serial = _days(probe).is_between(*_LIKELY_SERIALS).fill_null(
+        False
+    ).sum() >= _FITTING_SHARE * len(probe)
     is_dated = probe.str.contains(r"[0-9][-/.:][0-9]+[-/.: ]|[0-9]{4}").any()
     for formats in (
         [ISO],
-        [compact] if compact else [],
+        _COMPACT_FORMATS.get(len(probe[0]), []),
+        [SPREADSHEET] if is_serial else [],
         list(UNIX_UNITS),
         _OTHER_FORMATS if is_dated else [],
     ):
@@ -128,12 +153,24 @@ def _from_iso(text: pl.Series, zone: str) -> pl.Series:
     offset_s = (hours * 60 + minutes) * pl.when(pl.col("sign") == "-").then(-60).otherwise(60)
     return parts.select(
         pl.when(pl.col("zone").is_null() & pl.col("sign").is_null())
-        .then(_in_zone(wall, zone))
+        .then(in_zone(wall, zone))
         .otherwise(pl.lit(wall.dt.epoch("s")) - offset_s)
     ).to_series()
 
 
+def _days(text: pl.Series) -> pl.Series:
+    days = text.str.extract(r"^([0-9]{5}(?:[.,][0-9]*)?)$")
+    return days.str.replace(",", ".", literal=True).cast(pl.Float64)
+
+
+def _from_serial(text: pl.Series, zone: str) -> pl.Series:
+    wall_s = ((_days(text) - _SERIAL_OF_1970) * DAY_S).round().cast(pl.Int64)
+    return in_zone((wall_s * 1_000).cast(pl.Datetime("ms")), zone)
+
+
 def _from_format(text: pl.Series, time_format: str, zone: str) -> pl.Series:
+    if re.search("%-?[HI]", time_format) and "%M" not in time_format:  # Polars needs the minute
+        return _from_format("00:" + text, f"%M:{time_format}", zone)
     try:
         moments = text.str.to_datetime(
             time_format.replace(".%f", "%.f"), strict=False, time_unit="ms", cache=False
@@ -143,10 +180,4 @@ def _from_format(text: pl.Series, time_format: str, zone: str) -> pl.Series:
         raise GdfmError(f"time_format: {time_format!r} cannot be used ({cause}).") from error
     if re.search("%(:?z|s)", time_format):
         return moments.dt.epoch("s")
-    return _in_zone(moments, "UTC" if time_format.endswith(("Z", "UTC", "GMT")) else zone)
-
-
-def _in_zone(wall: pl.Series, zone: str) -> pl.Series:
-    if zone != "UTC":
-        wall = wall.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
-    return wall.dt.epoch("s")
+    return in_zone(moments, "UTC" if time_format.endswith(("Z", "UTC", "GMT")) else zone)

@@ -5,17 +5,20 @@ tried against every spelling that the kind allows.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
 from gdfm.data_contracts.spec.model import RawColumn, Spec
-from gdfm.data_contracts.support.times import DELAY_UNITS_S, END_OF_TIME_S, ISO
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.times import DELAY_UNITS_S, END_OF_TIME_S, ISO, UNIX_UNITS
+from gdfm.pipelines.ingest.categories import canonical, canonical_lists
 from gdfm.pipelines.ingest.numbers import to_numbers, to_whole_numbers, with_round_ids_written_out
-from gdfm.pipelines.ingest.table import PADDING, Dialect
+from gdfm.pipelines.ingest.table import PADDING, Dialect, printable
 from gdfm.pipelines.ingest.times import describe_format, fitting_formats, to_seconds, usual_seconds
+from gdfm.pipelines.ingest.vague_times import latest_readings, units_of, wall_clocks
 
 _BLANKS = ["na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"]
 _ALSO_NAMES = ("na", "nat", "none")  # a country, a name and a plan, so as text they are no blanks
@@ -36,11 +39,15 @@ class Typed:
     unreadable: pl.DataFrame
     """The `row` and the trimmed `text` of each cell that is neither a value nor blank."""
     expected: str
+    units_s: pl.Series | None = None
+    """Of times that name only their day, hour or minute."""
+    latest_s: pl.Series | None = None
+    """The last second that each may mean, where it may mean several."""
 
 
 def blanks_of(kind: str) -> list[str]:
     """The spellings of a blank in a column of this kind, in lower case."""
-    if kind in ("text", "choice"):
+    if kind in ("text", "choice", "category", "list"):
         return ["", *(blank for blank in _BLANKS if blank not in _ALSO_NAMES)]
     return ["", *_BLANKS, *_NO_ID] if kind == "key" else ["", *_BLANKS]
 
@@ -66,7 +73,7 @@ def typed(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, sou
         case "time" if dialect.is_plain:  # the log's rules judge which are valid
             return read(_integers, to_whole_numbers, "a time in whole seconds")
         case "time":
-            return _times(_without_placeholders(cells, column, spec), column, spec, dialect)
+            return _times(_without_placeholders(cells, column, spec), column, spec, dialect, source)
         case "delay":
             return _delays(cells, column, spec, dialect, source)
         case "number":
@@ -93,7 +100,11 @@ def typed(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, sou
             )
         case "key":
             return read(_usual_keys, _other_keys, "an id in UTF-8 that no spreadsheet has rounded")
-    return read(partial(_usual_text, kind="text"), _whole_text, "UTF-8 text")
+        case "list":
+            lists = read(lambda cells: cells.clear(len(cells)), _lists, "a list of plain values")
+            return replace(lists, values=only_where(lists.values, lists.values != "[]"))
+    text = read(partial(_usual_text, kind="text"), _whole_text, "UTF-8 text")
+    return replace(text, values=canonical(text.values)) if column.kind == "category" else text
 
 
 def _read(
@@ -113,7 +124,15 @@ def _read(
 
 
 def _is_blank(text: pl.Series, kind: str) -> pl.Series:
-    return text.str.contains(f"(?i)^(?:{'|'.join(map(pl.escape_regex, blanks_of(kind)))})$")
+    return text.str.contains(_blank_pattern(kind))
+
+
+def _blank_pattern(kind: str) -> str:
+    return f"(?i)^(?:{'|'.join(map(pl.escape_regex, blanks_of(kind)))})$"
+
+
+def _lists(text: pl.Series) -> pl.Series:
+    return canonical_lists(_whole_text(text), _blank_pattern("list"))
 
 
 def _integers(cells: pl.Series) -> pl.Series:
@@ -176,7 +195,7 @@ def _numbers(cells: pl.Series, spec: Spec, dialect: Dialect, where: str) -> Type
     may_group_by_points = decimal == "," or (not decimal and dialect.separator == ";")
 
     def usual(cells: pl.Series) -> pl.Series:
-        if may_group_by_points:
+        if may_group_by_points and cells.dtype == pl.String:
             cells = only_where(cells, ~cells.str.contains(r"\." if decimal else r"\.[0-9]{3}"))
         if decimal == ",":
             cells = cells.str.replace(",", ".", literal=True)
@@ -203,9 +222,17 @@ def _plain_spaces(text: pl.Series) -> pl.Series:
     return text.str.replace_all("[\u00a0\u202f]", " ")  # as some locales print times
 
 
-def _times(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect) -> Typed:
-    time_format = ISO if dialect.is_timestamp(column.source) else column.time_format
-    zone, expected = spec.time_zone, describe_format(time_format)
+def _times(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, source: str) -> Typed:
+    is_timestamp = dialect.is_timestamp(column.source) or cells.dtype == pl.Datetime
+    time_format = ISO if is_timestamp else column.time_format
+    zone, expected = dialect.time_zone or spec.time_zone, describe_format(time_format)
+    is_zone_in_doubt = dialect.zone_title and not dialect.time_zone and zone == "UTC"
+    if is_zone_in_doubt and wall_clocks(cells, time_format).count():
+        raise GdfmError(
+            f"{source} has the title {printable(dialect.zone_title[:200])!r}, and times that name "
+            "no zone.\nWrite its zone there as in `Time zone: America/New_York`, which holds for "
+            "that file alone. If all files share one, set the spec's time_zone."
+        )
     read = _read(
         cells,
         "time",
@@ -222,7 +249,10 @@ def _times(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect) ->
             expected += f"; set time_format to {' or '.join(map(repr, others))}"
     elif len(failed) and zone != "UTC":
         expected += f" that exists in {zone}"
-    return Typed(read.values, read.unreadable, expected)
+    units_s, latest_s = units_of(cells, time_format), None
+    if time_format not in UNIX_UNITS and (units_s is not None or zone != "UTC"):
+        latest_s = latest_readings(cells, read.values, units_s, time_format, zone)
+    return Typed(read.values, read.unreadable, expected, units_s, latest_s)
 
 
 def _delays(

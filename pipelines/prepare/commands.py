@@ -15,25 +15,28 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import AnyPath, takes
 from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.engine.local import Engine, open_engine
-from gdfm.pipelines.ingest.sources import file_stamp, find_sources
+from gdfm.pipelines.ingest.computed.planning import check_sql
 from gdfm.pipelines.options import Append, Preprocess
 from gdfm.pipelines.prepare.period import parse_lag, parse_until
 from gdfm.pipelines.prepare.steps import add_logs
 from gdfm.pipelines.prepare.tables import empty_manifest
+from gdfm.pipelines.sources.finding import find_sources
 
 
 @takes(Preprocess)
 def preprocess(options: Preprocess) -> dict[str, Any]:
     """Prepare the files, folders or globs `raw` as a dataset in `out`, and return its manifest.
 
-    `dataset` is `criteo`, `taobao` or the path of a spec. A dataset that was made from the same
-    files in the same way is left as it is, unless `force`. `cluster` is the address of a Dask
-    scheduler, whose workers then take the shards.
+    `dataset` is `criteo`, `taobao`, the path of a spec, or its fields as a dict. `raw` may also be
+    Polars, pandas or Arrow tables. A dataset that was made from the same files in the same way is
+    left as it is, unless `force`. `cluster` is the address of a Dask scheduler, whose workers then
+    take the shards.
     """
     spec = load_spec(options.dataset).with_wider_hashes(options.hash_width)
     protocol = _protocol(options.protocol, spec)
+    check_sql(spec)
     parse_until(options.until, spec)  # so that a typo fails before the logs are read
-    sources = find_sources(options.raw, spec)
+    found = find_sources(options.raw, spec)
     with _writing(options.out, options) as (folder, engine):
         settings = [
             installed_version("gdfm"),
@@ -41,10 +44,10 @@ def preprocess(options: Preprocess) -> dict[str, Any]:
             protocol,
             str(options.until),
             options.max_bad_share,
+            options.max_lost_conversions,
         ]
-        recipe = hashlib.sha256(
-            repr([settings, sources, *map(file_stamp, sources)]).encode()
-        ).hexdigest()
+        stamps = [(source.name, source.stamp) for source in found.sources]
+        recipe = hashlib.sha256(repr([settings, stamps]).encode()).hexdigest()
         if not options.force and (existing := store.readable_version(folder)):
             _check_never_appended(existing)
             if existing.manifest.recipe == recipe and existing.is_whole():
@@ -53,7 +56,7 @@ def preprocess(options: Preprocess) -> dict[str, Any]:
                 return existing.manifest.to_dict()
         version = store.NewVersion(folder, engine.scratch, None, spec.can_grow(protocol))
         empty = empty_manifest(spec, protocol, recipe)
-        manifest = add_logs(engine, version, empty, sources, options.until, options.max_bad_share)
+        manifest = add_logs(engine, version, empty, found, options)
     assert manifest
     return manifest.to_dict()
 
@@ -71,9 +74,9 @@ def append(options: Append) -> dict[str, Any]:
         before = previous.manifest
         if parse_lag(options.until) is None:
             parse_until(options.until, before.spec)
-        sources = find_sources(options.raw, before.spec, may_be_none=True)
+        found = find_sources(options.raw, before.spec, may_be_none=True)
         version = store.NewVersion(folder, engine.scratch, previous, can_grow=True)
-        manifest = add_logs(engine, version, before, sources, options.until, options.max_bad_share)
+        manifest = add_logs(engine, version, before, found, options)
         if manifest is None:
             previous.sweep()
             return before.to_dict() | {"appended": None}

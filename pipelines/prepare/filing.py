@@ -12,7 +12,7 @@ from gdfm.data_contracts.spec.naming import logged_time_name, time_name
 from gdfm.data_contracts.store import NewVersion
 from gdfm.pipelines.engine.spill import Run, write_run
 from gdfm.pipelines.prepare.held import hold, read_stored
-from gdfm.pipelines.prepare.splitting import BY_MINUTE
+from gdfm.pipelines.prepare.splitting import ACTIONS, BY_MINUTE
 
 
 @dataclass
@@ -27,6 +27,8 @@ class Filed:
     summary: Counter[str] = field(default_factory=Counter)
     last_click_s: int = -1
     """Of the whole log, held-back clicks included."""
+    crowds: Counter[str] = field(default_factory=Counter)
+    """The click ids that many clicks share."""
 
     def add(self, other: "Filed") -> None:
         self.runs += other.runs
@@ -34,6 +36,7 @@ class Filed:
         self.held += other.held
         self.fates.update(other.fates)
         self.summary.update(other.summary)
+        self.crowds.update(other.crowds)
         self.last_click_s = max(self.last_click_s, other.last_click_s)
 
 
@@ -76,9 +79,10 @@ def release_held(
             if kind == "clicks":
                 filed.last_click_s = max(filed.last_click_s, held.due_s)
             continue
-        runs.append(
-            write_run(folder / f"held-{number}.{kind}", read_stored(version, held.file), key)
-        )
+        rows = read_stored(version, held.file)
+        if kind == "actions":  # format 1 has a column fewer
+            rows = pl.concat([ACTIONS.to_frame(), rows], how="diagonal")
+        runs.append(write_run(folder / f"held-{number}.{kind}", rows, key))
         if kind == "clicks" or spec.has_action_rows:  # or else they are no lines of their own
             filed.fates["held_back"] -= held.rows
     return runs, filed

@@ -12,8 +12,8 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.reading import LogFile, read_log
-from gdfm.pipelines.ingest.sources import file_stamp
 from gdfm.pipelines.ingest.table import Chunk
+from gdfm.pipelines.sources.source import Source
 
 _HEAD_BYTES = 2**16
 _LATEST_NAMESAKES = 3
@@ -42,29 +42,29 @@ class Inputs:
         for source in self._stored:
             self._by_name.setdefault(Path(source.source).name, []).append(source)
         self.added: list[Input] = []
-        self.rewritten: list[Path] = []
+        self.rewritten: list[str] = []
         """The files that were read before, and have changed otherwise than by growing."""
 
-    def changed(self, sources: list[Path]) -> list[Path]:
-        return [path for path in sources if (str(path), file_stamp(path)) not in self._stamps]
+    def changed(self, sources: list[Source]) -> list[Source]:
+        return [source for source in sources if (source.name, source.stamp) not in self._stamps]
 
-    def read(self, sources: list[Path]) -> Iterator[Piece]:
+    def read(self, sources: list[Source]) -> Iterator[Piece]:
         """Each file enters `added` once all its pieces have been taken."""
         earlier_lines = sum(source.lines for source in self._stored)
-        for path in sources:
-            stamp, chunks = file_stamp(path), read_log(self._engine, path, self._spec)
+        for source in sources:
+            path, chunks = source.name, read_log(self._engine, source, self._spec)
             start = list(islice(chunks, 2))
             head = start[0][1].content[:_HEAD_BYTES] if start else b""
             lines_read: int | None = 0
             if self._is_append and len(start) < 2:
                 lines_read = self._lines_read(path, start)
             elif self._is_append and self._may_be_known(path, start[0][1].content):
-                lines_read = self._lines_read(path, read_log(self._engine, path, self._spec))
+                lines_read = self._lines_read(path, read_log(self._engine, source, self._spec))
             if lines_read is None:
                 log.info("%s is in the dataset already.", path)
                 continue
-            namesakes = self._by_name.get(path.name, [])
-            if not lines_read and any(source.source == str(path) for source in namesakes):
+            namesakes = self._by_name.get(Path(path).name, [])
+            if not lines_read and any(other.source == path for other in namesakes):
                 self.rewritten.append(path)
 
             digest, lines, size = hashlib.sha256(), 0, 0
@@ -72,10 +72,10 @@ class Inputs:
                 digest.update(chunk.content)
                 yield Piece(file, replace(chunk, content=b""), earlier_lines, lines_read, not size)
                 lines, size = lines + chunk.lines, size + len(chunk.content)
-            self._add(Input(str(path), lines, digest.hexdigest(), size, stamp, _sha256(head)))
+            self._add(Input(path, lines, digest.hexdigest(), size, source.stamp, _sha256(head)))
             earlier_lines += lines
 
-    def _may_be_known(self, path: Path, first_chunk: bytes) -> bool:
+    def _may_be_known(self, path: str, first_chunk: bytes) -> bool:
         """Whether a known file starts like this one, which is longer than its first chunk."""
         for source in self._known.values():
             if source.head_sha256:
@@ -83,15 +83,15 @@ class Inputs:
                 is_alike = source.head_sha256 == _sha256(head)
             else:  # format 1 kept no head, but a copy has its length and a grown file its name
                 is_as_long = source.text_bytes >= len(first_chunk)
-                is_alike = is_as_long or Path(source.source).name == path.name
+                is_alike = is_as_long or Path(source.source).name == Path(path).name
             if is_alike and source.lines:
                 return True
         return False
 
-    def _lines_read(self, path: Path, chunks: Iterable[tuple[LogFile, Chunk]]) -> int | None:
+    def _lines_read(self, path: str, chunks: Iterable[tuple[LogFile, Chunk]]) -> int | None:
         """How many of a file's first lines the dataset has, or None if it has the whole file."""
-        namesakes = self._by_name.get(path.name, [])
-        at_this_path = [source for source in namesakes if source.source == str(path)]
+        namesakes = self._by_name.get(Path(path).name, [])
+        at_this_path = [source for source in namesakes if source.source == path]
         origins = namesakes[-_LATEST_NAMESAKES:] + at_this_path[-1:]
         digest, size, lines_read = hashlib.sha256(), 0, 0
         for _, chunk in chunks:

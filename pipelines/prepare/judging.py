@@ -14,9 +14,18 @@ from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.spec.naming import has_click_ids
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.ingest.table import Parsed, describe_fault, without_lines
+from gdfm.pipelines.ingest.reading import LogFile
+from gdfm.pipelines.ingest.rows import are_conversions, sources_of
+from gdfm.pipelines.ingest.table import Filled, Parsed, cell, describe_fault, without_lines
 from gdfm.pipelines.prepare.inputs import Piece
+from gdfm.pipelines.prepare.losses import are_totals, count_broken_conversions
+from gdfm.pipelines.prepare.settling_times import (
+    has_recurring_times,
+    with_actions_after_clicks,
+    with_recurring_times_settled,
+)
 from gdfm.pipelines.prepare.splitting import click_rows
+from gdfm.pipelines.prepare.vanishing import FileFields
 from gdfm.sql.loader import render, render_rule
 
 _LINE = pl.col("line")
@@ -29,32 +38,82 @@ class Judged:
     rejected: pl.DataFrame | None
     """The columns of the quarantine, and `input_row`."""
     fates: Counter[str]
+    summary: Counter[str]
     absent: frozenset[str]
+    fields: list[FileFields]
+    """Of each piece."""
+    unknown_behaviours: Counter[str]
 
 
-def judge_rows(engine: Engine, spec: Spec, pieces: list[Piece], closed_until_s: int) -> Judged:
-    """The pieces must all hold clicks, or all hold actions."""
-    cells = [_new_cells(piece) for piece in pieces]
+def judge_rows(
+    engine: Engine, spec: Spec, pieces: list[Piece], closed_until_s: int, before_s: int | None
+) -> Judged | None:
+    """The pieces must all hold clicks, or all hold actions.
+
+    `before_s` is the time of the row before them. Returns None if that is needed and not given.
+    """
+    cells = [_new_cells(spec, piece) for piece in pieces]
     typed = list(_typed(spec, list(zip(pieces, cells, strict=True))))
-    rows = pl.concat(parsed.rows for parsed in typed)
+    rows = pl.concat((parsed.rows for parsed in typed), how="diagonal")
+    if has_recurring_times(rows):
+        if before_s is None:
+            return None
+        rows = with_recurring_times_settled(rows, before_s)
+    rows = with_actions_after_clicks(spec, rows)
     impossible = _impossible(engine, spec, rows, pieces[0].file.holds_actions, closed_until_s)
     faults = pl.concat([*(parsed.faults for parsed in typed), impossible]).sort("line")
+    good = without_lines(rows, impossible["line"])
+
+    fates = sum((parsed.fates for parsed in cells), Counter[str]())
+    summary = sum((parsed.tallies for parsed in (*cells, *typed)), Counter[str]())
+    summary["read_conversions"] = int(are_conversions(spec, good).sum())
+    rejected, unknown = None, sum((parsed.unknown_behaviours for parsed in typed), Counter[str]())
+    if len(faults):
+        by_file = list(_with_texts(spec, faults, pieces, cells))
+        rejected = pl.concat(its for _, its in by_file)
+        lines = [rows["line"].filter(are_conversions(spec, rows)), *(p.conversions for p in typed)]
+        is_conversion = pl.col("input_row").is_in(pl.concat(lines).implode())
+        lost = len(rejected.filter(is_conversion, pl.col("reason") != "late_click"))
+        lost += sum(count_broken_conversions(spec, file, its) for file, its in by_file)
+        summary["quarantined_conversions"] = lost
+        fates.update(quarantined=len(rejected), totals=len(faults) - len(rejected))
     return Judged(
-        without_lines(rows, impossible["line"]).rename({"line": "input_row"}),
-        _with_texts(faults, pieces, cells) if len(faults) else None,
-        sum((parsed.fates for parsed in cells), Counter(quarantined=len(faults))),
+        good.rename({"line": "input_row"}),
+        rejected,
+        fates,
+        summary,
         frozenset.intersection(*(parsed.absent for parsed in cells)),
+        [_fields(spec, piece, parsed) for piece, parsed in zip(pieces, cells, strict=True)],
+        unknown if rejected is not None and len(rejected) else Counter(),
     )
 
 
-def _new_cells(piece: Piece) -> Parsed:
+def _fields(spec: Spec, piece: Piece, parsed: Parsed) -> FileFields:
+    """Only JSON Lines tells of the fields that the spec does not read."""
+    fields, rows = parsed.fields, len(parsed.rows)
+    if fields is None:
+        columns = spec.action_columns if piece.file.holds_actions else spec.raw_columns
+        sources = [] if spec.has_fixed_layout or not rows else sources_of(columns)
+        lines = parsed.rows["line"]
+        fields = {
+            source: Filled(values, lines[0], lines[-1])
+            for place, source in enumerate(sources)
+            if (values := parsed.rows[cell(place)].count())
+        }
+    return FileFields(piece.file, rows if parsed.fields is None else piece.chunk.lines, fields)
+
+
+def _new_cells(spec: Spec, piece: Piece) -> Parsed:
     parsed = piece.chunk.split()
-    rows, faults, fates = parsed.rows, parsed.faults, parsed.fates
-    if lines_read := piece.lines_read_before:
-        rows, faults = rows.filter(lines_read < _LINE), faults.filter(lines_read < _LINE)
-        read_before = len(parsed.rows) - len(rows) + len(parsed.faults) - len(faults)
-        fates = fates + Counter(read_before=read_before)
-    offset = piece.lines_of_earlier_files
+    rows, faults, left_out = parsed.rows, parsed.faults, parsed.left_out
+    all_rows = len(rows) + len(faults) + len(left_out)
+    if piece.lines_read_before:
+        first_new = (piece.lines_read_before + 1) * spec.rows_per_line
+        rows, faults = rows.filter(first_new <= _LINE), faults.filter(first_new <= _LINE)
+        left_out = left_out.filter(first_new <= left_out)
+    read_before = all_rows - len(rows) - len(faults) - len(left_out)
+    fates = parsed.fates + Counter(read_before=read_before, left_out=len(left_out))
+    offset = piece.lines_of_earlier_files * spec.rows_per_line
     return replace(
         parsed, rows=_shifted(rows, offset), faults=_shifted(faults, offset), fates=fates
     )
@@ -74,11 +133,12 @@ def _typed(spec: Spec, batch: list[tuple[Piece, Parsed]]) -> Iterator[Parsed]:
         return
     if all(
         other.file.dialect == piece.file.dialect
-        and its.rows.schema == cells.rows.schema
+        and (its.rows.schema, its.dialects) == (cells.rows.schema, cells.dialects)
         and (len(its.rows) or not (len(its.faults) or spec.has_fixed_layout))
         for other, its in batch
     ):
-        joined = Parsed(pl.concat((its.rows for _, its in batch), rechunk=True))
+        rows = pl.concat((its.rows for _, its in batch), rechunk=True)
+        joined = Parsed(rows, dialects=cells.dialects)
         with suppress(GdfmError):
             if (parsed := piece.file.typed(joined, spec)).faults.is_empty():
                 yield replace(parsed, faults=pl.concat(its.faults for _, its in batch))
@@ -89,12 +149,13 @@ def _typed(spec: Spec, batch: list[tuple[Piece, Parsed]]) -> Iterator[Parsed]:
 
 def _check_some_row_fits(spec: Spec, piece: Piece, parsed: Parsed) -> None:
     """A user's file may be empty in a quiet hour, or hold one bad row. A published log may not."""
-    if not piece.is_first or piece.lines_read_before or len(parsed.rows):
+    if not piece.is_first or piece.lines_read_before or len(parsed.rows) or len(parsed.left_out):
         return
     if spec.has_fixed_layout or len(parsed.faults) > 1:
         path, cause = piece.file.path, "It has only a heading."
-        if len(faults := _shifted(parsed.faults, -piece.lines_of_earlier_files)):
-            cause = f"The first is {describe_fault(faults, path)}."
+        offset = piece.lines_of_earlier_files * spec.rows_per_line
+        if len(faults := _shifted(parsed.faults, -offset)):
+            cause = f"The first is {describe_fault(faults, path, spec.rows_per_line)}."
         raise GdfmError(f"{path} does not read as a {spec.name} log: no row fits. {cause}")
 
 
@@ -113,13 +174,15 @@ def _impossible(
     return pl.concat([faults, late]).unique("line", keep="first")
 
 
-def _with_texts(faults: pl.DataFrame, pieces: list[Piece], cells: list[Parsed]) -> pl.DataFrame:
-    rejected = []
+def _with_texts(
+    spec: Spec, faults: pl.DataFrame, pieces: list[Piece], cells: list[Parsed]
+) -> Iterator[tuple[LogFile, pl.DataFrame]]:
+    """Each piece's bad rows, but for its totals."""
     for piece, parsed in zip(pieces, cells, strict=True):
         lines = pl.concat([parsed.rows["line"], parsed.faults["line"]])
         if len(lines) and len(own := faults.filter(_LINE.is_between(lines.min(), lines.max()))):
-            line = own["line"] - piece.lines_of_earlier_files
-            text = pl.Series("text", parsed.texts_of(line), pl.String)
-            source = pl.lit(str(piece.file.path))
-            rejected.append(own.with_columns(line, text, input_row=_LINE, source=source))
-    return pl.concat(rejected)
+            row = own["line"] - piece.lines_of_earlier_files * spec.rows_per_line
+            text = pl.Series("text", parsed.texts_of(row), pl.String)
+            line, source = row // spec.rows_per_line, pl.lit(piece.file.path)
+            own = own.with_columns(line, text, input_row=_LINE, source=source)
+            yield piece.file, own.filter(~are_totals(spec, own))

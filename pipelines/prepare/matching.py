@@ -13,10 +13,13 @@ from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import KeyRange, Run, plan_shards, read_range, write_run
 from gdfm.pipelines.prepare.filing import Filed, file_clicks, hold_back_clicks, release_held
 from gdfm.pipelines.prepare.repeats import count_unkept, deduplicate
+from gdfm.pipelines.prepare.settling_times import after_first_clicks
 from gdfm.pipelines.prepare.splitting import BY_CLICK, BY_REPEAT
 from gdfm.sql.loader import part_tables, render
 
 _KEYS = pl.Schema({"join_key": pl.String(), "click_time_s": pl.Int64(), "input_row": pl.Int64()})
+_CROWD = 20
+"""So many click times under one id are no repeats of one click."""
 _ID_OFFSET = 2**62
 """A stored click's `input_row` is its id less this, which puts it before every new row."""
 
@@ -50,7 +53,11 @@ def match_actions(
             new = distinct.filter(pl.col("click_time_s") > version.closed_until_s)
             filed.fates.update(repeat=len(due) - len(distinct), late_click=len(distinct) - len(new))
             keys.append(new.select(*_KEYS))
-        matched = match(engine, spec, pl.concat(keys), read_range(actions, shard))
+            if len(due) - len(distinct) >= _CROWD:
+                filed.crowds.update(_crowds(due))
+        known = pl.concat(keys)
+        its_actions = after_first_clicks(read_range(actions, shard), known, until_s)
+        matched = match(engine, spec, known, its_actions)
         if version.previous:
             matched = matched.with_columns(
                 pl.col("fate").replace("action_without_click", "late_action")
@@ -99,6 +106,11 @@ def distinct_clicks(
     if clicks["join_key"].n_unique() < len(clicks):
         first = clicks.sort("click_time_s", "input_row").unique("join_key", keep="first")
     return first if stored is None else first.join(stored.select("join_key"), "join_key", "anti")
+
+
+def _crowds(clicks: pl.DataFrame) -> dict[str, int]:
+    times = clicks.group_by("join_key").agg(times=pl.n_unique("click_time_s"))
+    return dict(times.filter(pl.col("times") >= _CROWD).top_k(5, by="times").iter_rows())
 
 
 def _open_clicks(engine: Engine, version: NewVersion, spec: Spec, folder: Path) -> list[Run]:

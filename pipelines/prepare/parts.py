@@ -11,12 +11,25 @@ from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import KeyRange, Run, read_range
-from gdfm.pipelines.prepare.bins import Rule, binned_features
+from gdfm.pipelines.features.bins import Rule, binned_features
 from gdfm.pipelines.prepare.files import write_table
-from gdfm.pipelines.prepare.filing import Filed, known_by
+from gdfm.pipelines.prepare.filing import known_by
 from gdfm.pipelines.prepare.held import hold, read_stored
 from gdfm.pipelines.prepare.planning import Plan
 from gdfm.sql.loader import render
+
+
+def new_clicks(
+    spec: Spec, plan: Plan, runs: list[Run], histories: list[list[Run]]
+) -> pl.DataFrame | None:
+    """In the order of their ids."""
+    if not plan.minutes:
+        return None
+    order = ["click_time_s", *spec.tie_break]
+    clicks = read_range(runs, plan.minutes, order=order)
+    for of_key in histories:
+        clicks = clicks.hstack(read_range(of_key, plan.minutes, order=order).drop(order))
+    return clicks
 
 
 def gather_rows(
@@ -24,16 +37,16 @@ def gather_rows(
     version: NewVersion,
     spec: Spec,
     plan: Plan,
-    clicks: Filed,
+    new: pl.DataFrame | None,
+    updates: list[Run],
     bins: dict[str, Rule],
 ) -> pl.DataFrame:
-    """The part's clicks in order, numbered and binned, with the times of their actions."""
+    """The part's stored and `new` clicks, numbered and binned, with the times of their actions."""
     pieces = []
     if plan.stored:
-        pieces.append(_stored_rows(version, spec, plan, plan.stored, clicks.updates))
-    if plan.minutes:
-        first_id = plan.first_click_id + plan.rows - plan.minutes.rows
-        new = read_range(clicks.runs, plan.minutes, order=["click_time_s", *spec.tie_break])
+        pieces.append(stored_rows(version, spec, plan, updates, None if plan.minutes else []))
+    if new is not None:
+        first_id = plan.first_click_id + plan.rows - len(new)
         click_id = pl.int_range(pl.len(), dtype=pl.Int64) + first_id
         pieces.append(
             new.with_columns(*binned_features(engine, new, spec, bins), click_id=click_id)
@@ -92,11 +105,12 @@ def _action_columns(spec: Spec) -> list[str]:
     return [*times, "outcome_class"] if spec.classes else times
 
 
-def _stored_rows(
-    version: NewVersion, spec: Spec, plan: Plan, part: Part, updates: list[Run]
+def stored_rows(
+    version: NewVersion, spec: Spec, plan: Plan, updates: list[Run], names: list[str] | None
 ) -> pl.DataFrame:
-    """With the times of their actions: those stored, and then those held or newly matched."""
-    needed = None if plan.minutes else ["click_id", "click_time_s"]
+    """These columns, or all, with the times of the actions: stored, held or newly matched."""
+    part, needed = plan.stored, None if names is None else ["click_id", "click_time_s", *names]
+    assert part
     rows, label = read_stored(version, part.files["clicks"], needed), pl.col("label")
     outcomes = read_stored(version, part.files["outcomes"]).with_columns(
         *((pl.col(delay_name(a)) + rows["click_time_s"]).alias(time_name(a)) for a in spec.actions),

@@ -72,4 +72,6 @@ def count_unkept(spec: Spec, actions: pl.DataFrame) -> Filed:
         repeated_conversions=int((fates == "repeat").sum()),
         unmatched_conversions=int((~fates.is_in(["repeat", "held_back"])).sum()),
     )
+    if early := int((fates == "action_before_click").sum()):
+        filed.summary["conversions_before_click"] = early
     return filed

@@ -1,11 +1,16 @@
 """Sorts typed rows into clicks and actions, with the keys that will bring them together."""
 
+from functools import reduce
+from operator import or_
+
 import polars as pl
 
 from gdfm.data_contracts.spec.model import CLICK, CONVERSION, Spec
-from gdfm.data_contracts.spec.naming import MADE_UP_KEY, logged_time_name, time_name
+from gdfm.data_contracts.spec.naming import MADE_UP_KEY, latest_name, logged_time_name, time_name
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import BUCKETS
+from gdfm.pipelines.ingest.placeholders import is_placeholder
+from gdfm.pipelines.ingest.values import only_where
 from gdfm.sql.loader import render
 
 ACTIONS = pl.Schema(
@@ -18,6 +23,7 @@ ACTIONS = pl.Schema(
         "repeat_key": pl.String(),
         "precedence": pl.Int64(),
         "input_row": pl.Int64(),
+        "latest_time_s": pl.Int64(),
     }
 )
 BY_CLICK = pl.col("join_key").hash() % BUCKETS
@@ -52,12 +58,22 @@ def split_rows(
         classes = [_outcome_class(spec)] if spec.classes else []
         return rows.select(*kept, *times, *classes), ACTIONS.to_frame()
 
+    if "conversion_id" in rows:
+        ids = rows["conversion_id"]
+        rows = rows.with_columns(only_where(ids, ~is_placeholder(ids, spec)))
     if spec.click_key == [MADE_UP_KEY]:
         staged = rows.select("conversion_id", "click_time_s", "input_row")
         keys = engine.query(render("staging/click_keys", spec), spec, {"staged": staged})
         rows = rows.with_columns(keys.to_series().alias(MADE_UP_KEY))
     rows = rows.with_columns(join_key=pl.concat_str(spec.click_key, separator=_BETWEEN_IDS))
-    clicks = None if holds_actions else click_rows(spec, rows).select(*kept, "join_key")
+    # A click with a placeholder gets a key of its own, and an action with one gets none.
+    own_key = pl.col("join_key")
+    has_no_id = reduce(or_, (is_placeholder(rows[name], spec) for name in spec.click_key))
+    if has_no_id.any():
+        rows = rows.with_columns(only_where(rows["join_key"], ~has_no_id))
+        own_key = own_key.fill_null(_BETWEEN_IDS + pl.col("input_row").cast(pl.String))
+        rows = rows if spec.has_action_rows else rows.with_columns(own_key)
+    clicks = None if holds_actions else click_rows(spec, rows).select(*kept, own_key)
     if spec.shape == "joined" and not holds_actions:
         return clicks, ACTIONS.to_frame()
     return clicks, pl.concat(_actions(spec, rows, action) for action in spec.actions)
@@ -71,14 +87,15 @@ def _actions(spec: Spec, rows: pl.DataFrame, action: str) -> pl.DataFrame:
     repeat_key = pl.lit(None)
     if "conversion_id" in rows and _is_reported(spec, action):
         repeat_key = f"{action}:" + pl.col("conversion_id")
-        if spec.shape == "events":  # one order's items are different conversions
-            repeat_key += _BETWEEN_IDS + pl.col(spec.click_key[1]).cast(pl.String)
+        for item in spec.click_key[1:]:  # one order's items are different conversions
+            repeat_key += _BETWEEN_IDS + pl.col(item).cast(pl.String)
     # Of the rows of several clicks that claim one conversion, the lowest wins.
     precedence = pl.lit(0)
     if spec.shape == "clicks":
         precedence = (
             -pl.col("click_time_s") if spec.attribution == "last" else pl.col("click_time_s")
         )
+    latest = latest_name("event_time_s")
     actions = rows.filter(is_one).select(
         "join_key",
         "input_row",
@@ -88,6 +105,7 @@ def _actions(spec: Spec, rows: pl.DataFrame, action: str) -> pl.DataFrame:
         outcome_class=_outcome_class(spec) if action == CONVERSION else pl.lit(None),
         repeat_key=repeat_key,
         precedence=precedence,
+        latest_time_s=pl.col(latest) if latest in rows else pl.lit(None),
     )
     return actions.select(*ACTIONS).cast(ACTIONS)
 

@@ -1,8 +1,9 @@
 """Reads the raw logs: good rows go to scratch files, and bad ones to quarantine."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 from gdfm.data_contracts.checks import raw_checks
 from gdfm.data_contracts.columns import QUARANTINE_COLUMNS
 from gdfm.data_contracts.manifest import Input
-from gdfm.data_contracts.spec.model import IGNORED, LOGGED_FLAG, Spec
+from gdfm.data_contracts.spec.model import CONVERSION, IGNORED, LOGGED_FLAG, Spec
 from gdfm.data_contracts.spec.naming import time_name
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.progress import progress
@@ -21,14 +22,19 @@ from gdfm.pipelines.engine.spill import BUCKETS, Run, fresh_folder, write_run
 from gdfm.pipelines.ingest import blocks
 from gdfm.pipelines.ingest.table import describe_fault
 from gdfm.pipelines.prepare.files import arrow_schema, conform
+from gdfm.pipelines.prepare.held import read_stored
 from gdfm.pipelines.prepare.inputs import Inputs, Piece
 from gdfm.pipelines.prepare.judging import judge_rows
+from gdfm.pipelines.prepare.settling_times import own_time
 from gdfm.pipelines.prepare.splitting import BY_CLICK, BY_MINUTE, BY_REPEAT, split_rows
 from gdfm.pipelines.prepare.tally import Tally
+from gdfm.pipelines.prepare.vanishing import FileFields
+from gdfm.pipelines.sources.source import Source
 from gdfm.pipelines.validation.contracts import start_importing_judge
 from gdfm.pipelines.validation.measure import Measured, measure
 
 _MOST_PIECES_IN_A_BATCH = 200
+_LAG_S = 60
 
 
 @dataclass
@@ -47,9 +53,11 @@ class Staged:
     """The raw contract's measurements, by whether the files hold actions, then by source."""
     absent: dict[bool, frozenset[str]] = field(default_factory=dict)
     """Likewise, the spec's columns that no row has."""
+    files: dict[str, FileFields] = field(default_factory=dict)
+    unknown_behaviours: Counter[str] = field(default_factory=Counter)
 
     inputs: list[Input] = field(default_factory=list)
-    rewritten: list[Path] = field(default_factory=list)
+    rewritten: list[str] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
     first_rejected: str = ""
     """Where the first bad row is and what is wrong with it, for messages."""
@@ -64,49 +72,99 @@ class Staged:
         self.action_times.add(other.action_times)
         self.fates.update(other.fates)
         self.summary.update(other.summary)
+        self.unknown_behaviours.update(other.unknown_behaviours)
+        self.add_fields(other.files.values())
         for kind, by_source in other.measured.items():
             for source, measured in by_source.items():
                 self.measured.setdefault(kind, {}).setdefault(source, Measured()).add(measured)
             self.absent[kind] = self.absent.get(kind, other.absent[kind]) & other.absent[kind]
 
+    def add_fields(self, pieces: Iterable[FileFields]) -> None:
+        for piece in pieces:
+            self.files.setdefault(piece.file.path, FileFields(piece.file)).add(piece)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    staged: Staged
+    rejected: list[pl.DataFrame]
+    last_s: dict[bool, int]
+    """The time of its last row, by whether the files hold actions."""
+
 
 @step(may_retry=True)
-def stage(engine: Engine, version: NewVersion, spec: Spec, sources: list[Path]) -> Staged:
+def stage(engine: Engine, version: NewVersion, spec: Spec, sources: list[Source]) -> Staged:
     staged, folder = Staged(), fresh_folder(engine.scratch / "staged")
     inputs = Inputs(engine, spec, version.previous.manifest.inputs if version.previous else None)
     sources, closed_until_s = inputs.changed(sources), version.closed_until_s
+    last_s = _times_so_far(version, spec)
+    waiting: deque[tuple[int, list[Piece]]] = deque()
 
-    def stage_batch(task: tuple[int, list[Piece]]) -> tuple[Staged, list[pl.DataFrame], int]:
-        number, pieces = task
-        result, rejected = Staged(), []
-        for holds_actions in dict.fromkeys(piece.file.holds_actions for piece in pieces):
-            alike = [piece for piece in pieces if piece.file.holds_actions == holds_actions]
-            path = folder / f"{number}-{len(result.measured)}"
-            judged = judge_rows(engine, spec, alike, closed_until_s)
-            its = _spill(engine, spec, judged.rows, path, holds_actions, closed_until_s)
-            its.fates.update(judged.fates)
-            its.absent[holds_actions] = judged.absent
-            its.measured[holds_actions] = _measure(engine, spec, judged.rows, alike)
-            result.add(its)
-            if judged.rejected is not None:
-                rejected.append(judged.rejected)
-        return result, rejected, sum(piece.chunk.file_bytes for piece in pieces)
+    def tasks() -> Iterator[tuple[int, list[Piece]]]:
+        for task in enumerate(_batches(inputs.read(sources))):
+            waiting.append(task)
+            yield task
 
+    stage_batch = partial(_stage_batch, engine, spec, folder, closed_until_s)
     quarantine = version.path_to_write(version.table_file("quarantine"))
     with (
         pq.ParquetWriter(
             quarantine, arrow_schema(QUARANTINE_COLUMNS), store_schema=False
         ) as writer,
-        progress("Reading", sum(path.stat().st_size for path in sources), "B") as advance,
+        progress("Reading", sum(source.size for source in sources), "B") as advance,
     ):
-        batches = enumerate(_batches(inputs.read(sources)))
-        for result, rejected, file_bytes in engine.map(stage_batch, batches):
-            staged.add(result)
-            if rejected:
-                _quarantine(pl.concat(rejected).sort("input_row"), writer, staged)
-            advance(file_bytes)
+        for batch in engine.map(partial(stage_batch, {}), tasks()):
+            task = waiting.popleft()
+            # In the hour that a clock shows twice, a batch has to wait for the one before it.
+            done = batch or stage_batch(last_s, task)
+            assert done
+            last_s |= done.last_s
+            staged.add(done.staged)
+            if done.rejected:
+                _quarantine(pl.concat(done.rejected).sort("input_row"), writer, staged)
+            advance(sum(piece.chunk.file_bytes for piece in task[1]))
     staged.inputs, staged.rewritten = inputs.added, inputs.rewritten
     return staged
+
+
+def _times_so_far(version: NewVersion, spec: Spec) -> dict[bool, int]:
+    """Where the dataset's clicks and conversions end, less what new rows may lag by."""
+    clicks_s = closed_s = version.closed_until_s
+    if spec.time_zone != "UTC":
+        for held in version.stored_held("clicks"):
+            times_s = read_stored(version, held.file, ["click_time_s"]).to_series()
+            clicks_s = max(clicks_s, times_s.sort()[-1])
+    return {False: clicks_s - _LAG_S, True: closed_s - _LAG_S}
+
+
+def _stage_batch(
+    engine: Engine,
+    spec: Spec,
+    folder: Path,
+    closed_until_s: int,
+    before_s: dict[bool, int],
+    task: tuple[int, list[Piece]],
+) -> _Batch | None:
+    (number, pieces), batch = task, _Batch(Staged(), [], {})
+    for holds_actions in dict.fromkeys(piece.file.holds_actions for piece in pieces):
+        alike = [piece for piece in pieces if piece.file.holds_actions == holds_actions]
+        path = folder / f"{number}-{len(batch.staged.measured)}"
+        judged = judge_rows(engine, spec, alike, closed_until_s, before_s.get(holds_actions))
+        if judged is None:
+            return None
+        its = _spill(engine, spec, judged.rows, path, holds_actions, closed_until_s)
+        its.fates.update(judged.fates)
+        its.summary.update(judged.summary)
+        its.unknown_behaviours = judged.unknown_behaviours
+        its.add_fields(judged.fields)
+        its.absent[holds_actions] = judged.absent
+        its.measured[holds_actions] = _measure(engine, spec, judged.rows, alike)
+        batch.staged.add(its)
+        if judged.rejected is not None and len(judged.rejected):
+            batch.rejected.append(judged.rejected)
+        if len(times_s := judged.rows[own_time(judged.rows)].drop_nulls()):
+            batch.last_s[holds_actions] = times_s[-1]
+    return batch
 
 
 def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
@@ -137,7 +195,7 @@ def _measure(
     first, last = pieces[0].file, pieces[-1].file
     with engine.cursor(kept=rows) as cursor:
         measured = measure(cursor, spec, "from kept", raw_checks(spec, first.holds_actions))
-    return {str(first.path) if first == last else f"{first.path} to {last.path}": measured}
+    return {first.path if first == last else f"{first.path} to {last.path}": measured}
 
 
 def _spill(
@@ -161,6 +219,10 @@ def _spill(
         )
 
     clicks, actions = split_rows(engine, spec, rows, holds_actions=holds_actions)
+    if len(nameless := actions.filter(pl.col("join_key").is_null())):
+        actions = actions.drop_nulls("join_key")
+        staged.fates["action_without_id"] = len(nameless)
+        staged.summary["conversions_without_id"] = len(nameless.filter(action=CONVERSION))
     # An action that arrives after its reveal was written shows at the next one.
     actions = actions.with_columns(pl.col("known_time_s").clip(closed_until_s + 1))
     known_s = [actions["known_time_s"]]

@@ -17,13 +17,20 @@ from gdfm.data_contracts.support.steps import step
 from gdfm.data_contracts.support.times import format_moment
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import delete_runs
-from gdfm.pipelines.prepare.bins import fit_bins
+from gdfm.pipelines.features.fitting import fit_bins
+from gdfm.pipelines.features.spellings import learn_spellings
+from gdfm.pipelines.options import MAX_LOST_CONVERSIONS, Append, Preprocess
+from gdfm.pipelines.prepare.cautions import cautions_of_input
 from gdfm.pipelines.prepare.clicks import make_clicks
+from gdfm.pipelines.prepare.histories import make_histories
+from gdfm.pipelines.prepare.overlaps import warn_of_overlaps
 from gdfm.pipelines.prepare.period import settle_append, settle_period
 from gdfm.pipelines.prepare.planning import plan_parts
 from gdfm.pipelines.prepare.stage import Staged, stage
 from gdfm.pipelines.prepare.tables import write_tables
+from gdfm.pipelines.prepare.vanishing import check_conditions, check_fields
 from gdfm.pipelines.reports.summaries import describe_fates
+from gdfm.pipelines.sources.finding import Found
 from gdfm.pipelines.validation.contracts import start_importing_judge
 from gdfm.pipelines.validation.report import MOST_LISTED, describe_failure
 from gdfm.pipelines.validation.scope import Scope
@@ -35,13 +42,15 @@ def add_logs(
     engine: Engine,
     version: NewVersion,
     before: Manifest,
-    sources: list[Path],
-    until: int | str | None,
-    max_bad_share: float,
+    found: Found,
+    options: Preprocess | Append,
 ) -> Manifest | None:
     """Publishes `before` with the logs added, and returns its manifest: None if nothing is new."""
-    spec, protocol = before.spec, before.protocol
-    staged = stage(engine, version, spec, sources)
+    spec, protocol, until = before.spec, before.protocol, options.until
+    max_bad_share, max_lost = options.max_bad_share, options.max_lost_conversions
+    if max_lost is None:
+        max_lost = max(MAX_LOST_CONVERSIONS, max_bad_share)
+    staged = stage(engine, version, spec, found.sources)
     if version.previous:
         until_s = settle_append(version, spec, until, staged.click_times)
         if not staged.inputs and until_s <= before.complete_until:
@@ -50,6 +59,9 @@ def add_logs(
     else:
         _check_can_start(spec, staged)
         spec, until_s = settle_period(spec, until, staged.click_times, staged.action_times)
+    files = list(staged.files.values())
+    conditions = check_conditions(spec, before.conditions, files)
+    fields, cautions = check_fields(spec, before.fields, files, may_lose_conversions=max_lost >= 1)
     start_importing_judge()
 
     clicks = make_clicks(engine, version, spec, protocol, staged, until_s)
@@ -58,29 +70,38 @@ def add_logs(
     delete_runs([*staged.clicks, *staged.actions, *staged.events], but=clicks.runs)
     plans = plan_parts(engine, version, spec, clicks.runs, until_s)
     minutes = [plan.minutes for plan in plans if plan.minutes]
-    bins = before.bins or fit_bins(engine, spec, protocol, clicks.runs, minutes)
+    if not before.bins:
+        bins = fit_bins(engine, spec, protocol, clicks.runs, minutes)
+        before = replace(before, bins=bins, spellings=learn_spellings(spec, clicks.runs))
+    histories = make_histories(engine, version, spec, clicks, plans) if spec.history else []
 
     before = replace(
-        before, spec=spec, bins=bins, max_bad_share=max(before.max_bad_share, max_bad_share)
+        before,
+        spec=spec,
+        fields=fields,
+        conditions=conditions,
+        max_bad_share=max(before.max_bad_share, max_bad_share),
     )
-    manifest = write_tables(engine, version, before, staged, clicks, plans, until_s)
+    manifest, overlaps = write_tables(
+        engine, version, before, staged, clicks, histories, plans, until_s
+    )
+    cautions += warn_of_overlaps(spec, manifest.inputs, overlaps)
+    cautions += cautions_of_input(staged, found.unread, clicks.crowds)
+    previous = version.previous.manifest if version.previous else None
+    scope = Scope(manifest, version.path, max_bad_share, previous, max_lost, cautions)
     with ThreadPoolExecutor(1) as meanwhile:
         meanwhile.submit(delete_runs, clicks.runs)
-        manifest = check_contracts(engine, version, manifest, staged, max_bad_share)
+        manifest = check_contracts(engine, version, scope, staged)
     publish(version, manifest)
     return manifest
 
 
 @step(may_retry=True)
-def check_contracts(
-    engine: Engine, version: NewVersion, manifest: Manifest, staged: Staged, max_bad_share: float
-) -> Manifest:
+def check_contracts(engine: Engine, version: NewVersion, scope: Scope, staged: Staged) -> Manifest:
     """Returns the manifest with the validation's warnings. A failure keeps its report."""
-    previous = version.previous.manifest if version.previous else None
-    scope = Scope(manifest, version.path, max_bad_share, previous)
     verdict = check_and_report(engine, scope, version.validation_folder, staged.measured)
     if not verdict.failures:
-        return replace(manifest, warnings=[warning.summary for warning in verdict.warnings])
+        return replace(scope.manifest, warnings=[warning.summary for warning in verdict.warnings])
 
     lines = [f"Validation failed, so nothing was written to {version.folder}."]
     for suite, finding in verdict.failures[:MOST_LISTED]:
@@ -88,7 +109,13 @@ def check_contracts(
             bad_rows = staged.reasons.total() - staged.reasons["late_click"]
             lines.append(
                 f"- {bad_rows:,} rows ({finding.value:.2%}) are bad, more than --max-bad-share "
-                f"{max_bad_share:g} allows. The first is {staged.first_rejected}."
+                f"{scope.max_bad_share:g} allows. The first is {staged.first_rejected}."
+            )
+        elif finding.check.name == "lost_conversion_share":
+            lines.append(
+                f"- {scope.added('quarantined_conversions'):,} conversions ({finding.value:.0%}) "
+                f"are in bad rows, more than --max-lost-conversions {finding.check.at_most:g} "
+                f"allows. The first bad row is {staged.first_rejected}."
             )
         else:
             lines.append(f"- {describe_failure(suite, finding)}")

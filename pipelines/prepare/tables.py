@@ -17,9 +17,11 @@ from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.steps import step
 from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.engine.spill import Run
 from gdfm.pipelines.prepare.files import write_table
 from gdfm.pipelines.prepare.filing import Filed
-from gdfm.pipelines.prepare.parts import gather_rows, write_part
+from gdfm.pipelines.prepare.overlaps import Overlap, find_overlaps
+from gdfm.pipelines.prepare.parts import gather_rows, new_clicks, write_part
 from gdfm.pipelines.prepare.planning import Plan
 from gdfm.pipelines.prepare.stage import Staged
 from gdfm.sql.loader import part_tables, render
@@ -53,10 +55,11 @@ def write_tables(
     before: Manifest,
     staged: Staged,
     clicks: Filed,
+    histories: list[list[Run]],
     plans: list[Plan],
     until_s: int,
-) -> Manifest:
-    """Returns the manifest `before`, which has the spec and the bins, with all that was added."""
+) -> tuple[Manifest, list[Overlap]]:
+    """Adds to the manifest `before`, which has the spec and the bins."""
     spec, parts = before.spec, {part.first_click_id: part for part in before.parts}
     last_click_s = max([clicks.last_click_s, *(part.last_time_s for part in before.parts)])
     # Once the last click has closed, a later time would tell nothing more.
@@ -66,14 +69,19 @@ def write_tables(
         file for file in version.stored_held("outcomes") if file.first_click_id not in rewritten
     ]
 
-    def write(plan: Plan) -> tuple[Part, list[Held]]:
-        rows = gather_rows(engine, version, spec, plan, clicks, bins)
-        return write_part(engine, version, spec, plan, rows, until_s, complete_until)
+    inputs, overlaps = before.inputs + staged.inputs, []
+
+    def write(plan: Plan) -> tuple[Part, list[Held], list[Overlap]]:
+        new = new_clicks(spec, plan, clicks.runs, histories)
+        shared = [] if new is None else find_overlaps(spec, inputs, new)
+        rows = gather_rows(engine, version, spec, plan, new, clicks.updates, bins)
+        return *write_part(engine, version, spec, plan, rows, until_s, complete_until), shared
 
     with progress("Writing", sum(plan.rows for plan in plans), "click") as advance:
-        for part, awaited in engine.map(write, plans):
+        for part, awaited, shared in engine.map(write, plans):
             parts[part.first_click_id] = part
             held += awaited
+            overlaps += shared
             advance(part.rows)
 
     early, counts_files = pretraining_parts(spec, parts.values()), before.counts_files
@@ -87,7 +95,7 @@ def write_tables(
         format_version=FORMAT_VERSION,
         version_id=version.version_id,
         complete_until=complete_until,
-        inputs=before.inputs + staged.inputs,
+        inputs=inputs,
         accounting={fate: before.lines(fate) + clicks.fates[fate] for fate in FATES},
         quarantine_reasons=dict(
             sorted((Counter(before.quarantine_reasons) + staged.reasons).items())
@@ -102,7 +110,7 @@ def write_tables(
         manifest = replace(
             manifest, recipe="", earlier_versions=[*before.earlier_versions, before.version_id]
         )
-    return version.with_fingerprints(manifest, engine.map)
+    return version.with_fingerprints(manifest, engine.map), overlaps
 
 
 def _summary(

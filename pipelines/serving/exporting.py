@@ -1,5 +1,6 @@
 """`gdfm export`: the network as ONNX, its bins as plain JSON, and vectors to test a port with."""
 
+import json
 import logging
 import math
 import warnings
@@ -11,21 +12,24 @@ import numpy as np
 import polars as pl
 import torch
 
-from gdfm.data_contracts.spec.model import Feature, RawColumn
+from gdfm.data_contracts.spec.derived import derived_meanings
+from gdfm.data_contracts.spec.model import Feature, RawColumn, Spec
 from gdfm.data_contracts.support.files import write_json
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.data_contracts.support.publishing import publish_together
 from gdfm.pipelines.engine.local import open_engine
-from gdfm.pipelines.ingest.rows import type_texts
+from gdfm.pipelines.features.bins import binned_features
+from gdfm.pipelines.ingest.computed.planning import names_behind
+from gdfm.pipelines.ingest.rows import sources_of, type_texts
+from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.ingest.values import blanks_of
 from gdfm.pipelines.options import Export
-from gdfm.pipelines.prepare.bins import binned_features
+from gdfm.pipelines.serving.inputs import derived_column
 from gdfm.training.networks.inference import evaluate
 from gdfm.training.networks.models import score_names
 from gdfm.training.persistence.model import SavedModel, load_model
 
-EXPORT_FORMAT_VERSION = 1
 EXPORT_FILES = ["model.onnx", "features.json", "test_vectors.json"]
 
 _VECTORS = 64
@@ -38,10 +42,20 @@ _RULES = {
     "md5": "The first 8 hexadecimal digits of the UTF-8 text's MD5, modulo `bins`. A blank is 0.",
     "intervals": "`first_bin` plus the number of `edges` below the value. A blank is `blank_bin`.",
 }
+_LATER_RULES = {
+    "category": "Put the trimmed text in Unicode's form NFC. Write a whole number without a point "
+    "and zeros, and true and false in lower case.",
+    "vocabulary": "1 plus the value's place in `values`, from 0. Any other value gets 1 plus the "
+    "number of `values`, plus its `md5` modulo the bins that are left. A blank is 0.",
+    "list": "Bin each element that is not blank as a category, by the `values` of the feature "
+    "`values_of` or its own. Sort the distinct bins, and take the one at `slot`, from 0. "
+    "With too few, it is 0.",
+}
 _EXAMPLES = {
     "whole": ["0", "7", "-1", "123456789", "9007199254740993"],
     "hexadecimal": ["0", "0000abcd", "FFFFFFFF", "12345678"],
     "text": ["a", "A", " padded ", "0", "007", "Zoë", "広告", "🙂", 'a,"b"'],
+    "category": ["a", " padded ", "007", "123", "123.0", "TRUE", "Zo\u00eb", "Zoe\u0308", "🙂"],
 }
 
 
@@ -62,35 +76,52 @@ def write_export(model: SavedModel, folder: Path) -> None:
         {
             "name": feature.name,
             "column": column.source,
-            "value": _VALUES.get(column.kind, "text"),
+            "value": feature.kind
+            if feature.kind in _LATER_RULES
+            else _VALUES.get(column.kind, "text"),
             "blanks": blanks_of(column.kind),
             **model.bins[feature.name],
         }
         for feature, column in zip(spec.features, columns, strict=True)
     ]
+    version = 1 if spec.has_first_kinds_only else 2
     description = {
-        "format_version": EXPORT_FORMAT_VERSION,
+        "format_version": version,
         "dataset": spec.name,
         "method": model.method,
         "input": "bins: int64 [clicks, features], in the order of `features`",
         "output": "scores: float32 [clicks, scores], in the order of `scores`",
         "scores": score_names(spec),
-        "rules": _RULES,
+        "rules": _RULES if version == 1 else _RULES | _LATER_RULES,
         "features": features,
+        **_to_work_out(spec, columns),
     }
     write_json(folder / "features.json", description)
     vectors = _test_vectors(model, features, columns, folder)
-    write_json(
-        folder / "test_vectors.json", {"format_version": EXPORT_FORMAT_VERSION, "vectors": vectors}
-    )
+    write_json(folder / "test_vectors.json", {"format_version": version, "vectors": vectors})
     _write_onnx(model, folder / "model.onnx")
 
 
 def _column(model: SavedModel, feature: Feature) -> RawColumn:
-    """Taobao's history is in no raw column: a server looks it up, and passes it like one."""
-    history = RawColumn(feature.source, "integer", "", source=feature.source)
-    column = next((c for c in model.spec.raw_columns if c.name == feature.source), history)
-    return replace(column, optional=True)
+    """History and the clock are in no raw column: a server works them out."""
+    raw = (column for column in model.spec.raw_columns if column.name == feature.source)
+    return replace(next(raw, derived_column(feature.source)), optional=True)
+
+
+def _to_work_out(spec: Spec, columns: list[RawColumn]) -> dict[str, Any]:
+    """The inputs that are not in the log as it is."""
+    keys = [column.source for column in spec.raw_columns if column.name in spec.history]
+    needed = names_behind(spec, [*sources_of(columns), *keys, spec.unnest])
+    inputs = [{"column": n, "sql": sql} for n, sql in spec.columns.items() if matches(n, needed)]
+    inputs += [{"column": name, "meaning": text} for name, text in derived_meanings(spec).items()]
+    if not (inputs or spec.unnest):
+        return {}
+    return {
+        "derived_inputs": inputs,
+        "unnest": spec.unnest or None,
+        "time_zone": spec.time_zone,
+        "history_window_s": spec.history_window_s or None,
+    }
 
 
 def _test_vectors(
@@ -99,7 +130,7 @@ def _test_vectors(
     """Blanks, awkward ids, and numbers on and just past an edge."""
     rng, values = np.random.default_rng(0), {}
     for feature in features:
-        examples = _EXAMPLES.get(feature["value"], [])
+        examples: list[Any] = _EXAMPLES.get(feature["value"], [])
         if feature["rule"] == "intervals":
             edges = [-1, 0, *rng.permutation(feature["edges"])[:20].tolist()]
             is_whole = feature["value"] == "whole"
@@ -108,10 +139,21 @@ def _test_vectors(
                 for e in edges
                 for v in (e, e + 1 if is_whole else math.nextafter(e, math.inf))
             ]
+        if feature["rule"] == "vocabulary":
+            if "values" not in feature:  # a further slot of a list
+                continue
+            examples = [*_EXAMPLES["category"], *feature["values"][:10], *feature["values"][-3:]]
+        if feature["value"] == "list":
+            examples = [
+                [examples[n] for n in rng.integers(len(examples), size=k)] for k in range(12)
+            ]
         choices = [None, "", *examples]
         values[feature["column"]] = [choices[n % len(choices)] for n in rng.permutation(_VECTORS)]
-    texts = {name: pl.Series(examples, dtype=pl.String) for name, examples in values.items()}
-    rows = type_texts(texts, model.spec, columns).rows
+    texts = {
+        name: pl.Series([json.dumps(v) if isinstance(v, list) else v for v in its], dtype=pl.String)
+        for name, its in values.items()
+    }
+    rows = type_texts(texts, model.spec, list({c.name: c for c in columns}.values())).rows
     with open_engine(scratch) as engine:
         bins = (
             rows.select(binned_features(engine, rows, model.spec, model.bins))

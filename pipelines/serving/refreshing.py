@@ -20,7 +20,7 @@ from gdfm.pipelines.serving.gate import Thresholds, judge_candidate
 from gdfm.pipelines.serving.registry import add_version, read_index
 from gdfm.training.evaluation.summary import describe_run
 from gdfm.training.persistence.journal import latest_checkpoint
-from gdfm.training.persistence.model import SavedModel, load_model
+from gdfm.training.persistence.model import SavedModel, copy_model, load_model
 from gdfm.training.persistence.resuming import METRICS_NAME, MODEL_NAME
 from gdfm.training.run import train
 
@@ -51,6 +51,7 @@ def refresh(options: Refresh) -> dict[str, Any]:
             until=options.until,
             memory_limit=options.memory_limit,
             max_bad_share=options.max_bad_share,
+            max_lost_conversions=options.max_lost_conversions,
             cluster=options.cluster,
         )
         notify("dataset", describe_append(manifest, root))
@@ -69,8 +70,11 @@ def refresh(options: Refresh) -> dict[str, Any]:
 
         files = scratch / "version"
         files.mkdir()
-        for name in (MODEL_NAME, METRICS_NAME):
-            shutil.copyfile(run_folder / name, files / name)
+        shutil.copyfile(run_folder / METRICS_NAME, files / METRICS_NAME)
+        if spec.history:
+            copy_model(run_folder, files / MODEL_NAME, folder)
+        else:
+            shutil.copyfile(run_folder / MODEL_NAME, files / MODEL_NAME)
         candidate = load_model(files)
         fingerprint, in_use = _fingerprint(candidate), index["versions"][-1:]
         if fingerprint in [*index["withdrawn"], *(version["fingerprint"] for version in in_use)]:

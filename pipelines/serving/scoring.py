@@ -10,17 +10,21 @@ import polars as pl
 import pyarrow.parquet as pq
 import torch
 
+from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import CLICK, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.progress import log, progress
 from gdfm.data_contracts.support.publishing import publish_file
+from gdfm.data_contracts.support.times import format_duration
 from gdfm.pipelines.engine.local import Engine, open_engine
-from gdfm.pipelines.ingest.reading import LogFile, open_table, read_log
-from gdfm.pipelines.ingest.sources import find_sources
+from gdfm.pipelines.ingest.reading import LogFile, open_table, read_table
 from gdfm.pipelines.ingest.table import Chunk, Parsed, describe_fault
 from gdfm.pipelines.options import Predict
-from gdfm.pipelines.serving.predictor import Predictor, scoring_columns
+from gdfm.pipelines.serving.inputs import to_score
+from gdfm.pipelines.serving.predictor import Predictor
+from gdfm.pipelines.sources.finding import find_sources
+from gdfm.pipelines.sources.source import Source
 
 
 @takes(Predict)
@@ -33,9 +37,9 @@ def predict(options: Predict) -> dict[str, int]:
     predictor = Predictor(options.run, data=options.data, device=options.device)
     path = Path(options.out).expanduser()
     spec = predictor._model.spec
-    sources = find_sources(options.raw, spec)
+    sources = find_sources(options.raw, spec).sources
     _check_output(path, sources)
-    clicks, bad_rows, first_bad = 0, 0, ""
+    clicks, bad_rows, left_out, last_s, first_bad = 0, 0, 0, 0, ""
     absent: frozenset[str] | None = None
 
     def score(task: tuple[LogFile, Chunk, Spec]) -> tuple[LogFile, int, pl.DataFrame, Parsed]:
@@ -44,27 +48,40 @@ def predict(options: Predict) -> dict[str, int]:
         rows = parsed.rows
         if "behaviour" in rows:
             rows = rows.filter(pl.col("behaviour").is_in(spec.behaviours_of(CLICK)))
-        scores = predictor._scores(predictor._bins(engine, rows)).insert_column(0, rows["line"])
+        scores = predictor._scores(engine, rows).insert_column(0, rows["line"])
+        if len(parsed.faults):
+            scores = pl.concat([scores, parsed.faults.select("line")], how="diagonal").sort("line")
+        line, per_line = pl.col("line"), as_read.rows_per_line
+        if spec.unnest:
+            scores = scores.insert_column(1, (line % per_line + 1).alias("element"))
+        scores = scores.with_columns(line // per_line)
+        parsed = replace(parsed, rows=rows, faults=parsed.faults.with_columns(line // per_line))
         return file, chunk.file_bytes, scores, parsed
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch,
         open_engine(Path(scratch)) as engine,
-        progress("Scoring", sum(source.stat().st_size for source in sources), "B") as advance,
+        progress("Scoring", sum(source.size for source in sources), "B") as advance,
     ):
         with _writing(Path(scratch) / path.name) as write, _sharing_cores(engine.workers):
-            tasks = (task for source in sources for task in _read(engine, source, spec))
+            tasks = (task for source in sources for task in _read(engine, source, predictor))
             for file, file_bytes, scores, parsed in engine.map(score, tasks):
                 if len(faults := parsed.faults):
-                    scores = pl.concat([scores, faults.select("line")], how="diagonal").sort("line")
                     first_bad = first_bad or describe_fault(faults, file.path)
                 write(scores)
                 clicks, bad_rows = clicks + len(scores), bad_rows + len(faults)
+                left_out += len(parsed.left_out)
+                if len(parsed.rows) and predictor._past.lacking_keys(parsed.rows):
+                    last_s = max(last_s, parsed.rows["click_time_s"].sort()[-1])
                 absent = parsed.absent if absent is None else absent & parsed.absent
                 advance(file_bytes)
         if not clicks:
-            raise GdfmError(f"There is no click in {sources[0]}.")
+            raise GdfmError(f"There is no click in {sources[0].name}.")
+        if left_out:
+            log.info("The spec's where leaves out %s row(s).", f"{left_out:,}")
+        if last_s:
+            _warn_of_stale_history(predictor._past.version().manifest, last_s)
         if absent:
             log.warning(
                 "No row has the field %s, so it is blank in all.", ", ".join(sorted(absent))
@@ -80,22 +97,32 @@ def predict(options: Predict) -> dict[str, int]:
     return {"clicks": clicks, "bad_rows": bad_rows}
 
 
-def _read(engine: Engine, path: Path, spec: Spec) -> Iterator[tuple[LogFile, Chunk, Spec]]:
-    """Each chunk comes with the spec to type it by, which asks only for what a score needs."""
+def _read(
+    engine: Engine, source: Source, predictor: Predictor
+) -> Iterator[tuple[LogFile, Chunk, Spec]]:
+    """Each chunk comes with the spec to type it by."""
+    spec = predictor._model.spec
+    if (table := open_table(engine, source, spec)) is None:
+        return
     if not spec.has_fixed_layout:
-        columns = scoring_columns(spec)
-        # An event log's other rows are no clicks. A file without the column holds nothing else.
-        for column in spec.raw_columns:
-            if column.name == "behaviour" and (table := open_table(engine, path, spec)):
-                columns += [column] if table.has(column.source) else []
-        spec = replace(spec, shape="clicks", raw_columns=columns, action_columns=[], click_key=[])
-    return ((file, chunk, spec) for file, chunk in read_log(engine, path, spec))
+        table, spec = to_score(engine, table, spec, predictor._spellings, is_log=True)
+    for file, chunk in read_table(table, spec):
+        yield file, chunk, spec
 
 
-def _check_output(path: Path, sources: list[Path]) -> None:
+def _warn_of_stale_history(manifest: Manifest, last_s: int) -> None:
+    if (lead_s := last_s - manifest.complete_until) > manifest.spec.stream_window_s:
+        log.warning(
+            "Clicks are up to %s later than the dataset's end, and their history lacks that time. "
+            "Append first, or pass it in columns.",
+            format_duration(lead_s),
+        )
+
+
+def _check_output(path: Path, sources: list[Source]) -> None:
     if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
         raise GdfmError(f"--out {path} must name a .csv or .parquet file.")
-    if path.exists() and any(map(path.samefile, sources)):
+    if path.exists() and any(source.path and path.samefile(source.path) for source in sources):
         raise GdfmError(f"--out {path} is one of the logs. Give another file.")
 
 

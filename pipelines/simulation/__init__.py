@@ -8,11 +8,11 @@ from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.progress import progress
-from gdfm.pipelines.ingest.provenance import is_simulated, mark_simulated
 from gdfm.pipelines.options import Simulate
 from gdfm.pipelines.simulation.criteo import criteo_chunks
 from gdfm.pipelines.simulation.draws import DELAY_SHAPES, World
 from gdfm.pipelines.simulation.taobao import taobao_chunks
+from gdfm.pipelines.sources.provenance import is_simulated, mark_simulated
 
 _SIMULATORS = {"criteo": criteo_chunks, "taobao": taobao_chunks}
 

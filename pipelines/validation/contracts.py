@@ -99,6 +99,8 @@ class Inspection:
     def _accounting(self) -> Tables:
         scope, manifest, spec = self._scope, self._manifest, self._manifest.spec
         checks = contracts.accounting_checks(scope.max_bad_share)
+        if scope.max_lost_conversions is not None:
+            checks.append(contracts.lost_conversions_check(scope.max_lost_conversions))
         checked = {part.first_click_id for part in scope.parts}
         elsewhere = manifest.lines("quarantined") - scope.lines("quarantined")
         for part in manifest.parts:
@@ -112,15 +114,17 @@ class Inspection:
             "all inputs",
             render("checks/accounting", spec, stored=stored, quarantine=files and parquet(files)),
             checks,
-            input_lines=manifest.input_lines,
+            input_lines=manifest.input_rows,
             data_lines=scope.lines(*FATES)
-            - scope.lines("blank", "heading", "continued", "read_before"),
+            - scope.lines("blank", "heading", "continued", "read_before", "left_out", "deleted"),
             merged=sum(manifest.accounting.values()) - manifest.lines(*_STORED_FATES),
             elsewhere=elsewhere,
             late_clicks=scope.late_clicks(),
+            read_conversions=scope.added("read_conversions"),
+            quarantined_conversions=scope.added("quarantined_conversions"),
         )
         for measured in by_file.values():
-            measured.rows = manifest.input_lines
+            measured.rows = manifest.input_rows
         return {"accounting": (checks, by_file)}
 
     def _counts(self) -> Tables:

@@ -47,10 +47,10 @@ def read_sample(scope: Scope) -> pl.DataFrame:
     pieces = []
     for part, groups in _spread(scope, early, most_rows) + _spread(scope, late, most_rows):
         with pq.ParquetFile(scope.locate(part.files["outcomes"])) as file:
-            label = file.read_row_groups(groups, ["label"])["label"]
+            outcomes = file.read_row_groups(groups, ["label", "conversion_logged_time_s"])
         with pq.ParquetFile(scope.locate(part.files["clicks"])) as file:
             clicks = file.read_row_groups(groups, names)
-        pieces.append(pl.DataFrame(clicks.append_column("label", label)))
+        pieces.append(pl.DataFrame(clicks).hstack(pl.DataFrame(outcomes)))
     time_s = pl.col("click_time_s")
     return pl.concat(pieces).with_columns(
         split=time_s >= spec.stream_start_s,

@@ -9,9 +9,9 @@ from gdfm.data_contracts.columns import view_columns
 from gdfm.data_contracts.manifest import FATES
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.reports.pages import render_template
+from gdfm.pipelines.validation.caution import Caution
 from gdfm.pipelines.validation.contracts import Finding, Suite
 from gdfm.pipelines.validation.scope import Scope
-from gdfm.pipelines.validation.warnings import Caution
 from gdfm.sql.loader import parquet, render
 
 MOST_LISTED = 5

@@ -1,11 +1,12 @@
 """What a validation looks at: a whole dataset, or what an append has changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from gdfm.data_contracts.manifest import Manifest, Part
+from gdfm.pipelines.validation.caution import Caution
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,15 @@ class Scope:
     max_bad_share: float
     previous: Manifest | None = None
     """The version appended to, whose files were checked when they were written."""
+    max_lost_conversions: float | None = None
+    """Only where logs have just been read."""
+    cautions: Sequence[Caution] = ()
+    """Those that reading them gave."""
+
+    def added(self, name: str) -> int:
+        """To a count of the summary."""
+        before = self.previous.summary.get(name, 0) if self.previous else 0
+        return self.manifest.summary.get(name, 0) - before
 
     def is_new(self, name: str) -> bool:
         return not (self.previous and name in self.previous.file_sizes)

@@ -1,15 +1,17 @@
 """Signs of a mistake in data that meets every contract. docs/validation.md gives the thresholds."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 
 from gdfm.data_contracts.coverage import why_too_short
 from gdfm.data_contracts.manifest import Manifest
+from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.support.times import DAY_S, HOUR_S, format_moment
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.validation import profiles
+from gdfm.pipelines.validation.caution import MOST_ROWS, Caution
+from gdfm.pipelines.validation.conversions import conversion_warnings
 from gdfm.pipelines.validation.scope import Scope
 from gdfm.sql.loader import part_tables, render, run
 
@@ -19,32 +21,18 @@ _DRIFT = 0.25
 _RATE_RATIO, _RATE_ERRORS = 1.5, 4
 _CROWDED = 0.2
 _LEAK_AUC, _LEAK_CONVERSIONS = 0.98, 0.1
-_UNMATCHED = 0.2
 _LATE = 0.01
-_SHARED = 0.1
-_MOST_ROWS = 20
-
-
-@dataclass(frozen=True)
-class Caution:
-    name: str
-    summary: str
-    advice: str
-    rows: list[dict[str, Any]] = field(default_factory=list)
 
 
 def find_warnings(engine: Engine, scope: Scope) -> list[Caution]:
     manifest, sample = scope.manifest, profiles.read_sample(scope)
     features = list(profiles.profile_features(sample, manifest.spec.features))
     found = [
+        *scope.cautions,
         _leaks(features),
         _missing_hours(engine, scope),
         _late_clicks(scope),
-        _unmatched(manifest),
-        _flags_without_times(manifest),
-        _times_without_flags(manifest),
-        _shared_ids(manifest),
-        _no_conversions(manifest),
+        *conversion_warnings(scope, sample),
         _empty_files(manifest),
         _feature_drift(features),
         _rate_drift(sample, manifest),
@@ -55,8 +43,7 @@ def find_warnings(engine: Engine, scope: Scope) -> list[Caution]:
 
 
 def _listed(rows: list[dict[str, Any]]) -> str:
-    names = [row["feature"] for row in rows]
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+    return listed(list(dict.fromkeys(row["feature"] for row in rows)))
 
 
 def _leaks(features: list[profiles.Profile]) -> Caution | None:
@@ -128,65 +115,13 @@ def _missing_hours(engine: Engine, scope: Scope) -> Caution | None:
         "A file may be missing, or logging was down. Lost conversions turn their clicks into "
         "negatives. If the gap is at the end, set an earlier complete_until."
     )
-    return Caution("missing_hours", summary, advice, rows[:_MOST_ROWS])
-
-
-def _unmatched(manifest: Manifest) -> Caution | None:
-    lost = manifest.summary.get("unmatched_conversions", 0)
-    conversions = lost + manifest.summary["logged_conversions"]
-    if lost <= _UNMATCHED * conversions:
-        return None
-    return Caution(
-        "unmatched_conversions",
-        f"{lost:,} of {conversions:,} conversions have no click before them.",
-        "Check that clicks and conversions spell their ids alike and share a time zone. "
-        "Conversions of clicks from before the log began also count here.",
-    )
-
-
-def _flags_without_times(manifest: Manifest) -> Caution | None:
-    if not (lost := manifest.summary.get("conversions_without_time", 0)):
-        return None
-    return Caution(
-        "conversions_without_time",
-        f"{lost:,} row(s) are marked as converted, but have no conversion time or delay.",
-        "Unless another row of the same click has the time, each counts as a click that did not "
-        "convert, so the rate is too low. If the times can be had, fill them in.",
-    )
-
-
-def _times_without_flags(manifest: Manifest) -> Caution | None:
-    if not (unmarked := manifest.summary.get("conversions_without_flag", 0)):
-        return None
-    return Caution(
-        "conversions_without_flag",
-        f"{unmarked:,} row(s) have a conversion time or delay, but are not marked as converted.",
-        "They count as conversions. If a value such as 0 stands for none, list it in blank_times.",
-    )
-
-
-def _shared_ids(manifest: Manifest) -> Caution | None:
-    lost = manifest.summary.get("reclaimed_conversions", 0)
-    if lost <= _SHARED * (lost + manifest.summary["logged_conversions"]):
-        return None
-    return Caution(
-        "shared_conversion_ids",
-        f"{lost:,} conversions are dropped, since another click's has the same id.",
-        "That is right if one conversion is reported for several clicks. If the id is a "
-        "placeholder such as 0, blank it, or remove conversion_id from the spec.",
-    )
-
-
-def _no_conversions(manifest: Manifest) -> Caution | None:
-    advice = "Check the spec's conversion column or behaviour, and its label_window."
-    summary = "No click converts within the label window."
-    return None if manifest.summary["conversions"] else Caution("no_conversions", summary, advice)
+    return Caution("missing_hours", summary, advice, rows[:MOST_ROWS])
 
 
 def _empty_files(manifest: Manifest) -> Caution | None:
     rows = [{"file": source.source} for source in manifest.inputs if not source.lines]
     summary, advice = f"{len(rows):,} input file(s) are empty.", "An export may have failed."
-    return Caution("empty_files", summary, advice, rows[:_MOST_ROWS]) if rows else None
+    return Caution("empty_files", summary, advice, rows[:MOST_ROWS]) if rows else None
 
 
 def _feature_drift(features: list[profiles.Profile]) -> Caution | None:
@@ -196,7 +131,7 @@ def _feature_drift(features: list[profiles.Profile]) -> Caution | None:
             "clicks that moved to other bins": f"{profile.drift:.0%}",
         }
         for profile in sorted(features, key=lambda profile: -profile.drift)
-        if profile.drift >= _DRIFT and not profile.feature.table
+        if profile.drift >= _DRIFT and not (profile.feature.table or profile.feature.is_derived)
     ]
     summary = f"Between pretraining and the stream, {_listed(rows)} drifted."
     advice = (
@@ -221,7 +156,7 @@ def _rate_drift(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
 def _crowded_bins(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
     rows = []
     for feature in manifest.spec.features:
-        if feature.is_hashed and feature.source in manifest.spec.ids:
+        if feature.is_hashed and feature.kind != "list" and feature.source in manifest.spec.ids:
             ids, used, displaced = profiles.crowding(sample, feature.name, feature.source)
             if displaced >= _CROWDED:
                 rows.append(

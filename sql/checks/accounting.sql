@@ -6,6 +6,8 @@ select
     $merged as merged,
     $elsewhere as elsewhere,
     $late_clicks as late_clicks,
+    $read_conversions as read_conversions,
+    $quarantined_conversions as quarantined_conversions,
     (select count(*) from {{ stored.clicks }}) as stored_clicks,
     {{ "(select count(*) from " ~ quarantine ~ ")" if quarantine else 0 }} as stored_quarantine,
     {% if spec.has_action_rows %}

@@ -22,7 +22,7 @@ from own_logs import write_spec
         ({"label_windw": "1d"}, "label_windw: there is no such field. Did you mean 'label_window'"),
         ({"click_time": "time"}, "click_time: belongs to the shape clicks or joined"),
         ({"user": None}, "user: is missing. Give the name of a column"),
-        ({"user": "price"}, "user: 'price' matches rows, so its kind must be id or text"),
+        ({"user": "price"}, "user: 'price' matches rows, so its kind must be id, text or category"),
         ({"label_window": 7}, "label_window: '7' is not a duration. Write one like"),
         ({"label_window": "400d"}, "label_window: must be from 10s to 365d"),
         ({"pretraining": "15m"}, "pretraining: '15m' is not a duration.*15min"),

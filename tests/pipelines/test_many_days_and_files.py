@@ -90,7 +90,7 @@ def test_a_new_file_is_read_once_and_a_known_one_adds_nothing(spec, tmp_path, mo
     monkeypatch.setattr(
         reading,
         "read_blocks",
-        lambda path, *rest: opened.update([path]) or read_blocks(path, *rest),
+        lambda source, *rest: opened.update([source.path]) or read_blocks(source, *rest),
     )
 
     def log(folder, first, last):

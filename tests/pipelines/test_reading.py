@@ -14,6 +14,7 @@ from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.pipelines import preprocess, simulate
 from gdfm.pipelines.ingest.reading import read_log
+from gdfm.pipelines.sources.source import local_source
 
 from helpers import criteo_line, rows, stored_tables, write_lines
 
@@ -27,7 +28,7 @@ CRITEO_ROWS = [(5, None, *[None] * 8, *HASHES), (6, 9, *[-1] * 8, *HASHES)]
 def read(tmp_path, dataset, content):
     path, spec = tmp_path / "log", load_spec(dataset)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    [(file, chunk)] = read_log(None, path, spec)
+    [(file, chunk)] = read_log(None, local_source(path), spec)
     parsed = file.typed(chunk.split(), spec)
     assert chunk.lines == len(parsed.rows) + len(parsed.faults) + parsed.fates.total()
     return parsed.rows[[c.name for c in spec.raw_columns]].rows(), parsed.faults.rows()

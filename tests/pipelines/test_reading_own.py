@@ -16,6 +16,7 @@ from gdfm.data_contracts.spec.loading import parse_spec
 from gdfm.pipelines.engine.local import open_engine
 from gdfm.pipelines.ingest import blocks
 from gdfm.pipelines.ingest.reading import read_log
+from gdfm.pipelines.sources.source import local_source
 
 SPEC = """
 shape: clicks
@@ -81,7 +82,7 @@ def read(engine, tmp_path):
         path, rows, faults = tmp_path / "it's [a] log", [], []
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         spec = parse_spec(f"{spec}{more}".encode(), "spec")
-        for file, chunk in read_log(engine, path, spec):
+        for file, chunk in read_log(engine, local_source(path), spec):
             parsed = file.typed(chunk.split(), spec)
             assert chunk.lines == len(parsed.rows) + len(parsed.faults) + parsed.fates.total()
             rows += parsed.rows["click_time_s", "conversion_time_s", "ad", "site", "price"].rows()

@@ -1,23 +1,20 @@
 """`predict` gives the trainer's scores, and an export gives them with none of our code."""
 
-import bisect
 import csv
-import hashlib
-import json
 import shutil
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import polars as pl
 import pytest
 import torch
+from ported import check_vectors, served
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import Predictor, export, predict, preprocess
 from gdfm.training import train
 
-from helpers import ROOT, SMALL_NETWORK, criteo_line, predictions, rows, write_lines
+from helpers import SMALL_NETWORK, criteo_line, predictions, rows, write_lines
 from own_logs import DAY, START, shop
 
 CLICK = {"item": 3, "brand": "acme", "price": 9.99}
@@ -133,34 +130,9 @@ def test_a_changed_or_hostile_model_is_named_not_read(run, tmp_path):
     torch.save({"format_version": 1, "code": shutil.Error()}, tmp_path / "model.pt")
     with pytest.raises(GdfmError, match="not written by gdfm"):
         Predictor(tmp_path)
-    torch.save({"format_version": 2}, tmp_path / "model.pt")
-    with pytest.raises(GdfmError, match="format version 2"):
+    torch.save({"format_version": 99}, tmp_path / "model.pt")
+    with pytest.raises(GdfmError, match="format version 99"):
         Predictor(tmp_path)
-
-
-def port():
-    """The manual's few lines, which use nothing of ours."""
-    source, names = (
-        (ROOT / "docs" / "scoring.md").read_text(),
-        {"bisect": bisect, "hashlib": hashlib},
-    )
-    exec(source[source.index("def bin_of") :].partition("```")[0], names)
-    return names["bin_of"]
-
-
-def served(folder, clicks):
-    features = json.loads((folder / "features.json").read_text())["features"]
-    bin_of = port()
-    bins = [[bin_of(feature, click[feature["column"]]) for feature in features] for click in clicks]
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
-    return bins, session.run(["scores"], {"bins": np.array(bins)})[0]
-
-
-def check_vectors(folder):
-    vectors = json.loads((folder / "test_vectors.json").read_text())["vectors"]
-    bins, scores = served(folder, [vector["click"] for vector in vectors])
-    assert len(vectors) == 64 and bins == [vector["bins"] for vector in vectors]
-    assert np.abs(scores - [vector["scores"] for vector in vectors]).max() < 1e-5
 
 
 def test_onnx_runtime_agrees(run, tmp_path, gdfm):

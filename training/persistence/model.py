@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,20 +32,30 @@ class SavedModel:
     learned_until_s: int | None
     data: Path | None
     """Where its dataset was."""
+    spellings: dict[str, dict[str, str]]
 
 
 def save_model(
     path: Path, model: nn.Module, dataset: Dataset, metrics: Mapping[str, Any], run: Path
 ) -> None:
     content = {
-        key: metrics[key] for key in ("method", "settings", "protocol", "learned_until_s")
+        key: metrics[key]
+        for key in ("format_version", "method", "settings", "protocol", "learned_until_s")
     } | {
         "network": _NETWORKS.get(type(model), "own"),
         "data": os.path.relpath(dataset.root.resolve(), run.resolve()),
-        "spec": asdict(dataset.spec),
+        "spec": dataset.spec.to_dict(),
         "bins": dataset.manifest.bins,
+        "spellings": dataset.manifest.spellings,
         "weights": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
     }
+    save_tensors(path, content)
+
+
+def copy_model(run: Path, path: Path, home: Path) -> None:
+    """To `path`, from where it will move to the folder `home` and look for its dataset."""
+    content = load_tensors(run / MODEL_NAME)
+    content["data"] = os.path.relpath(run.resolve() / content["data"], home.resolve())
     save_tensors(path, content)
 
 
@@ -89,4 +99,5 @@ def load_model(run: Path) -> SavedModel:
         saved["method"],
         saved.get("learned_until_s"),
         path.parent.resolve() / saved["data"] if "data" in saved else None,
+        saved.get("spellings", {}),
     )

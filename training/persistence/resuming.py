@@ -13,7 +13,7 @@ from gdfm.training.methods import source_fingerprint
 from gdfm.training.methods.base import Method
 from gdfm.training.optimize.pretraining import Setup
 from gdfm.training.persistence.journal import PREDICTIONS_NAME, latest_checkpoint
-from gdfm.training.persistence.saved import RUN_FORMAT_VERSION, damaged_error, load_tensors
+from gdfm.training.persistence.saved import damaged_error, load_tensors, run_format_version
 
 MODEL_NAME, METRICS_NAME = "model.pt", "metrics.json"
 RUN_FILES = (MODEL_NAME, PREDICTIONS_NAME, "windows.parquet", METRICS_NAME)
@@ -30,7 +30,7 @@ def identify(setup: Setup, method: type[Method]) -> dict[str, Any]:
     """What decides a run's results. A finished run with the same need not be repeated."""
     settings = asdict(setup.settings) | method.fixed_settings
     return {
-        "format_version": RUN_FORMAT_VERSION,
+        "format_version": run_format_version(setup.spec),
         "method": method.name,
         "method_sha256": source_fingerprint(method),
         "dataset": setup.spec.name,

@@ -7,15 +7,22 @@ from typing import Any
 
 import torch
 
+from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import check_version
 
-RUN_FORMAT_VERSION = 1
+RUN_FORMAT_VERSION = 2
+
+
+def run_format_version(spec: Spec) -> int:
+    """The lowest that can describe the spec, so that the release before can still serve the run."""
+    return 1 if spec.fits_format_1 else RUN_FORMAT_VERSION
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
+    """`content` has its `format_version`."""
     with path.open("wb") as file:
-        torch.save({"format_version": RUN_FORMAT_VERSION, **content}, file)
+        torch.save(content, file)
 
 
 def load_tensors(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]:

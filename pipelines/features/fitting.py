@@ -1,23 +1,17 @@
-"""Fits bins and applies them. A stored rule is plain enough to repeat in any language.
-
-modulo     bin = id mod bins, and 0 for a blank
-md5        bin = the first 8 hexadecimal digits of the text's MD5, mod bins, and 0 for a blank
-intervals  bin = first_bin + the number of edges below the value, and blank_bin for a blank
-"""
+"""Fits the rules that `bins.py` applies."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
-import pyarrow as pa
 
+from gdfm.data_contracts.spec.derived import EDGES
 from gdfm.data_contracts.spec.model import Feature, Spec
 from gdfm.data_contracts.support.steps import step
-from gdfm.pipelines.engine.local import Engine, as_arrow
+from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import KeyRange, Run, read_range
-from gdfm.sql.loader import render
-
-Rule = dict[str, Any]
+from gdfm.pipelines.features.bins import Rule
+from gdfm.pipelines.features.vocabularies import count_values, fit_vocabularies
 
 _PAPER_BLANK = -1
 _DIGITS = 6
@@ -27,60 +21,27 @@ _DIGITS = 6
 def fit_bins(
     engine: Engine, spec: Spec, protocol: str, clicks: list[Run], minutes: list[KeyRange]
 ) -> dict[str, Rule]:
-    rules: dict[str, Rule] = {
-        f.name: {"rule": "md5" if f.kind == "text" else "modulo", "bins": f.bins}
-        for f in spec.features
-    }
-    numbers = [feature for feature in spec.features if feature.kind == "number"]
-    if not numbers:
+    rules = {feature.name: _unfitted(feature) for feature in spec.features}
+    early = [part for part in minutes if part.first * 60 < spec.stream_start_s]
+
+    def read(part: KeyRange, features: list[Feature]) -> pl.DataFrame:
+        return read_range(clicks, part, list(dict.fromkeys(f.source for f in features)))
+
+    if named := [feature for feature in spec.features if feature.kind in ("category", "list")]:
+        counts = engine.map(lambda part: count_values(read(part, named), named), early)
+        rules |= fit_vocabularies(named, counts)
+    if not (numbers := [feature for feature in spec.features if feature.kind == "number"]):
         return rules
-
-    def read(part: KeyRange) -> pl.DataFrame:
-        return read_range(clicks, part, [feature.source for feature in numbers])
-
     if protocol == "strict":
-        early = [part for part in minutes if part.first * 60 < spec.stream_start_s]
-        return rules | _quantiles(numbers, engine.map(lambda p: _tallies(read(p)), early))
-    return rules | _equal_widths(numbers, engine.map(lambda p: _extremes(read(p)), minutes))
+        return rules | _quantiles(numbers, engine.map(lambda p: _tallies(read(p, numbers)), early))
+    extremes = engine.map(lambda part: _extremes(read(part, numbers)), minutes)
+    return rules | _equal_widths(numbers, extremes)
 
 
-def binned_features(
-    engine: Engine, rows: pl.DataFrame, spec: Spec, rules: dict[str, Rule]
-) -> list[pl.Expr]:
-    hashes = _hashes(engine, spec, [rows[f.source] for f in spec.features if f.kind == "text"])
-    return [
-        _binned(
-            pl.lit(hashes[feature.source]) if feature.kind == "text" else pl.col(feature.source),
-            rules[feature.name],
-            rows.schema[feature.source],
-        ).alias(feature.name)
-        for feature in spec.features
-    ]
-
-
-def _hashes(engine: Engine, spec: Spec, columns: list[pl.Series]) -> dict[str, pl.Series]:
-    """MD5 is slow and texts recur, so each distinct one is hashed once."""
-    if not columns:
-        return {}
-    encoded = {
-        column.name: as_arrow(column.rechunk().to_frame())[0].chunk(0).dictionary_encode()
-        for column in columns
-    }
-    texts = pl.Series("text", pa.chunked_array([codes.dictionary for codes in encoded.values()]))
-    distinct = engine.query(render("marts/hashes", spec), spec, {"texts": texts.to_frame()})["hash"]
-    hashes, start = {}, 0
-    for name, codes in encoded.items():
-        hashes[name] = distinct.slice(start, len(codes.dictionary)).gather(pl.Series(codes.indices))
-        start += len(codes.dictionary)
-    return hashes
-
-
-def _binned(value: pl.Expr, rule: Rule, dtype: pl.DataType) -> pl.Expr:
-    if rule["rule"] != "intervals":
-        bins: pl.Expr = (value % rule["bins"]).fill_null(0)
-        return bins
-    below = pl.lit(pl.Series(rule["edges"], dtype=dtype)).search_sorted(value, side="left")
-    return pl.when(value.is_null()).then(rule["blank_bin"]).otherwise(below + rule["first_bin"])
+def _unfitted(feature: Feature) -> Rule:
+    if feature.kind in EDGES:
+        return _intervals(feature, EDGES[feature.kind], 1, 0)
+    return {"rule": "md5" if feature.kind == "text" else "modulo", "bins": feature.bins}
 
 
 def _extremes(frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,0 +1,46 @@
+"""Gives a table the columns that are only in its folders' names, or in its Delta log."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import polars as pl
+
+from gdfm.pipelines.ingest.table import Chunk, Parsed, Table, Wanted, cell, matches
+
+
+def with_constants(table: Table, constants: Mapping[str, str | None]) -> Table:
+    """A column that the file has itself is read from the file."""
+    names = [name for name in constants if not table.has(name)]
+    if not names:
+        return table
+
+    def chunks(wanted: Wanted) -> Iterator[Chunk]:
+        given = {
+            name: constants[names[places[0]]] for name in wanted if (places := matches(name, names))
+        }
+        if not given:
+            yield from table.chunks(wanted)
+            return
+        read = {name: kind for name, kind in wanted.items() if name not in given}
+        # Two partitions may hold the same rows but for their value.
+        mark = repr([value for value in given.values() if value is not None]).strip("[]").encode()
+        for chunk in table.chunks(read or {table.names[0]: "text"}):
+            split = partial(_filled_in, chunk.split, list(wanted), list(read), given)
+            yield replace(chunk, split=split, content=mark + chunk.content)
+            mark = b""
+
+    return replace(table, names=[*table.names, *names], chunks=chunks)
+
+
+def _filled_in(
+    split: Callable[[], Parsed], wanted: list[str], read: list[str], given: dict[str, str | None]
+) -> Parsed:
+    parsed = split()
+    cells = {
+        cell(place): pl.lit(given[name], pl.String)
+        if name in given
+        else pl.col(cell(read.index(name)))
+        for place, name in enumerate(wanted)
+    }
+    return replace(parsed, rows=parsed.rows.select("line", **cells))

@@ -1,0 +1,18 @@
+"""Ids that stand for none, and so must join nothing."""
+
+import polars as pl
+
+from gdfm.data_contracts.spec.model import Spec
+
+_ZERO_UUIDS = ["00000000-0000-0000-0000-000000000000", "0" * 32]
+"""What a phone that refuses tracking sends."""
+
+
+def is_placeholder(ids: pl.Series, spec: Spec) -> pl.Series:
+    if ids.dtype != pl.String:
+        base = 16 if ids.dtype == pl.UInt32 else 10
+        given = pl.Series(spec.blank_ids, dtype=pl.String).str.to_integer(base=base, strict=False)
+        return ids.cast(pl.Int64).is_in(given.drop_nulls().implode()).fill_null(False)
+    if spec.blank_ids:
+        ids = ids.str.to_lowercase()
+    return ids.is_in([*_ZERO_UUIDS, *map(str.lower, spec.blank_ids)]).fill_null(False)

@@ -1,0 +1,78 @@
+"""Turns typed columns into cells.
+
+A column keeps its type where that suits its kind. Any other is turned into text by DuckDB, whose
+spelling of numbers, lists and times the stored bins depend on.
+"""
+
+from collections.abc import Iterable
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+from pyarrow import types
+
+ANY_TYPE = "any_type"
+"""The kind of a column that SQL reads."""
+
+_SUITING_TYPES = {
+    "time": (types.is_timestamp,),
+    "unix_time": (types.is_integer, types.is_timestamp),
+    "delay": (types.is_integer, types.is_float64, types.is_duration),
+    "duration_or_text": (types.is_duration,),  # as text it would lose its unit
+    "number": (types.is_integer, types.is_float64),
+    "integer": (types.is_integer,),
+    "id": (types.is_integer,),
+}
+
+
+def flattened(table: pa.Table) -> pa.Table:
+    """A struct's field becomes a column such as `user.id`."""
+    while any(map(types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
+def as_cells(
+    cursor: duckdb.DuckDBPyConnection, table: pa.Table, kinds: Iterable[str]
+) -> pl.DataFrame:
+    kept, lists, others = list[str](), list[str](), list[str]()
+    for column, kind in zip(table.schema, kinds, strict=True):
+        if kind == ANY_TYPE or any(suits(column.type) for suits in _SUITING_TYPES.get(kind, ())):
+            kept.append(column.name)
+        else:
+            (lists if kind == "list" and types.is_nested(column.type) else others).append(
+                column.name
+            )
+    cells = [
+        *(pl.Series(name, _widely_known(table[name])) for name in kept),
+        *as_text(cursor, table.select(lists), as_json=True),
+        *as_text(cursor, table.select(others)),
+    ]
+    return pl.DataFrame(cells).select(table.column_names)
+
+
+def as_text(
+    cursor: duckdb.DuckDBPyConnection, table: pa.Table, *, as_json: bool = False
+) -> pl.DataFrame:
+    """The cursor's time zone must be UTC."""
+    texts, others = [], {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.type in (pa.string(), pa.large_string(), pa.string_view()):
+            texts.append(pl.Series(name, column))
+        elif types.is_integer(column.type) or types.is_duration(column.type):
+            texts.append(pl.Series(name, column).to_physical().cast(pl.String))
+        else:
+            others[name] = _widely_known(column)
+    if others:
+        spelled = [
+            f"{'to_json' * as_json}(#{place})::varchar" for place in range(1, len(others) + 1)
+        ]
+        found = cursor.from_arrow(pa.table(others)).select(", ".join(spelled)).pl()
+        texts += [column.alias(name) for name, column in zip(others, found, strict=True)]
+    return pl.DataFrame(texts).select(table.column_names)
+
+
+def _widely_known(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """DuckDB has no 256-bit decimals and no 16-bit floats."""
+    is_rare = types.is_decimal256(column.type) or types.is_float16(column.type)
+    return column.cast(pa.float64()) if is_rare else column

@@ -1,0 +1,98 @@
+"""Times that stand for more than one second: a date, an hour, a minute, or an hour that recurs."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from gdfm.data_contracts.support.times import DAY_S, HOUR_S, ISO, SPREADSHEET
+from gdfm.pipelines.ingest.times import to_seconds, usual_seconds
+from gdfm.pipelines.ingest.zones import changes_clocks, hours_before_setting_back, in_zone
+
+_DATE = r"^\s*[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}"
+_ISO_UNITS = {
+    DAY_S: rf"{_DATE}\s*$",
+    HOUR_S: rf"{_DATE}[Tt ]+[0-9]{{1,2}}(?:[^0-9:]|$)",
+    60: rf"{_DATE}[Tt ]+[0-9]{{1,2}}:[0-9]{{2}}(?:[^0-9:]|$)",
+}
+_FULL_ISO_BYTES = 19
+_DISORDERED_SHARE = 0.1
+
+
+def units_of(cells: pl.Series, time_format: str) -> pl.Series | None:
+    """The seconds in each cell's day, hour or minute. None if all of them name their second."""
+    if "%" in time_format:
+        finest = {"%[-_0]?[STXscr+]": 0, "%[-_0]?[MR]": 60, "%[-_0]?[HIkl]": HOUR_S, "": DAY_S}
+        unit_s = next(size for code, size in finest.items() if re.search(code, time_format))
+        return pl.repeat(unit_s, len(cells), dtype=pl.Int64, eager=True) if unit_s else None
+    if time_format not in (ISO, SPREADSHEET) or cells.dtype != pl.String:
+        return None
+    patterns = {DAY_S: r"^\s*[0-9]+(?:[.,]0*)?\s*$"}
+    if time_format == ISO:
+        is_full = (cells.str.len_bytes() >= _FULL_ISO_BYTES) & (cells.str.slice(16, 1) == ":")
+        if is_full.all():
+            return None
+        patterns = _ISO_UNITS
+    units = pl.select(
+        pl.coalesce(
+            pl.when(cells.str.contains(pattern)).then(pl.lit(size, pl.Int64))
+            for size, pattern in patterns.items()
+        )
+    ).to_series()
+    return units if units.count() else None
+
+
+def latest_readings(
+    cells: pl.Series, earliest_s: pl.Series, units_s: pl.Series | None, time_format: str, zone: str
+) -> pl.Series | None:
+    """The last second that each cell may mean, where that is not its first."""
+    extra_s = (earliest_s * 0) + (0 if units_s is None else (units_s - 1).fill_null(0))
+    latest_s = earliest_s + extra_s
+    if changes_clocks(zone):
+        may_recur = (earliest_s // HOUR_S).is_in(hours_before_setting_back(zone).implode())
+        if len(rows := (may_recur | (extra_s > HOUR_S)).arg_true()):
+            wall_s = wall_clocks(cells.gather(rows), time_format) + extra_s.gather(rows)
+            found_s = in_zone((wall_s * 1_000).cast(pl.Datetime("ms")), zone, "latest")
+            latest_s.scatter(rows, found_s.fill_null(latest_s.gather(rows)))
+    is_vague = latest_s > earliest_s
+    return latest_s.zip_with(is_vague, latest_s.clear(1)) if is_vague.any() else None
+
+
+def wall_clocks(cells: pl.Series, time_format: str) -> pl.Series:
+    """As if they were in UTC, and null for those that name their own zone."""
+
+    def read(zone: str) -> pl.Series:
+        if cells.dtype != pl.String:
+            return usual_seconds(cells, time_format, zone)
+        return to_seconds(cells.str.strip_chars(), time_format, zone)
+
+    wall_s = read("UTC")
+    return wall_s.zip_with(wall_s != read("+01:00"), wall_s.clear(1))
+
+
+def in_file_order(earliest_s: pl.Series, latest_s: pl.Series, before_s: int) -> pl.Series | None:
+    """Of the two readings of an hour that recurs, each row takes the first that keeps the order.
+
+    `before_s` is the time before the first row. Returns None if the rows are in no order.
+    """
+    times, later_by = earliest_s.to_numpy().copy(), recurs_after_s(earliest_s, latest_s).to_numpy()
+    steps, half = np.diff(times), later_by.max() // 2
+    is_newest_first = (steps < 0).sum() > 2 * (steps > 0).sum() + 1
+    if is_newest_first:
+        times, later_by, steps, before_s = times[::-1], later_by[::-1], -steps[::-1], 0
+    # The largest step back within that hour is the clock's. Any other shows how late rows come.
+    is_within = (later_by[1:] > 0) & (later_by[:-1] > 0)
+    back = -np.concatenate([np.sort(steps[is_within])[1:], steps[~is_within]])
+    if (back > half).sum() > _DISORDERED_SHARE * len(times):
+        return None
+    slack_s = min(half, 2 * back[back <= half].max(initial=0))
+    for row in np.flatnonzero(later_by):
+        previous_s = times[row - 1] if row else before_s
+        if times[row] < previous_s - slack_s <= times[row] + later_by[row] + half:
+            times[row] += later_by[row]
+    return pl.Series(earliest_s.name, times[::-1] if is_newest_first else times)
+
+
+def recurs_after_s(earliest_s: pl.Series, latest_s: pl.Series) -> pl.Series:
+    """How much later a time's second reading is, or 0."""
+    return ((latest_s - earliest_s) // 60 * 60).fill_null(0)

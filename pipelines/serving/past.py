@@ -1,0 +1,96 @@
+"""Looks up the history of clicks that are to be scored, in the model's dataset."""
+
+import os
+from pathlib import Path
+
+import polars as pl
+
+from gdfm.data_contracts.spec.derived import history_inputs
+from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.store import Version, open_version
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.pipelines.datasets.history import with_history
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.features.history import (
+    happenings,
+    history_of,
+    key_hashes,
+    parts_in_reach,
+    read_past,
+)
+from gdfm.sql.loader import part_tables, render
+from gdfm.training.persistence.model import SavedModel
+
+
+class Past:
+    """The dataset is opened when it is first needed, and again after each append."""
+
+    def __init__(self, model: SavedModel, data: str | os.PathLike[str] | None) -> None:
+        self._spec, self._protocol = model.spec, model.protocol
+        self._root = Path(data).expanduser() if data else model.data
+        self._opened: Version | None = None
+        if self._spec.events_of or (data and self._spec.history):
+            self.version()
+
+    def version(self) -> Version:
+        if self._opened is None or not self._opened.is_current():
+            self._opened = self._open()
+        return self._opened
+
+    def lacking_keys(self, rows: pl.DataFrame) -> list[str]:
+        """Those whose history the rows do not bring."""
+        spec = self._spec
+        return [k for k in spec.history if history_inputs([k], spec.actions)[0].name not in rows]
+
+    def added_to(self, engine: Engine, rows: pl.DataFrame) -> pl.DataFrame:
+        if self._spec.events_of:
+            return self._with_previous_clicks(engine, rows)
+        for key in self.lacking_keys(rows):
+            rows = rows.hstack(self._history(key, rows))
+        return rows
+
+    def _history(self, key: str, rows: pl.DataFrame) -> pl.DataFrame:
+        spec, version, times_s = self._spec, self.version(), rows["click_time_s"]
+        keys = key_hashes(spec, rows[key])
+        span_s = times_s.sort().gather([0, -1]).to_list()
+        pieces = [pl.DataFrame([keys, times_s]).with_columns(is_asked=True, happened=False)]
+        parts = version.manifest.parts
+        for part in parts_in_reach(spec, parts, *span_s) or parts[:1]:
+            past = happenings(spec, read_past(spec, part, version.path), key)
+            past = past.filter(pl.col("key").is_in(keys.drop_nulls().implode()))
+            pieces.append(past.with_columns(is_asked=False, happened=True))
+        return history_of(spec, key, pl.concat(pieces, how="diagonal"))
+
+    def _with_previous_clicks(self, engine: Engine, rows: pl.DataFrame) -> pl.DataFrame:
+        spec, version = self._spec, self.version()
+        stored = part_tables(version.path, version.manifest.parts)
+        clicks = rows.select("line", *spec.ids, click_time_s="event_time_s")
+        query = render("serving/past_clicks", spec, stored=stored)
+        past = engine.query(query, spec, {"asked": clicks})
+        return with_history(spec, self._protocol, clicks, past).sort("line")
+
+    def _open(self) -> Version:
+        spec, root = self._spec, self._root
+        if root is None or not root.exists():
+            names = ", ".join(wanted.name for wanted in history_inputs(spec.history, spec.actions))
+            raise GdfmError(
+                "This model needs its users' history. Give its dataset with --data"
+                + (f", or pass the columns {names}." if names else ".")
+            )
+        version = open_version(root)
+        stored = version.manifest
+        if (_history_rules(stored.spec), stored.protocol) != (_history_rules(spec), self._protocol):
+            raise GdfmError(
+                f"{root} is not a {spec.name} dataset under {self._protocol}, like the one on "
+                "which the model was trained. Give that with --data."
+            )
+        return version
+
+
+def _history_rules(spec: Spec) -> object:
+    if spec.events_of:
+        return spec.events_of
+    keys = [
+        (column.name, column.kind) for column in spec.raw_columns if column.name in spec.history
+    ]
+    return sorted(keys), spec.history_window_s, spec.actions, spec.label_window_s

@@ -1,0 +1,41 @@
+"""Polars, pandas and Arrow tables. They are read as Parquet, so that a file gives the same."""
+
+import hashlib
+import io
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.pipelines.sources.source import Source
+
+
+def is_table(given: object) -> bool:
+    return hasattr(given, "__arrow_c_stream__") or isinstance(given, pl.LazyFrame)
+
+
+def as_arrow_table(table: Any) -> pa.Table:
+    """A pandas index that has a name becomes a column."""
+    try:
+        if isinstance(table, pl.LazyFrame | pl.DataFrame):
+            return table.lazy().collect().to_arrow()
+        return pa.table(table)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise GdfmError(f"Give a table whose columns each have one type ({error}).") from error
+
+
+def table_source(table: Any, name: str | None = None) -> Source:
+    file = io.BytesIO()
+    try:
+        pq.write_table(as_arrow_table(table), file, compression="lz4")
+    except pa.ArrowException as error:
+        raise GdfmError(f"The table has a column that cannot be read ({error}).") from error
+    content = file.getvalue()
+    stamp = hashlib.sha256(content).hexdigest()
+
+    def open_content() -> Any:
+        return io.BufferedReader(io.BytesIO(content))
+
+    return Source(name or f"table-{stamp[:12]}", len(content), stamp, open_content)

@@ -1,0 +1,171 @@
+"""Warnings about whatever bends the count of conversions. docs/validation.md has the thresholds."""
+
+import polars as pl
+
+from gdfm.data_contracts.checks import FEW_CONVERSIONS
+from gdfm.data_contracts.manifest import Manifest
+from gdfm.data_contracts.support.times import HOUR_S
+from gdfm.pipelines.ingest.placeholders import is_placeholder
+from gdfm.pipelines.ingest.table import printable
+from gdfm.pipelines.validation.caution import Caution
+from gdfm.pipelines.validation.scope import Scope
+
+_UNMATCHED = 0.2
+_SHARED = 0.1
+_EARLY = 0.01
+_FARTHEST_ZONE_H = 14
+_FEWEST_AFTER_A_GAP, _STRAYS = 20, 0.01
+_FEWEST_OF_ONE_USER, _SHARE_OF_ONE_USER, _TIMES_THE_NEXT = 50, 0.01, 10
+
+
+def conversion_warnings(scope: Scope, sample: pl.DataFrame) -> list[Caution | None]:
+    manifest = scope.manifest
+    return [
+        _in_bad_rows(scope),
+        _before_their_clicks(scope),
+        _shifted_later(manifest, sample),
+        _unmatched(manifest),
+        _without_ids(scope),
+        _shared_user(manifest, sample),
+        _coarse_times(scope),
+        _flags_without_times(manifest),
+        _times_without_flags(manifest),
+        _shared_ids(manifest),
+        _no_conversions(manifest),
+    ]
+
+
+def _in_bad_rows(scope: Scope) -> Caution | None:
+    if not (lost := scope.added("quarantined_conversions")):
+        return None
+    return Caution(
+        "quarantined_conversions",
+        f"{lost:,} of {lost + scope.added('read_conversions'):,} conversions are in bad rows, "
+        "and are lost.",
+        "The rate is too low by that share. The view `quarantine` has each row and its fault.",
+    )
+
+
+def _before_their_clicks(scope: Scope) -> Caution | None:
+    early, read = scope.added("conversions_before_click"), scope.added("read_conversions")
+    if early <= max(FEW_CONVERSIONS, _EARLY * read):
+        return None
+    return Caution(
+        "conversions_before_click",
+        f"{early:,} of {read:,} conversions are earlier than their click, and are lost. "
+        "Are both times in one zone?",
+        "Name a file's zone in a title above its header, or shift its times under `columns`. "
+        "If the times are dates that show as midnight, cast them there, as in `sold_at::date`.",
+    )
+
+
+def _shifted_later(manifest: Manifest, sample: pl.DataFrame) -> Caution | None:
+    """Delays are most dense near 0, so whole hours without any are a clock's doing."""
+    if manifest.spec.rules or manifest.summary.get("coarse_actions"):
+        return None
+    delays_s = (sample["conversion_logged_time_s"] - sample["click_time_s"]).drop_nulls().sort()
+    if delays_s.is_empty():
+        return None
+    least_s = delays_s[int(_STRAYS * len(delays_s))]
+    hours, soon_after = least_s // HOUR_S, delays_s.filter(delays_s < 2 * least_s).n_unique()
+    if not 1 <= hours <= _FARTHEST_ZONE_H or soon_after < _FEWEST_AFTER_A_GAP:
+        return None
+    return Caution(
+        "shifted_conversions",
+        f"Hardly any conversion comes within {hours} hour(s) of its click, and many just after. "
+        "Are both times in one zone?",
+        "If not, shift one under the spec's `columns`, as in "
+        f"`sold_at: sold_at - interval {hours} hour`.",
+    )
+
+
+def _without_ids(scope: Scope) -> Caution | None:
+    if not (lost := scope.added("conversions_without_id")):
+        return None
+    return Caution(
+        "conversions_without_id",
+        f"{lost:,} conversions have no id but a placeholder, so they are given to no click.",
+        "Clicks with a placeholder are kept, and never convert. To leave them out, use `where`.",
+    )
+
+
+def _shared_user(manifest: Manifest, sample: pl.DataFrame) -> Caution | None:
+    spec = manifest.spec
+    if spec.shape != "events" or spec.rules:
+        return None
+    users = sample[spec.click_key[0]].alias("user")
+    counts = users.filter(~is_placeholder(users, spec)).value_counts(sort=True, name="clicks")
+    if len(counts) < _FEWEST_OF_ONE_USER:
+        return None
+    (user, clicks), usual = counts.row(0), counts["clicks"][4]
+    if clicks < max(_FEWEST_OF_ONE_USER, _SHARE_OF_ONE_USER * len(users), _TIMES_THE_NEXT * usual):
+        return None
+    return Caution(
+        "shared_user_id",
+        f"The user {printable(str(user)[:80])!r} has {clicks / len(users):.0%} of all clicks, "
+        "far more than others. If it stands for no id, list it in the spec's `blank_ids`.",
+        "Otherwise its conversions go to strangers' clicks. A robot can be left out with `where`.",
+    )
+
+
+def _coarse_times(scope: Scope) -> Caution | None:
+    if not (coarse := scope.added("coarse_actions")):
+        return None
+    return Caution(
+        "coarse_times",
+        f"{coarse:,} conversions or other actions have only a date or an hour. Each counts as "
+        "known at the end of its day or hour.",
+        "So none is before its click, or seen too early. Delays are longer than they really were.",
+    )
+
+
+def _unmatched(manifest: Manifest) -> Caution | None:
+    lost = manifest.summary.get("unmatched_conversions", 0)
+    conversions = lost + manifest.summary["logged_conversions"]
+    if lost <= _UNMATCHED * conversions:
+        return None
+    return Caution(
+        "unmatched_conversions",
+        f"{lost:,} of {conversions:,} conversions have no click before them.",
+        "Check that clicks and conversions spell their ids alike and share a time zone. "
+        "Conversions of clicks from before the log began also count here.",
+    )
+
+
+def _flags_without_times(manifest: Manifest) -> Caution | None:
+    if not (lost := manifest.summary.get("conversions_without_time", 0)):
+        return None
+    return Caution(
+        "conversions_without_time",
+        f"{lost:,} row(s) are marked as converted, but have no conversion time or delay.",
+        "Unless another row of the same click has the time, each counts as a click that did not "
+        "convert, so the rate is too low. If the times can be had, fill them in.",
+    )
+
+
+def _times_without_flags(manifest: Manifest) -> Caution | None:
+    if not (unmarked := manifest.summary.get("conversions_without_flag", 0)):
+        return None
+    return Caution(
+        "conversions_without_flag",
+        f"{unmarked:,} row(s) have a conversion time or delay, but are not marked as converted.",
+        "They count as conversions. If a value such as 0 stands for none, list it in blank_times.",
+    )
+
+
+def _shared_ids(manifest: Manifest) -> Caution | None:
+    lost = manifest.summary.get("reclaimed_conversions", 0)
+    if lost <= _SHARED * (lost + manifest.summary["logged_conversions"]):
+        return None
+    return Caution(
+        "shared_conversion_ids",
+        f"{lost:,} conversions are dropped, since another click's has the same id.",
+        "That is right if one conversion is reported for several clicks. If the id is a "
+        "placeholder such as 0, blank it, or remove conversion_id from the spec.",
+    )
+
+
+def _no_conversions(manifest: Manifest) -> Caution | None:
+    advice = "Check the spec's conversion column or behaviour, and its label_window."
+    summary = "No click converts within the label window."
+    return None if manifest.summary["conversions"] else Caution("no_conversions", summary, advice)
