@@ -42,7 +42,8 @@ class ClickColumns:
         column = self._find(field, source, "key")
         kind = "key" if column.kind in ("text", "category") else column.kind
         meaning = f"The {field.replace('_', ' ')}"
-        self.kept[column.name] = replace(column, kind=kind, optional=False, meaning=meaning)
+        may_be_blank = "" in self._fields.blank_ids
+        self.kept[column.name] = replace(column, kind=kind, optional=may_be_blank, meaning=meaning)
         return self.kept[column.name]
 
     def add_derived(self) -> list[str]:

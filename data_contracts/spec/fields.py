@@ -180,7 +180,7 @@ class CommonFields(Section):
     blank_times: Texts = []
     """Placeholders that mean no time, such as [-1]"""
     blank_ids: Texts = []
-    """Placeholders that mean no user, click or conversion id, such as [0]"""
+    """Placeholders that mean no user, click or conversion id, such as [0], or [''] for a blank"""
     decimal: Annotated[str, one_of(".", ",")] | None = None
     """The decimal mark"""
     published: PublishedFields | None = None

@@ -27,20 +27,19 @@ def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
     delays_s = trial.clicks["delay_s"].drop_nulls().to_numpy()
     delays_s = delays_s[delays_s >= 0]
 
-    # Scoring needs the pretraining and two label windows, so each gets at most a quarter.
     quarter_s = _round_down(span_s / 4)
     draft.gap()
     if len(delays_s):
         *reveals_s, needed_s = np.quantile(delays_s, [*_SHARES, _WINDOW_SHARE], method="higher")
-        window_s = max(60, min(_round_up(needed_s), quarter_s))
+        window_s = max(60, _round_up(needed_s))
         where = "" if sampled_share == 1 else " in a sample"
         note = (
             f"Of {len(delays_s):,} conversions{where}, half came within "
             f"{format_duration(reveals_s[2])} and 99% within {format_duration(needed_s)}. "
             f"This window holds {np.sum(delays_s <= window_s):,}; later ones count as none."
         )
-        if window_s < needed_s:
-            note += " A longer one would leave too little of the log to train on."
+        if 2 * needed_s > span_s:
+            note += " A longer log may show longer delays."
     else:
         window_s, note = (
             max(60, quarter_s),
@@ -56,9 +55,7 @@ def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
         list(map(write_duration, deltas_s)),
         "Suggested: about when 10, 30, 50, 70 and 90% have come. The label window is the last.",
     )
-    pretraining_s = min(14 * DAY_S, max(60, quarter_s))
-    note = f"Suggested from the log's {format_duration(span_s)} and its clicks per hour."
-    draft.set("pretraining", write_duration(pretraining_s), note)
+    _suggest_pretraining(span_s, window_s, draft)
     busy_s = span_s * _CLICKS_IN_A_WINDOW * sampled_share / len(trial.clicks)
     stream_s = max(
         60, min(_round_up(max(busy_s, span_s / 2_000)), _round_down(span_s / 30), 6 * HOUR_S)
@@ -79,6 +76,24 @@ def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
             "for the time before that, give an earlier one:"
         )
         draft.comment(f"complete_until: {format_moment(last_s, zone)}")
+
+
+def _suggest_pretraining(span_s: int, window_s: int, draft: Draft) -> None:
+    """Scoring needs the pretraining and two label windows. The window never gives way."""
+    usual_s = min(14 * DAY_S, max(60, _round_down(span_s / 4)))
+    pretraining_s = min(usual_s, max(60, _round_down((span_s - 2 * window_s) / 2)))
+    note = f"Suggested from the log's {format_duration(span_s)} and its clicks per hour."
+    if span_s - 2 * window_s < max(120, usual_s / 4):
+        pretraining_s = usual_s
+        needed_s = pretraining_s + 2 * window_s
+        shortage = (
+            f"The log is too short to train on. It has {format_duration(span_s)} of clicks, and "
+            f"needs more than {format_duration(needed_s)}: the pretraining and two label windows. "
+            f"Add at least {format_duration(max(60, needed_s - span_s))}. Queries and reports work "
+            "now. A shorter label_window would train, but count real conversions as none."
+        )
+        note += f" {shortage}"
+    draft.set("pretraining", write_duration(pretraining_s), note)
 
 
 def _round_up(seconds: float) -> int:

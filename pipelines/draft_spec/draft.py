@@ -33,8 +33,13 @@ class Draft:
             ending = f"  # {printable(remark)}" if remark else ""
             self._lines.append(f"  {inline(name)}: {inline(value)}{ending}")
 
-    def comment(self, note: str) -> None:
-        self._lines += [f"# {line}" for line in textwrap.wrap(printable(note), _WIDTH)]
+    def comment(self, note: str, indent: int = 0) -> None:
+        lines = textwrap.wrap(printable(note), _WIDTH - indent)
+        self._lines += [f"{' ' * indent}# {line}" for line in lines]
+
+    def offer(self, line: str) -> None:
+        """A field that is commented out."""
+        self._lines.append(f"# {printable(line)}")
 
     def gap(self) -> None:
         self._lines.append("")

@@ -1,120 +1,161 @@
-"""Guesses which of the other columns are features, of what kind and with how many bins."""
+"""Guesses which of the other columns are features, with how many bins, and what to derive."""
 
-import math
 import re
-from itertools import count
 from typing import Any
 
 import polars as pl
 
+from gdfm.data_contracts.spec.derived import CLOCK_MEANINGS
 from gdfm.data_contracts.spec.fields import MAX_FEATURES
+from gdfm.data_contracts.spec.model import MAX_ALL_BINS
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.times import DAY_S
+from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.draft import Draft
+from gdfm.pipelines.draft_spec.kinds import guess_kind
+from gdfm.pipelines.draft_spec.names import has_word, ranked
 from gdfm.pipelines.draft_spec.roles import Roles
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.times import as_times
 from gdfm.pipelines.draft_spec.trial import Trial
-from gdfm.pipelines.ingest.numbers import to_numbers, to_whole_numbers
 from gdfm.pipelines.ingest.values import cleaned
+from gdfm.pipelines.validation.leaks import LEAKING_SHARE, certain_share
 
-_QUANTITY = re.compile(
-    r"(?i)price|amount|cost|bid\b|count$|total|score|rating|depth|position|rank|duration|width|height"
-    r"|quantity|qty|days|seconds|(^|[\W_])(age|n|num)($|[\W_])"
-)
 _NUMBER_BINS = 32
-_BINS_PER_ID, _MOST_BINS = 4, 150_000
-_FEWEST_CONVERSIONS = 5
-_FEW_VALUES = 10
+_BINS_PER_VALUE, _SPARE_BINS = 4, 100
+_MOST_BINS = min(150_000, MAX_ALL_BINS // MAX_FEATURES)
+_ENOUGH_CLICKS = 100
+_FEW_NAMES = 3
+_LEAK = "it tells whether the click converted, which is not known at click time"
 
 
 def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> None:
-    spec, shape = trial.spec, draft.values["shape"]
-    taken = {column.source for column in spec.raw_columns}
-    taken -= set(roles.keys[0]) if shape == "events" else set()
-    converted = trial.clicks["delay_s"].is_not_null()
+    keys, clicks = roles.keys[0], trial.clicks
+    taken = {column.source for column in trial.spec.raw_columns if column.kind != "flag"}
+    taken -= set(keys) if draft.values["shape"] == "events" else set()
+    columns = {
+        name: cleaned(log[name].gather(clicks["input_row"]), "text")
+        for name in log.names
+        if name not in taken
+    }
+    history = keys if draft.values["shape"] == "events" else _people(columns, clicks)
+    clock = _time_features(clicks["click_time_s"])
     features: dict[str, tuple[Any, str]] = {}
     left_out = []
-    for name in (name for name in log.names if name not in taken):
-        values = cleaned(log[name].gather(trial.clicks["input_row"]), "text")
-        kind = _kind(name, cleaned(values).drop_nulls(), log, draft, is_key=name in roles.keys[0])
-        reason = _why_not(name, values, converted, kind, log)
+    for name, values in columns.items():
+        filled = cleaned(values).drop_nulls()
+        kind = "category" if name in (*keys, *history) else guess_kind(name, filled, log, draft)
+        reason = _why_not(name, values, clicks, kind, log)
+        if not reason and name in history[:1] and _share_of_own_values(filled) > 0.5:
+            reason = "few users come back, and history describes those who do"
+        if not reason and clock and name.strip().lower() in CLOCK_MEANINGS:
+            reason = "time_features has it"
         if reason or len(features) == MAX_FEATURES:
-            left_out.append(f"Left out {name}: {reason or 'there are too many features'}.")
-            continue
-        distinct = values.drop_nulls().n_unique()
-        bins = (
-            _NUMBER_BINS
-            if kind == "number"
-            else _prime_from(min(_MOST_BINS, 50 + _BINS_PER_ID * distinct))
-        )
-        seen = f"{'at least ' if log.share < 1 else ''}{distinct:,} values"
-        features[name] = {"kind": kind, "bins": bins}, seen
+            left_out.append((name, reason or "there are too many features"))
+        else:
+            features[name] = _feature(kind, values, log.share)
+    if not features and history:  # a spec needs one
+        features[history[0]] = _feature("category", columns[history[0]], log.share)
+        left_out = [(name, reason) for name, reason in left_out if name != history[0]]
     if not features:
         raise GdfmError(
-            f"{log.table.path} has no column that describes a click, so a model has nothing to learn "
-            f"from. {' '.join(left_out[:5])}"
+            f"{log.table.path} has no column that describes a click, so a model has nothing to "
+            f"learn from. {' '.join(_notes(left_out)[:5])}"
         )
     draft.gap()
     draft.section(
         "features",
         features,
-        "Keep only what is known at click time. Kinds are guessed: a number has an order, an id is "
-        "a whole number without one, and text is anything else.",
+        "Keep only what is known at click time. Kinds are guessed: a number has an order, a "
+        "category has none, and a list is several categories.",
     )
-    for note in left_out:
-        draft.comment(f"  {note}")
+    for note in _notes(left_out):
+        draft.comment(note, indent=2)
+    if clock:
+        draft.set("time_features", clock, "Of the click, in time_zone.")
+    if history:
+        note = "For each of these: its earlier clicks and actions, and the time since the last."
+        draft.set("history", history, note)
 
 
-def _kind(name: str, values: pl.Series, log: Sample, draft: Draft, *, is_key: bool) -> str:
-    if values.is_empty() or values.str.contains("^0[0-9]").any():
-        return "text"
-    if to_whole_numbers(values).count() == len(values):
-        return "number" if _QUANTITY.search(name) and not is_key else "id"
-    readings = {mark: to_numbers(values, mark, "", name) for mark in ".,"}
-    most = max(numbers.count() for numbers in readings.values())
-    is_long_id = values.str.contains("^[0-9]{16,}$").any()
-    if (
-        most < 0.999 * len(values)
-        or is_key
-        or is_long_id
-        or re.search(r"(?i)version|[\W_]id$", name)
-    ):
-        return "text"
-    marks = [mark for mark, numbers in readings.items() if numbers.count() == most]
-    has_commas = log.table.dialect.separator == ";" or values.str.contains(",", literal=True).any()
-    if len(marks) == 1 and has_commas and "decimal" not in draft.values:
-        draft.set("decimal", marks[0], f"Guessed from {name}.")
-    return "number"
+def _feature(kind: str, values: pl.Series, sampled_share: float) -> tuple[dict[str, Any], str]:
+    distinct = values.drop_nulls().n_unique()
+    wanted = min(_MOST_BINS, _SPARE_BINS + _BINS_PER_VALUE * distinct)
+    bins = _NUMBER_BINS if kind == "number" else round(wanted, 2 - len(str(wanted)))
+    seen = f"{'at least ' if sampled_share < 1 else ''}{distinct:,} values"
+    return {"kind": kind, "bins": bins}, seen
+
+
+def _notes(left_out: list[tuple[str, str]]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in left_out:
+        by_reason.setdefault(reason, []).append(name)
+    return [
+        note
+        for reason, its in by_reason.items()
+        for note in (
+            [f"Left out {name}: {reason}." for name in its]
+            if len(its) <= _FEW_NAMES
+            else [f"Left out {', '.join(its)}. For each, {reason}."]
+        )
+    ]
+
+
+def _people(columns: dict[str, pl.Series], clicks: pl.DataFrame) -> list[str]:
+    """The column that says who clicked, if some click again."""
+    for name in ranked(columns, *names.USER, "^ip(address)?$", unless=names.NOT_AN_ID):
+        ids = cleaned(columns[name], "key")
+        is_an_id = (
+            not names.is_quantity(name) and ids.n_unique() > min(_ENOUGH_CLICKS, len(ids) / 100) + 5
+        )
+        recurs = ids.count() and _share_of_own_values(ids.drop_nulls()) < 0.999
+        if is_an_id and recurs and not _gives_label_away(ids.is_null(), clicks):
+            return [name]
+    return []
+
+
+def _time_features(times_s: pl.Series) -> list[str]:
+    """Those that the log goes through at least twice."""
+    days = (times_s // DAY_S).n_unique()
+    has_hours = days > 2 and (times_s % DAY_S).n_unique() > 2
+    return ["hour"] * has_hours + ["weekday"] * (days >= 14)
 
 
 def _why_not(
-    name: str, values: pl.Series, converted: pl.Series, kind: str, log: Sample
+    name: str, values: pl.Series, clicks: pl.DataFrame, kind: str, log: Sample
 ) -> str | None:
+    filled = values.drop_nulls()
     if values.n_unique() <= 1:
         return "it is the same for every click"
-    if _gives_label_away(values, converted):
-        return "it tells whether the click converted, which is not known at click time"
-    if as_times(log, name, None) is not None:
-        return "it is a time"
-    filled = values.drop_nulls()
-    if kind != "number" and len(filled) >= 100 and filled.n_unique() > 0.9 * len(filled):
+    if _gives_label_away(values, clicks):
+        return _LEAK
+    if has_word(name, names.AFTERWARDS) and not has_word(name, names.BEFOREHAND):
+        return "by its name, it may be updated after the click"
+    if as_times(log, name, None) is not None or (
+        has_word(name, names.CALENDAR) and _follows_the_clock(values, clicks)
+    ):
+        return "it is a time, whose values do not come again"
+    if filled.str.contains(r"^\[\s*[\[{]").any():
+        return "it is a list of objects, from which `columns` can take a value"
+    if kind == "category" and len(filled) >= _ENOUGH_CLICKS and _share_of_own_values(filled) > 0.9:
         return "nearly every click has its own value"
     return "a session does not recur" if re.search(r"(?i)session(.?id)?$", name) else None
 
 
-def _gives_label_away(values: pl.Series, converted: pl.Series) -> bool:
-    """Whether other clicks have a few values, such as 0 and blank, and many conversions another."""
-    rows = pl.DataFrame({"value": values, "converted": converted})
-    counts = rows.group_by("value").agg(
-        ones=pl.sum("converted"), zeros=(~pl.col("converted")).sum()
-    )
-    of_conversions = counts.filter(pl.col("zeros") <= 0.02 * pl.col("ones"))
-    telling, conversions = int(of_conversions["ones"].sum()), int(converted.sum())
-    return 0 < len(counts) - len(of_conversions) <= _FEW_VALUES and telling >= max(
-        _FEWEST_CONVERSIONS, conversions / 10
-    )
+def _share_of_own_values(filled: pl.Series) -> float:
+    return filled.n_unique() / max(1, len(filled))
 
 
-def _prime_from(least: int) -> int:
-    """Ids often follow a pattern, which a prime number of bins spreads evenly."""
-    return next(n for n in count(least) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+def _gives_label_away(values: pl.Series, clicks: pl.DataFrame) -> bool:
+    rows = pl.DataFrame({"value": values, "converted": clicks["delay_s"].is_not_null()})
+    counts = rows.group_by("value").agg(ones=pl.sum("converted"), clicks=pl.len()).sort("value")
+    ones, both = (counts[name].cast(pl.Int64).to_numpy() for name in ("ones", "clicks"))
+    return certain_share(ones, both - ones) >= LEAKING_SHARE
+
+
+def _follows_the_clock(values: pl.Series, clicks: pl.DataFrame) -> bool:
+    """Whether each value has a stretch of the log to itself, as a month or a day's number has."""
+    rows = pl.DataFrame({"value": values, "time_s": clicks["click_time_s"]})
+    span = pl.max("time_s") - pl.min("time_s")
+    stretches_s = rows.group_by("value").agg(span)["time_s"].sum()
+    return bool(stretches_s <= 1.1 * rows.select(span).item())

@@ -10,23 +10,73 @@ from gdfm.data_contracts.support.names import plain_name
 BUYS = r"conv|purchas|buy|bought|order|transact|sale|sold"
 CONVERTS = rf"{BUYS}|attrib|paid|pay|subscri|install|signup|download|lead"
 CLICKS = r"^(ad|item|product)?click(ed|s)?$|^pv$|^(page|item|product)?view|visit|detail"
+ARRIVALS = r"^sessionstart|^startsession|^landing"
+STEPS = r"cart|basket|checkout|fav|wish|like|^view(item|product)|^(item|product)view|payment"
+NOISE = (
+    r"impression|scroll|engagement|firstvisit|firstopen|heartbeat|promotion|^(refund|return|cancel)"
+)
 REPORTED = r"report|receiv|ingest|upload|arriv|process|(?<!down)load|sync"
-CONVERSION_ID = r"^(conv(ersion)?|order|transaction|txn|purchase)(id|number|no)$"
+CONVERSION_ID = (
+    r"^(ecommerce)?(conv(ersion)?|order|transaction|txn|purchase|booking)(id|number|no)$"
+)
 BEHAVIOUR = r"event|type|action|behavio|kind"
 UNDOING = r"remove|cancel|refund|return|un(fav|like|sub)"
-USER = ("user|^uid$", "visitor|customer|client|member", "deviceid|cookie")
-ITEM = ("item|product|sku|article", "^(ad|iid|offer)(id)?$", "campaign")
-NOT_AN_ID = r"session|categ|name|type|agent"
+DELAY = r"delay|latency|^lag|lag$|(time|sec|secs|seconds|ms|min|minutes|hours|days)(to|until)"
+USER = (
+    "user|^uid$",
+    "visitor|customer|client|member",
+    "deviceid|cookie|anonymous|distinctid|advertisingid|idfa|gaid",
+)
+ITEM = (
+    "(item|product|sku|article|listing|hotel)(id)?$",
+    "^(ad|iid|offer)(id)?$",
+    "(item|product)name",
+)
+NOT_AN_ID = r"session|categ|(?<!item)(?<!product)name|type|agent|country|city|region|propert|ltv"
+
+# These are matched against a name's words.
+QUANTITY = (
+    r"price|amount|cost|bid|cpc|count|cnt|total|score|rating|depth|position|rank|duration|width"
+    r"|height|quantity|qty|age|n|nb|num|distance|length|discount|budget|tenure|past|prior|previous"
+    r"|[a-z]{2,}[^sui]s"
+)
+LABEL = (
+    r"id|ids|uid|code|key|hash|type|class|group|cat|category[0-9]*|segment|bucket|version|zip"
+    r"|postcode|campaign|app|device|os|channel|brand|country|region|city|site|source|gender"
+)
+CALENDAR = r"date|day|dt|ds|week|month|year|period"
+AFTERWARDS = r"revenue|ltv|payout|commission|refund|refunded"
+BEFOREHAND = r"past|prior|prev|previous|before|last|avg|average"
 
 
 def named(names: Iterable[str], *patterns: str, unless: str = "$^") -> str | None:
     """The first name that fits the first pattern that any fits. With no pattern, any name fits."""
+    return next(iter(ranked(names, *patterns, unless=unless)), None)
+
+
+def ranked(names: Iterable[str], *patterns: str, unless: str = "$^") -> list[str]:
+    """All that fit, those of the first pattern first."""
     plain = {name: plain_name(name).replace(".", "") for name in names}
-    for pattern in patterns or ("",):
-        for name, spelled in plain.items():
-            if re.search(pattern, spelled) and not re.search(unless, spelled):
-                return name
-    return None
+    fitting = (
+        name
+        for pattern in patterns or ("",)
+        for name, spelled in plain.items()
+        if re.search(pattern, spelled) and not re.search(unless, spelled)
+    )
+    return list(dict.fromkeys(fitting))
+
+
+def has_word(name: str, pattern: str) -> bool:
+    """`nb_clicks` and `nbClicks` both have the words nb and clicks."""
+    words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return any(re.fullmatch(pattern, word) for word in words)
+
+
+def is_quantity(name: str) -> bool:
+    """Such as `price`, `nb_clicks` or `nights`, but not `price_bucket` or `hotels_id`."""
+    return has_word(name.rpartition(".")[2], QUANTITY) and not has_word(
+        name.rpartition(".")[2], LABEL
+    )
 
 
 def action_names(wanted: dict[str, str]) -> dict[str, str]:

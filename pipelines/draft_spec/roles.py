@@ -11,9 +11,16 @@ from gdfm.data_contracts.spec.model import DATASETS
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name
 from gdfm.data_contracts.support.times import DAY_S, EARLIEST_DATE_S
-from gdfm.pipelines.draft_spec import names
-from gdfm.pipelines.draft_spec.behaviours import behaviour_column, guess_behaviours
-from gdfm.pipelines.draft_spec.draft import Draft
+from gdfm.pipelines.draft_spec import names, outcomes
+from gdfm.pipelines.draft_spec.behaviours import (
+    behaviour_column,
+    behaviours_of,
+    click_value,
+    guess_behaviours,
+)
+from gdfm.pipelines.draft_spec.draft import Draft, inline
+from gdfm.pipelines.draft_spec.joining import join_columns
+from gdfm.pipelines.draft_spec.keys import Events, guess_blank_ids
 from gdfm.pipelines.draft_spec.names import action_names, named
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.times import as_times
@@ -49,7 +56,8 @@ def guess_roles(kinds: list[Sample], draft: Draft, time_format: str | None) -> R
 
 
 def _time_columns(log: Sample, time_format: str | None) -> Times:
-    found = {name: as_times(log, name, time_format) for name in log.names}
+    delay = outcomes.delay_column(log)
+    found = {name: as_times(log, name, time_format) for name in log.names if name != delay}
     times = {name: seconds for name, seconds in found.items() if seconds is not None}
     # Beside dates, a small number of seconds is a duration.
     dated = {name: s for name, s in times.items() if (s >= EARLIEST_DATE_S).any()}
@@ -92,8 +100,8 @@ def _refuse_benchmark(log: Sample) -> None:
             log.filled(log.names[place]).str.contains(f"(?i){pattern}").all()
         ):
             raise GdfmError(
-                f"{log.table.path} looks like the published {dataset} log, whose spec is built in.\n"
-                f"Run `gdfm preprocess {dataset}` on it."
+                f"{log.table.path} looks like the published {dataset} log, whose spec is built "
+                f"in.\nRun `gdfm preprocess {dataset}` on it."
             )
 
 
@@ -105,23 +113,24 @@ def _begin(shape: str, why: str, log: Sample, draft: Draft) -> None:
 
 def _clicks(log: Sample, times: Times, click: str, draft: Draft) -> Roles:
     _begin("clicks", "one row for each click, with the time of its conversion", log, draft)
-    later = _following(times, click)
+    later, delay = _following(times, click), outcomes.delay_column(log)
     empty = [name for name in log.names if log.filled(name).is_empty()]
-    conversion = (
-        named(later, names.BUYS, names.CONVERTS, unless=names.REPORTED)
-        or named(empty, f"({names.CONVERTS}).*(time|date|at$|ts$)", unless=names.REPORTED)
-        or named(later[::-1], unless=names.REPORTED)
-    )
-    if not conversion:
-        raise GdfmError(
-            f"{log.table.path} has the time {click!r}, but no second time after it for conversions, "
-            "and no column of behaviours such as view and purchase.\nIf conversions are in another "
-            "file, pass both. Otherwise write the spec after the examples in docs/own-logs.md; "
-            "its `conversion_delay` takes a column of delays."
-        )
+    conversion = named(later, names.BUYS, names.CONVERTS, unless=names.REPORTED)
+    if not (conversion or delay):
+        conversion = named(
+            empty, f"({names.CONVERTS}).*(time|date|at$|ts$)", unless=names.REPORTED
+        ) or named(_sometimes_first(later[::-1], times, log), "book", "", unless=names.REPORTED)
     draft.set("click_time", click, "Guessed, as is the next, which is blank without a conversion.")
-    draft.set("conversion_time", conversion)
-    used = [click, conversion, *_late_reports(log, times, conversion, draft)]
+    if conversion:
+        draft.set("conversion_time", conversion)
+        used = [click, conversion, *_late_reports(log, times, conversion, draft)]
+        has_converted = times.get(conversion, log[conversion]).is_not_null()
+    elif delay:
+        has_converted = outcomes.guess_delay(log, delay, draft)
+        used = [click, *_late_reports(log, times, click, draft)]
+    else:
+        raise _no_conversion_error(log, click)
+    outcomes.guess_flag(log, has_converted, draft)
     if click_id := named(log.names, "^clickid$|^gclid$"):
         draft.set("click_id", click_id, "Guessed: rows that share it are one click.")
     sometimes = [n for n in later if n not in used and times[n].count() < 0.9 * len(log.cells)]
@@ -130,29 +139,73 @@ def _clicks(log: Sample, times: Times, click: str, draft: Draft) -> Roles:
     )
     if actions:
         draft.set("actions", actions, "Guessed: other things that follow some clicks.")
-    return Roles(
-        [log], [[click_id] if click_id else []], [(0, n) for n in (*used, *actions.values())]
+    keys = [click_id] if click_id else []
+    guess_blank_ids([log[key] for key in keys], _other_ids(log, draft), draft)
+    outcomes.point_at_status(log, has_converted, draft)
+    return Roles([log], [keys], [(0, name) for name in (*used, *actions.values())])
+
+
+def _sometimes_first(later: list[str], times: Times, log: Sample) -> list[str]:
+    """A time that every click has, such as the day of travel, is hardly its conversion."""
+    return sorted(later, key=lambda name: times[name].count() >= 0.9 * len(log.cells))
+
+
+def _no_conversion_error(log: Sample, click: str) -> GdfmError:
+    flags = outcomes.flag_columns(log)
+    return GdfmError(
+        f"{log.table.path} has the time {click!r}, but no second time after it for conversions, no "
+        "delay, and no column of behaviours such as view and purchase."
+        + (f" {flags[0]!r} says whether a click converted, but not when." if flags else "")
+        + "\nIf conversions are in another file, pass both. Otherwise write the spec after the "
+        "examples in docs/own-logs.md."
     )
+
+
+def _other_ids(log: Sample, draft: Draft) -> list[pl.Series]:
+    found = [
+        draft.values.get("conversion_id"),
+        named(log.names, *names.USER, unless=names.NOT_AN_ID),
+    ]
+    return [log[name] for name in found if name in log.names and not names.is_quantity(name)]
 
 
 def _events(log: Sample, times: Times, when: str, behaviour: str, draft: Draft) -> Roles:
     _begin("events", f"an event log, whose column {behaviour} says what happened", log, draft)
-    ids = [name for name in log.names if name not in (*times, behaviour)]
-    user = named(ids, *names.USER, unless=names.NOT_AN_ID)
-    item = named((name for name in ids if name != user), *names.ITEM, unless=names.NOT_AN_ID)
-    spare = [n for n in ids if n not in (user, item) and log.filled(n).n_unique() > 1]
-    if len(spare) < (not user) + (not item):
-        raise GdfmError(f"{log.table.path} is an event log, and needs a user and an item column.")
-    note = "from their names" if user and item else "weakly, from their order"
-    user, item = user or spare.pop(0), item or spare.pop(0)
-    draft.set("event_time", when, f"These three are guessed {note}.")
-    draft.set("user", user)
-    draft.set("item", item)
-    guess_behaviours(log, behaviour, draft, item)
-    note = "A conversion goes to the user's last click on that item, or `first`."
-    draft.set("attribution", "last", note)
-    used = [when, *_late_reports(log, times, when, draft)]
-    return Roles([log], [[user, item]], [(0, name) for name in used])
+    events = Events(log, behaviour, [name for name in log.names if name not in (*times, behaviour)])
+    user, why = events.user()
+    item = events.item(user)
+    draft.set("event_time", when, "Guessed.")
+    draft.set("user", user, f"Guessed {why}.")
+    if item:
+        draft.set("item", item, "Guessed.")
+    else:
+        draft.comment("No column names an item on both clicks and conversions.")
+        _offer_unnest(log, draft)
+    click = click_value(log, behaviour, item)
+    if click is None:
+        raise GdfmError(
+            f"No value of {behaviour} in {log.table.path} looks like a click or a view."
+        )
+    guess_behaviours(log, behaviour, draft, click, item)
+    note = f"A conversion goes to the user's last click on {'that item' if item else 'anything'}"
+    draft.set("attribution", "last", f"{note}, or `first`.")
+    used, keys = [when, *_late_reports(log, times, when, draft)], [user, item] if item else [user]
+    what = behaviours_of(log, behaviour)
+    is_used = ~what.is_in(draft.values.get("ignore", []))
+    guess_blank_ids([log[key].filter(is_used) for key in keys], _other_ids(log, draft), draft)
+    outcomes.point_at_status(log, what == draft.values["conversion"], draft)
+    return Roles([log], [keys], [(0, name) for name in used])
+
+
+def _offer_unnest(log: Sample, draft: Draft) -> None:
+    for name in log.names:
+        objects = log.filled(name).filter(log.filled(name).str.contains(r"^\[\s*\{"))
+        fields = re.findall(r'"(\w+)"\s*:', objects[0]) if len(objects) else []
+        if field := named(fields, *names.ITEM):
+            draft.comment("To follow each item, use these, and a click that has items:")
+            draft.offer(f"unnest: {inline(name)}")
+            draft.offer(f"item: {inline(f'{name}.{field}')}")
+            return
 
 
 def _joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles:
@@ -165,9 +218,9 @@ def _joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles:
     clicks, conversions = kinds[first], kinds[second]
     if not (clicks.table.has_header and conversions.table.has_header):
         raise GdfmError("Separate click and conversion files each need a header row.")
-    why = f"clicks in {Path(clicks.table.path).name}, conversions in {Path(conversions.table.path).name}"
-    _begin("joined", why, clicks, draft)
-    click_id, reference = _join_columns(clicks, conversions, [*times[0], *times[1]])
+    files = [Path(kind.table.path).name for kind in (clicks, conversions)]
+    _begin("joined", f"clicks in {files[0]}, conversions in {files[1]}", clicks, draft)
+    click_id, reference = join_columns(clicks, conversions, [*times[0], *times[1]])
     click_time = _clock(times[first], "click")
     later = _finest(
         {n: s for n, s in times[second].items() if not named([n], "click")} or times[second]
@@ -178,41 +231,17 @@ def _joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles:
         draft.set("conversion_click_id", reference)
     draft.set("click_time", click_time, "Guessed, as is the next.")
     draft.set("conversion_time", when)
+    is_conversion = conversions[when].is_not_null()
     if behaviour := behaviour_column(conversions, has_clicks=False):
-        guess_behaviours(conversions, behaviour, draft, None)
+        guess_behaviours(conversions, behaviour, draft)
+        is_conversion = behaviours_of(conversions, behaviour) == draft.values["conversion"]
     used = [when, *_late_reports(conversions, times[second], when, draft)]
+    others = _other_ids(clicks, draft) + _other_ids(conversions, draft)
+    guess_blank_ids([clicks[click_id], conversions[reference]], others, draft)
+    outcomes.point_at_status(conversions, is_conversion, draft)
     return Roles(
         [clicks, conversions], [[click_id], [reference]], [(0, click_time), *((1, n) for n in used)]
     )
-
-
-def _join_columns(clicks: Sample, conversions: Sample, times: list[str]) -> tuple[str, str]:
-    """A column that is unique among clicks, and one of the conversions' with its name or values."""
-
-    def score(name: str, other: str) -> float:
-        found = conversions.filled(other).is_in(clicks.filled(name).implode()).sum()
-        share = float(found) / len(conversions.cells)
-        # Two tables' own row numbers overlap too, and so do any small whole numbers.
-        if plain_name(other) == "id" or not named([other], "id$|key|ref|click|token"):
-            return share / 2 if plain_name(name) != plain_name(other) else share / 2 + 0.01
-        return share + (plain_name(name) == plain_name(other)) + ("click" in plain_name(other))
-
-    unique = [
-        name
-        for name in clicks.names
-        if name not in times and clicks.filled(name).n_unique() > 0.9 * len(clicks.cells)
-    ]
-    others = [
-        n for n in conversions.names[:100] if n not in times and not named([n], names.CONVERSION_ID)
-    ]
-    scores = {(name, other): score(name, other) for name in unique[:20] for other in others}
-    best = max(scores, key=scores.__getitem__, default=None)
-    if best is None or scores[best] < 0.05:
-        raise GdfmError(
-            f"{clicks.table.path} and {conversions.table.path} have different columns, and share no "
-            "click id to join them by. Pass the files of one log."
-        )
-    return best
 
 
 def _late_reports(log: Sample, times: Times, when: str, draft: Draft) -> list[str]:

@@ -18,6 +18,8 @@ from gdfm.pipelines.sources.source import Source
 _HEAD_ROWS = 200_000
 _MOST_ROWS = 500_000
 _MOST_CELLS = 10_000_000
+_AS_TEXT = "list"
+"""This kind's cells are text, and JSON where the file has a list."""
 
 
 @dataclass
@@ -51,7 +53,7 @@ def read_heads(engine: Engine, sources: list[Source]) -> list[Sample]:
                 continue
         else:
             kinds.append(like := Sample(table, names, [source]))
-        for chunk in islice(table.chunks(dict.fromkeys(like.names, "text")), 1):
+        for chunk in islice(table.chunks(dict.fromkeys(like.names, _AS_TEXT)), 1):
             parsed = chunk.split()
             rows = parsed.rows
             if len(parsed.faults) > len(rows):
@@ -64,7 +66,7 @@ def read_heads(engine: Engine, sources: list[Source]) -> list[Sample]:
         raise GdfmError(
             f"{kinds[0].table.path}, {kinds[1].table.path} and {kinds[2].table.path} all have "
             "different columns. "
-            " Pass the files of one log: its clicks, and any separate conversions."
+            "Pass the files of one log: its clicks, and any separate conversions."
         )
     if not kinds or any(kind.cells.is_empty() for kind in kinds):
         empty = next((kind.table.path for kind in kinds if kind.cells.is_empty()), sources[0].name)
@@ -105,6 +107,6 @@ def _all_rows(engine: Engine, sample: Sample) -> Iterator[tuple[pl.DataFrame, in
         chunk
         for table in tables
         if table
-        for chunk in table.chunks(dict.fromkeys(sample.names, "text"))
+        for chunk in table.chunks(dict.fromkeys(sample.names, _AS_TEXT))
     )
     return engine.map(lambda chunk: (chunk.split().rows, chunk.file_bytes), chunks)

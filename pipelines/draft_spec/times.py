@@ -5,13 +5,15 @@ import re
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.times import ISO, UNIX_UNITS
+from gdfm.data_contracts.support.times import ISO, SPREADSHEET, UNIX_UNITS
 from gdfm.pipelines.draft_spec.draft import Draft
+from gdfm.pipelines.draft_spec.names import has_word
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.ingest.times import fitting_formats, to_seconds
 from gdfm.pipelines.ingest.values import cleaned
 
 _TIME_NAME = re.compile(r"(?i)time|date|stamp|(^|[\W_])(ts|at|t|ms|when)$|[a-z]At$")
+_PAST_TENSE = re.compile(r"(?i)(clicked|bought|sold|converted|purchased|ordered|created)$")
 _PLACEHOLDER = (
     r"^(-1|0)(\.0+)?$|^(0000-00-00|0001-01-01|1900-01-01|1970-01-01[ T]00:00|9999-12-31)|^-$"
 )
@@ -31,14 +33,21 @@ def as_times(log: Sample, name: str, stated: str | None) -> pl.Series | None:
         formats = [stated]
     else:
         formats = fitting_formats(values)
-    if not formats or (
-        formats[0] in UNIX_UNITS and not _counts_time(name, values, formats[0], stated)
-    ):
+    if not formats or not _is_meant(name, values, formats[0], stated):
         return None
     text = cleaned(log[name])
     return to_seconds(
         text.set(text.str.contains(_PLACEHOLDER).fill_null(False), None), formats[0], "UTC"
     )
+
+
+def _is_meant(name: str, values: pl.Series, time_format: str, stated: str | None) -> bool:
+    if time_format in UNIX_UNITS:
+        return _counts_time(name, values, time_format, stated)
+    if time_format == SPREADSHEET:  # a salary or a postcode may look like one
+        return stated == SPREADSHEET or bool(_TIME_NAME.search(name) or _PAST_TENSE.search(name))
+    is_compact = values.str.contains("^[0-9]+$").all()
+    return not (is_compact and has_word(name, "id|number|no"))
 
 
 def _counts_time(name: str, values: pl.Series, unit: str, stated: str | None) -> bool:
@@ -104,7 +113,7 @@ def guess_time_formats(
         .filter(_is_placeholder(samples[place], name))
         .unique()
     }
-    if placeholders and draft.values["shape"] == "clicks":
+    if placeholders and draft.values["shape"] == "clicks" and "blank_times" not in draft.values:
         draft.set("blank_times", sorted(placeholders)[:10], "Guessed: these stand for no time.")
     note = (
         "" if zone else "Assumed. It is the zone of times that name none, and of the report's days."

@@ -6,6 +6,7 @@ import polars as pl
 
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.times import END_OF_TIME_S
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.roles import Roles
 from gdfm.pipelines.draft_spec.sample import Sample
@@ -14,6 +15,7 @@ from gdfm.pipelines.ingest.rows import sources_of, type_texts
 from gdfm.pipelines.ingest.table import printable
 from gdfm.pipelines.prepare.matching import attach, distinct_clicks, match
 from gdfm.pipelines.prepare.repeats import first_reports
+from gdfm.pipelines.prepare.settling_times import after_first_clicks, with_actions_after_clicks
 from gdfm.pipelines.prepare.splitting import split_rows
 
 
@@ -39,13 +41,14 @@ def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft)
             raise GdfmError(
                 f"No row of {sample.table.path} fits the spec that was guessed: {cause}."
             )
-        rows = parsed.rows.rename({"line": "input_row"})
+        rows = with_actions_after_clicks(spec, parsed.rows).rename({"line": "input_row"})
         found.append(split_rows(engine, spec, rows, holds_actions=bool(place)))
     (clicks, _), (_, actions) = found[0], found[-1]
     assert clicks is not None
     if spec.click_key:
         clicks = distinct_clicks(spec, clicks)
-        once = first_reports(engine, spec, actions)
+        once = first_reports(engine, spec, actions.drop_nulls("join_key"))
+        once = after_first_clicks(once, clicks, END_OF_TIME_S)
         clicks = attach(spec, clicks, match(engine, spec, clicks, once))
     delay_s = pl.col("conversion_time_s") - pl.col("click_time_s")
     return Trial(spec, clicks.select("input_row", "click_time_s", delay_s=delay_s))

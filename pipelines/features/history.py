@@ -44,7 +44,7 @@ def read_past(spec: Spec, part: Part, locate: Callable[[str], Path]) -> pl.DataF
 def key_hashes(spec: Spec, keys: pl.Series) -> pl.Series:
     """Null for a blank and for a placeholder. They are never stored."""
     keys = canonical(keys) if keys.dtype == pl.String else keys
-    has_none = keys.is_null() | is_placeholder(keys, spec)
+    has_none = is_placeholder(keys, spec)
     hashes = (keys if keys.dtype == pl.String else keys.cast(pl.Int64)).hash()
     return pl.select(key=pl.when(~has_none).then(hashes)).to_series()
 

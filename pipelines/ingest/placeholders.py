@@ -9,10 +9,11 @@ _ZERO_UUIDS = ["00000000-0000-0000-0000-000000000000", "0" * 32]
 
 
 def is_placeholder(ids: pl.Series, spec: Spec) -> pl.Series:
+    """A blank is one too, wherever the spec lets it get this far."""
     if ids.dtype != pl.String:
         base = 16 if ids.dtype == pl.UInt32 else 10
         given = pl.Series(spec.blank_ids, dtype=pl.String).str.to_integer(base=base, strict=False)
-        return ids.cast(pl.Int64).is_in(given.drop_nulls().implode()).fill_null(False)
+        return ids.cast(pl.Int64).is_in(given.drop_nulls().implode()).fill_null(True)
     if spec.blank_ids:
         ids = ids.str.to_lowercase()
-    return ids.is_in([*_ZERO_UUIDS, *map(str.lower, spec.blank_ids)]).fill_null(False)
+    return ids.is_in([*_ZERO_UUIDS, *map(str.lower, spec.blank_ids)]).fill_null(True)

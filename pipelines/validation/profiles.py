@@ -13,20 +13,20 @@ from numpy.typing import NDArray
 
 from gdfm.data_contracts.manifest import Part, pretraining_parts
 from gdfm.data_contracts.spec.model import Feature
+from gdfm.pipelines.validation.leaks import certain_share
 from gdfm.pipelines.validation.scope import Scope
 
 _MOST_ROWS = 400_000
 """From pretraining, and as many from the stream."""
 _MOST_CELLS = 12_000_000
 _FEWEST_CLICKS = 20
-_ALWAYS = 0.98
 
 # Reserved names, which no column of a user's can have.
 _IS_STREAM, _CONVERTED = pl.col("split"), pl.col("label")
-_OPEN = 2
+_OPEN, _LATE = 2, 3
 
 BinCounts = NDArray[np.int64]
-"""A feature's clicks, as [bins, split, even or odd id, label 0 or 1 or open]."""
+"""A feature's clicks, as [bins, split, even or odd id, label: 0, 1, open, or after W]."""
 
 
 @dataclass(frozen=True)
@@ -73,14 +73,16 @@ def _spread(scope: Scope, parts: list[Part], rows: int) -> list[tuple[Part, list
 
 
 def profile_features(sample: pl.DataFrame, features: list[Feature]) -> Iterator[Profile]:
-    fold, label = pl.col("click_id") % 2, _CONVERTED.cast(pl.Int64).fill_null(_OPEN)
-    cell = sample.select(_IS_STREAM.cast(pl.Int64) * 6 + fold * 3 + label).to_series().to_numpy()
+    is_late = ~_CONVERTED & pl.col("conversion_logged_time_s").is_not_null()
+    label = pl.when(is_late).then(_LATE).otherwise(_CONVERTED.cast(pl.Int64)).fill_null(_OPEN)
+    cell = _IS_STREAM.cast(pl.Int64) * 8 + pl.col("click_id") % 2 * 4 + label
+    cells = sample.select(cell).to_series().to_numpy()
     for feature in features:
         bins = sample[feature.name].to_numpy().astype(np.int64)
         if bins.max() > len(bins):  # number only those in use
             _, bins = np.unique(bins, return_inverse=True)
-        counts = np.bincount(bins * 12 + cell, minlength=12 * (bins.max() + 1)).reshape(-1, 12)
-        in_use = counts[counts.any(axis=1)].reshape(-1, 2, 2, 3)
+        counts = np.bincount(bins * 16 + cells, minlength=16 * (bins.max() + 1)).reshape(-1, 16)
+        in_use = counts[counts.any(axis=1)].reshape(-1, 2, 2, 4)
         yield Profile(feature, _drift(in_use), *_telling_power(in_use))
 
 
@@ -117,13 +119,13 @@ def crowding(sample: pl.DataFrame, feature: str, source: str) -> tuple[int, int,
 
 
 def _telling_power(counts: BinCounts) -> tuple[float, float]:
-    """A feature's AUC on its own, and the share of conversions in bins that always convert.
+    """A feature's AUC on its own, and the share of conversions in bins that nearly always convert.
 
     For the AUC, even clicks are scored by their bin's rate among odd ones and the reverse, since
     an id that never recurs would otherwise predict its own label.
     """
-    closed = counts.sum(axis=1)[:, :, :_OPEN]
-    ones, count = closed[:, :, 1], closed.sum(axis=2)
+    zeros, in_time, _, late = np.moveaxis(counts.sum(axis=1), 2, 0)
+    ones, count = in_time + late, in_time + late + zeros  # a late sale fills its columns in too
     conversions, clicks = int(ones.sum()), int(count.sum())
     if min(conversions, clicks - conversions) < _FEWEST_CLICKS:
         return 0.5, 0
@@ -131,7 +133,5 @@ def _telling_power(counts: BinCounts) -> tuple[float, float]:
     _, rank = np.unique(scores, return_inverse=True)
     ones_at, zeros_at = (np.bincount(rank.ravel(), n.ravel()) for n in (ones, count - ones))
     pairs = (ones_at * (zeros_at.cumsum() - zeros_at / 2)).sum()
-    bin_ones, bin_count = ones.sum(axis=1), count.sum(axis=1)
-    is_certain = (bin_count >= _FEWEST_CLICKS) & (bin_ones >= _ALWAYS * bin_count)
-    certain = bin_ones[is_certain].sum() if 2 * conversions < clicks else 0
-    return float(pairs / conversions / (clicks - conversions)), float(certain / conversions)
+    auc = float(pairs / conversions / (clicks - conversions))
+    return auc, certain_share(ones.sum(axis=1), zeros.sum(axis=1))

@@ -12,6 +12,7 @@ from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.validation import profiles
 from gdfm.pipelines.validation.caution import MOST_ROWS, Caution
 from gdfm.pipelines.validation.conversions import conversion_warnings
+from gdfm.pipelines.validation.leaks import LEAKING_SHARE
 from gdfm.pipelines.validation.scope import Scope
 from gdfm.sql.loader import part_tables, render, run
 
@@ -20,7 +21,7 @@ _USUAL_PERCENT = 5
 _DRIFT = 0.25
 _RATE_RATIO, _RATE_ERRORS = 1.5, 4
 _CROWDED = 0.2
-_LEAK_AUC, _LEAK_CONVERSIONS = 0.98, 0.1
+_LEAK_AUC = 0.98
 _LATE = 0.01
 
 
@@ -51,10 +52,10 @@ def _leaks(features: list[profiles.Profile]) -> Caution | None:
         {
             "feature": profile.feature.source,
             "AUC on its own": f"{profile.auc:.3f}",
-            "conversions in bins that always convert": f"{profile.certain_share:.0%}",
+            "conversions in bins that nearly always convert": f"{profile.certain_share:.0%}",
         }
         for profile in features
-        if profile.auc >= _LEAK_AUC or profile.certain_share >= _LEAK_CONVERSIONS
+        if profile.auc >= _LEAK_AUC or profile.certain_share >= LEAKING_SHARE
     ]
     summary = f"The label is given away by {_listed(rows)}."
     advice = (

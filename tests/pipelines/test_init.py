@@ -30,7 +30,8 @@ def test_talkingdata(tmp_path, gdfm):
     spec = yaml.safe_load((tmp_path / "s.yaml").read_text())
     assert status == 0 and "gdfm preprocess" in out
     assert (spec["click_time"], spec["conversion_time"]) == ("click_time", "attributed_time")
-    assert kinds(spec) == dict.fromkeys(["ip", "app", "device", "os", "channel"], "id")
+    assert kinds(spec) == dict.fromkeys(["ip", "app", "device", "os", "channel"], "category")
+    assert (spec["converted"], spec["history"]) == ("is_attributed", ["ip"])
     assert "Left out is_attributed: it tells whether the click converted" in out
     assert "Of 227 conversions, half came within 3.3 min" in out
 
@@ -39,7 +40,9 @@ def test_rees46(tmp_path):
     spec = draft(real_slice("rees46_sample.csv.gz"), tmp_path)
     roles = [spec[key] for key in ("shape", "user", "item", "click", "conversion", "actions")]
     assert roles == ["events", "user_id", "product_id", "view", "purchase", {"cart": "cart"}]
-    assert {"price": "number", "brand": "text", "category_id": "id"}.items() <= kinds(spec).items()
+    assert {"price": "number", "brand": "category", "category_id": "category"}.items() <= kinds(
+        spec
+    ).items()
 
 
 @pytest.mark.parametrize("shape", ["clicks", "events", "joined"])
@@ -50,7 +53,9 @@ def test_each_shape_is_recognised_from_a_sample_and_its_draft_prepares(
     raw = write_log(tmp_path / "raw", tables(shape, *shop(seed=0)))[::-1]
     spec = draft(raw, tmp_path)
     assert (spec["shape"], spec["reported_time"]) == (shape, "reported")
-    assert {"item": "id", "brand": "text", "price": "number"}.items() <= kinds(spec).items()
+    assert {"item": "category", "brand": "category", "price": "number"}.items() <= kinds(
+        spec
+    ).items()
     assert not {"size", "order"} & set(spec["features"])
     assert "in a sample" in (tmp_path / "spec.yaml").read_text()
     manifest = preprocess(tmp_path / "spec.yaml", raw, tmp_path / "data")
@@ -99,7 +104,7 @@ def test_day_and_month_are_never_guessed(tmp_path):
         ",",
         "Europe/Berlin",
     )
-    assert kinds(spec) == {"Ad <b>": "text", "Price": "number"}
+    assert kinds(spec) == {"Ad <b>": "category", "Price": "number"}
 
 
 def test_what_cannot_be_drafted_says_why(criteo_log, taobao_log, tmp_path):

@@ -1,0 +1,106 @@
+"""Guesses the columns that say what became of a click: a delay, a flag, an order's status."""
+
+import re
+
+import polars as pl
+
+from gdfm.data_contracts.support.quoting import identifier, literal
+from gdfm.pipelines.draft_spec import names
+from gdfm.pipelines.draft_spec.draft import Draft, inline
+from gdfm.pipelines.draft_spec.names import has_word, named, ranked
+from gdfm.pipelines.draft_spec.sample import Sample
+from gdfm.pipelines.ingest.numbers import to_numbers
+from gdfm.pipelines.ingest.values import cleaned
+
+_UNITS = {
+    "milliseconds": "ms|millis|milliseconds",
+    "microseconds": "us|micros|microseconds",
+    "seconds": "s|secs?|seconds",
+    "minutes": "mins?|minutes",
+    "hours": "h|hrs?|hours",
+    "days": "d|days?",
+}
+_YES, _NO = ["1", "1.0", "true", "t", "yes", "y"], ["0", "0.0", "false", "f", "no", "n"]
+_FLAG = rf"{names.CONVERTS}|book|^label$|^target$|^y$"
+_STATUS = r"status|state$|approval|validation"
+_VOID = (
+    r"reject|cancel|declin|denied|void|fraud|invalid|fail|chargeback|revers|disapprov|refund|return"
+)
+_FEW_VALUES = 20
+_SHORT_S = 100
+
+
+def delay_column(log: Sample) -> str | None:
+    fitting = [name for name in ranked(log.names, names.DELAY) if _numbers(log, name) is not None]
+    return named(fitting, rf"{names.CONVERTS}|book", "^(delay|lag)")
+
+
+def guess_delay(log: Sample, name: str, draft: Draft) -> pl.Series:
+    """Returns whether each row has a conversion."""
+    delays = _numbers(log, name)
+    assert delays is not None
+    draft.set("conversion_delay", name)
+    unit = next((unit for unit, words in _UNITS.items() if has_word(name, words)), None)
+    note = "From its name." if unit else "Assumed."
+    if not unit and (delays < _SHORT_S).all():
+        note += f" All delays are below {_SHORT_S}, so check whether they are hours or days."
+    draft.set("delay_unit", unit or "seconds", note)
+    has_converted = (delays >= 0).fill_null(False)
+    usual, rows = delays.drop_nulls().alias("delay").value_counts(sort=True).row(0)
+    if usual >= 0 and 2 * rows > len(delays):
+        note = "Guessed: most rows have this delay, so it stands for no conversion."
+        draft.set("blank_times", [f"{usual:.15g}"], note)
+        has_converted &= delays != usual
+    return has_converted
+
+
+def flag_columns(log: Sample) -> list[str]:
+    flags = []
+    for name in ranked(log.names, _FLAG):
+        values = log.filled(name).str.to_lowercase()
+        if values.is_in(_YES).any() and values.is_in(_YES + _NO).all():
+            flags.append(name)
+    return flags
+
+
+def guess_flag(log: Sample, has_converted: pl.Series, draft: Draft) -> None:
+    for name in flag_columns(log):
+        is_flagged = cleaned(log[name]).str.to_lowercase().is_in(_YES).fill_null(False)
+        if 2 * (is_flagged & has_converted).sum() > (is_flagged | has_converted).sum():
+            draft.set("converted", name, "Guessed: a flag to check the conversions against.")
+            return
+
+
+def point_at_status(log: Sample, is_conversion: pl.Series, draft: Draft) -> None:
+    """Whether a rejected order counts is for the user to say, so the remedy stays a comment."""
+    for name in ranked(log.names, _STATUS):
+        values = cleaned(log[name].filter(is_conversion)).drop_nulls().str.to_lowercase()
+        distinct = values.unique().sort().to_list()
+        if len(distinct) > _FEW_VALUES or not (void := ranked(distinct, _VOID)):
+            continue
+        draft.gap()
+        draft.comment(
+            f"Check {name}: {values.is_in(void).sum():,} of {is_conversion.sum():,} conversions "
+            f"that were read are {' or '.join(void)}, and count like the others. "
+            "To leave them out, remove the # from the next line."
+        )
+        is_kept = " and ".join(
+            f"lower({_sql_name(name)}) is distinct from {literal(v)}" for v in void
+        )
+        if draft.values["shape"] == "clicks":  # the click stays, without its conversion
+            when = draft.values.get("conversion_time") or draft.values["conversion_delay"]
+            draft.offer(f"columns: {inline({when: f'if({is_kept}, {_sql_name(when)}, null)'})}")
+        else:
+            draft.offer(f"where: {inline(is_kept)}")
+        return
+
+
+def _sql_name(name: str) -> str:
+    is_plain = re.fullmatch(r"[a-z0-9]+(_[a-z0-9]+)+|status|state", name) and name[0].isalpha()
+    return name if is_plain else identifier(name)
+
+
+def _numbers(log: Sample, name: str) -> pl.Series | None:
+    text = cleaned(log[name])
+    numbers = to_numbers(text, ".", "", name).fill_null(to_numbers(text, ",", "", name))
+    return numbers if numbers.count() > 0.99 * text.count() else None
