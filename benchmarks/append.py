@@ -28,13 +28,13 @@ pretraining: 10d
 
 def write_days(folder: Path, clicks_a_day: int) -> None:
     rng, sales = np.random.default_rng(0), []
-    (folder / "spec.yaml").write_text(SPEC)
     for day in range(120):
         clicks = pl.DataFrame(
             {
                 "id": np.arange(clicks_a_day) + day * clicks_a_day,
                 "time": np.sort(rng.integers(0, DAY, clicks_a_day)) + day * DAY,
                 "campaign": rng.zipf(1.3, clicks_a_day) % 5_000,
+                "user": rng.integers(0, 10 * clicks_a_day, clicks_a_day),
                 "site": rng.integers(0, 300, clicks_a_day),
                 "price": rng.lognormal(3, 1, clicks_a_day).round(2),
             }
@@ -52,11 +52,13 @@ def main() -> None:
     parser.add_argument("--clicks-a-day", type=int, default=100_000)
     parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--folder", type=Path, default=Path("data/benchmarks"))
+    parser.add_argument("--history", action="store_true", help="of the user and the campaign")
     options = parser.parse_args()
     folder = options.folder / f"days-{options.clicks_a_day}"
     if not folder.exists():
         folder.mkdir(parents=True)
         write_days(folder, options.clicks_a_day)
+    (folder / "spec.yaml").write_text(SPEC + "history: [user, campaign]\n" * options.history)
 
     def files(first: int, last: int) -> list[Path]:
         return [path for day in range(first, last) for path in sorted(folder.glob(f"{day:03}-*"))]

@@ -1,5 +1,7 @@
 """Guesses the columns by which an event log's conversions find their clicks."""
 
+import re
+
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
@@ -77,6 +79,22 @@ class Events:
             if fits:
                 return name
         return None
+
+    def nested_item(self) -> tuple[str, str] | None:
+        """A list of objects, and the field by which most of its conversions' items are found."""
+        found, views = {}, ranked(self._what.drop_nulls().unique(), names.CLICKS)
+        for name in self._log.names:
+            lists = self._log[name].str.extract(r"(?s)^(\[\s*\{.*)").to_frame("list")
+            lists = lists.with_columns(
+                is_bought=self._is_conversion, is_viewed=self._what.is_in(views)
+            ).drop_nulls()
+            fields = re.findall(r'"(\w+)"\s*:', lists["list"][0]) if len(lists) else []
+            for field in ranked(fields, *names.ITEM, unless=names.NOT_AN_ID):
+                item = pl.col("list").str.extract_all(rf'"{field}"\s*:\s*(?:"[^"]*"|[0-9]+)')
+                items = lists.with_columns(item).explode("list", empty_as_null=True).drop_nulls()
+                both = items.filter("is_bought").join(items.filter("is_viewed"), "list", "semi")
+                found[name, field] = len(both)
+        return max(found, key=found.__getitem__, default=None)
 
     def _clicks(self, item: str | None) -> pl.Series:
         click = click_value(self._log, self._behaviour, item)

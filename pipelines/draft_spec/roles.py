@@ -180,7 +180,11 @@ def _events(log: Sample, times: Times, when: str, behaviour: str, draft: Draft) 
         draft.set("item", item, "Guessed.")
     else:
         draft.comment("No column names an item on both clicks and conversions.")
-        _offer_unnest(log, draft)
+        if nested := events.nested_item():
+            draft.comment("To follow each item, use these, and a click that has items:")
+            draft.offer(f"unnest: {inline(nested[0])}")
+            draft.offer(f"item: {inline('.'.join(nested))}")
+            draft.offer("blank_ids: ['']")
     click = click_value(log, behaviour, item)
     if click is None:
         raise GdfmError(
@@ -195,17 +199,6 @@ def _events(log: Sample, times: Times, when: str, behaviour: str, draft: Draft) 
     guess_blank_ids([log[key].filter(is_used) for key in keys], _other_ids(log, draft), draft)
     outcomes.point_at_status(log, what == draft.values["conversion"], draft)
     return Roles([log], [keys], [(0, name) for name in used])
-
-
-def _offer_unnest(log: Sample, draft: Draft) -> None:
-    for name in log.names:
-        objects = log.filled(name).filter(log.filled(name).str.contains(r"^\[\s*\{"))
-        fields = re.findall(r'"(\w+)"\s*:', objects[0]) if len(objects) else []
-        if field := named(fields, *names.ITEM):
-            draft.comment("To follow each item, use these, and a click that has items:")
-            draft.offer(f"unnest: {inline(name)}")
-            draft.offer(f"item: {inline(f'{name}.{field}')}")
-            return
 
 
 def _joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles:

@@ -6,6 +6,7 @@ from typing import Any
 
 from gdfm.data_contracts.manifest import FATES
 from gdfm.data_contracts.store import validation_page
+from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.support.times import format_moment
 from gdfm.training.evaluation.summary import METRICS
 
@@ -30,7 +31,9 @@ def describe_warnings(warnings: Iterable[str]) -> str:
 def describe_dataset(manifest: Mapping[str, Any], out: Path) -> str:
     lines = sum(source["lines"] for source in manifest["inputs"])
     names = [Path(source["source"]).name for source in manifest["inputs"]]
-    inputs = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
+    inputs = listed(names, 5) if len(set(names)) == len(names) else f"{len(names):,} files"
+    if unnested := manifest["summary"].get("unnested_rows"):
+        inputs += f"\n{lines + unnested:>14,}  Rows, once unnested"
     return (
         f"Prepared {manifest['spec']['name']} under the {manifest['protocol']} protocol: "
         f"{_totals(manifest)}\n{lines:>14,}  Input lines, from {inputs}\n"
