@@ -3,7 +3,9 @@
 import json
 import shutil
 
+import polars as pl
 import pytest
+from ported import check_vectors
 
 from gdfm.pipelines import Predictor, append, refresh, report, rollback, validate
 from gdfm.pipelines.serving.registry import read_index
@@ -72,3 +74,17 @@ def test_a_published_folder_of_format_1_is_refreshed_and_rolled_back(v1):
     assert Predictor(models).score(VIEWS[:3]).rows() != first_scores
     assert rollback(models)["number"] == 1
     assert Predictor(models).score(VIEWS[:3]).rows() == first_scores
+
+
+def test_a_run_and_an_export_of_format_2_score_resume_and_grow(tmp_path):
+    folder = shutil.copytree(STORED / "v2", tmp_path / "copy") / "features"
+    models, expected = folder / "published", json.loads((folder / "expected.json").read_text())
+    assert json.loads((models / "features.json").read_text())["format_version"] == 2
+    check_vectors(models)
+    scores = Predictor(models).score(pl.read_csv(folder.parent / "clicks-0.csv").tail(5))
+    assert scores.rows() == [pytest.approx(row, abs=1e-5) for row in expected["scores"]]
+
+    options = {"run": folder / "run", "models": models, "until": "50h", "max_loss_increase": 9}
+    result = refresh(folder / "dataset", folder.parent / "*-1.csv", **options)
+    assert (result["version"], result["metrics"]["format_version"]) == (2, 2)
+    assert result["metrics"]["log_loss"] == pytest.approx(expected["log_loss"], abs=1e-3)

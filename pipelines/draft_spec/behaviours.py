@@ -2,10 +2,12 @@
 
 import polars as pl
 
+from gdfm.data_contracts.support.names import listed
 from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.draft import Draft
-from gdfm.pipelines.draft_spec.names import action_names, named
+from gdfm.pipelines.draft_spec.names import action_names, named, ranked
 from gdfm.pipelines.draft_spec.sample import Sample
+from gdfm.pipelines.ingest.table import printable
 from gdfm.pipelines.ingest.values import cleaned
 
 _MOST_VALUES = 50
@@ -13,17 +15,27 @@ _MOST_VALUES = 50
 
 def behaviour_column(log: Sample, *, has_clicks: bool) -> str | None:
     """Among conversions any column may hold the word `sale`, so there its name must fit too."""
-    telling = []
+    telling = {}
     for name in log.names:
         values = _values(log[name])
-        converts = _conversion(values[:_MOST_VALUES])
-        if (
-            2 <= len(values) <= _MOST_VALUES
-            and converts
-            and (not has_clicks or named(values, names.CLICKS, names.ARRIVALS))
-        ):
-            telling.append(name)
-    return named(telling, names.BEHAVIOUR) or (named(telling) if has_clicks else None)
+        if 2 <= len(values) <= _MOST_VALUES and (conversion := _conversion(values)):
+            telling[name] = [value for value in values if value != conversion]
+    by_name = ranked(telling, names.BEHAVIOUR)
+    if not has_clicks:
+        return next(iter(by_name), None)
+    plain = [n for n in (*by_name, *telling) if named(telling[n], names.CLICKS, names.ARRIVALS)]
+    return next(iter(plain + [n for n in by_name if named(telling[n], names.LIKE_CLICKS)]), None)
+
+
+def describe_kinds_of_row(log: Sample) -> str:
+    """Of a column that seems to tell rows apart, by values that mean nothing here."""
+    for name in ranked(log.names, "(event|conversion|activity|action)(name|type|kind)?$|goal"):
+        if 2 <= len(values := _values(log[name])) <= _MOST_VALUES:
+            return printable(
+                f"If {name} says what happened, give it as `behaviour`, and say what its values "
+                f"stand for: {listed(values, 8)}."
+            )
+    return ""
 
 
 def behaviours_of(log: Sample, column: str) -> pl.Series:
@@ -35,16 +47,22 @@ def conversion_value(log: Sample, column: str) -> str | None:
 
 
 def _conversion(values: list[str]) -> str | None:
-    return named(values[::-1], "conv|purchas|buy|bought", names.CONVERTS, unless=names.UNDOING)
+    return named(
+        values[::-1],
+        "conv|purchas|buy|bought",
+        f"{names.BUYS}|won$",
+        names.CONVERTS,
+        unless=names.UNDOING,
+    )
 
 
 def click_value(log: Sample, column: str, item: str | None) -> str | None:
     """With no item, a visit's start is the click, and the rest of the visit its actions."""
-    if item is None:
-        return named(
-            _values(log[column]), names.ARRIVALS, "click", names.CLICKS, unless=names.NOISE
-        )
-    return named(_about(log, column, item), "click", names.CLICKS, unless=names.NOISE)
+    values = _about(log, column, item) if item else _values(log[column])
+    patterns = [names.ARRIVALS] * (not item) + ["click", names.CLICKS, names.LIKE_CLICKS]
+    conversion = conversion_value(log, column)
+    others = (value for value in values if value != conversion)
+    return named(others, *patterns, unless=names.NOISE)
 
 
 def guess_behaviours(
@@ -63,7 +81,8 @@ def guess_behaviours(
     steps_first = sorted(usable, key=lambda value: not named([value], names.STEPS))
     if actions := action_names({value: value for value in steps_first}):
         draft.set("actions", actions)
-    if ignored := [value for value in rest if value not in actions.values()]:
+    ignored = [value for value in rest if value not in actions.values()]
+    if ignored := ignored + [""] * cleaned(log[column], "choice").has_nulls():
         draft.set("ignore", ignored)
 
 

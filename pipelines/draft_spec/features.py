@@ -26,12 +26,14 @@ _BINS_PER_VALUE, _SPARE_BINS = 4, 100
 _MOST_BINS = min(150_000, MAX_ALL_BINS // MAX_FEATURES)
 _ENOUGH_CLICKS = 100
 _FEW_NAMES = 3
+_SURE_CONVERSIONS = 30
 _LEAK = "it tells whether the click converted, which is not known at click time"
 
 
 def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> None:
     keys, clicks = roles.keys[0], trial.clicks
     taken = {column.source for column in trial.spec.raw_columns if column.kind != "flag"}
+    taken.update(log.clocks.values())
     taken -= set(keys) if draft.values["shape"] == "events" else set()
     columns = {
         name: cleaned(log[name].gather(clicks["input_row"]), "text")
@@ -126,9 +128,11 @@ def _why_not(
 ) -> str | None:
     filled = values.drop_nulls()
     if values.n_unique() <= 1:
-        return "it is the same for every click"
+        return f"it is {'the same' if len(filled) else 'blank'} for every click"
     if _gives_label_away(values, clicks):
         return _LEAK
+    if kind == "number" and _rules_conversions_out(values, clicks):
+        return "no click with its usual value converts, as if it counted later conversions"
     if has_word(name, names.AFTERWARDS) and not has_word(name, names.BEFOREHAND):
         return "by its name, it may be updated after the click"
     if as_times(log, name, None) is not None or (
@@ -151,6 +155,15 @@ def _gives_label_away(values: pl.Series, clicks: pl.DataFrame) -> bool:
     counts = rows.group_by("value").agg(ones=pl.sum("converted"), clicks=pl.len()).sort("value")
     ones, both = (counts[name].cast(pl.Int64).to_numpy() for name in ("ones", "clicks"))
     return certain_share(ones, both - ones) >= LEAKING_SHARE
+
+
+def _rules_conversions_out(values: pl.Series, clicks: pl.DataFrame) -> bool:
+    is_usual, converted = (
+        values.eq_missing(values.mode().sort()[0]),
+        clicks["delay_s"].is_not_null(),
+    )
+    expected = is_usual.sum() * converted.sum() / len(values)
+    return expected >= _SURE_CONVERSIONS and not (is_usual & converted).any()
 
 
 def _follows_the_clock(values: pl.Series, clicks: pl.DataFrame) -> bool:

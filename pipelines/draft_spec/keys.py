@@ -18,6 +18,7 @@ _PLACEHOLDER = (
 _PLACEHOLDER_SHARE, _PLACEHOLDER_ROWS = 0.005, 20
 _BLANK_SHARE = 0.001
 _MANY_VALUES = 10
+_MANY_PEOPLE, _CROWD_SHARE = 100, 0.05
 
 
 class Events:
@@ -27,6 +28,7 @@ class Events:
         self._log, self._behaviour = log, behaviour
         self._what = behaviours_of(log, behaviour)
         self._is_conversion = self._what == conversion_value(log, behaviour)
+        self._sessions = ranked(candidates, "session(id)?$")
         self._ids = [
             name
             for name in candidates
@@ -41,6 +43,7 @@ class Events:
         is_click = self._clicks(None)
         for options, why in (
             (ranked(self._ids, *names.USER), "from its name"),
+            (self._sessions, "for want of a user, so a later session's conversions are lost"),
             (self._matching(is_click), "weakly, from its values"),
         ):
             filled = {name: self._filled(name, is_click) for name in options}
@@ -82,7 +85,8 @@ class Events:
 
     def nested_item(self) -> tuple[str, str] | None:
         """A list of objects, and the field by which most of its conversions' items are found."""
-        found, views = {}, ranked(self._what.drop_nulls().unique(), names.CLICKS)
+        found: dict[tuple[str, str], int] = {}
+        views = ranked(self._what.drop_nulls().unique(), names.CLICKS)
         for name in self._log.names:
             lists = self._log[name].str.extract(r"(?s)^(\[\s*\{.*)").to_frame("list")
             lists = lists.with_columns(
@@ -93,7 +97,7 @@ class Events:
                 item = pl.col("list").str.extract_all(rf'"{field}"\s*:\s*(?:"[^"]*"|[0-9]+)')
                 items = lists.with_columns(item).explode("list", empty_as_null=True).drop_nulls()
                 both = items.filter("is_bought").join(items.filter("is_viewed"), "list", "semi")
-                found[name, field] = len(both)
+                found |= {(name, field): len(both)} if len(both) else {}
         return max(found, key=found.__getitem__, default=None)
 
     def _clicks(self, item: str | None) -> pl.Series:
@@ -132,19 +136,25 @@ class Events:
         return is_many and rows.n_unique() > 1.1 * rows["user"].n_unique()
 
 
-def placeholders(ids: pl.Series) -> list[str]:
-    """Those that look like one, and are far more frequent than an id."""
-    counts = ids.drop_nulls().alias("id").value_counts(name="n")
-    usual = counts["n"].sort()[len(counts) // 2] if len(counts) else 0
-    least = max(_PLACEHOLDER_ROWS * usual, _PLACEHOLDER_SHARE * len(ids))
-    found = counts.filter(pl.col("n") >= least, pl.col("id").str.contains(_PLACEHOLDER))["id"]
-    return found.str.strip_suffix(".0").unique().sort().to_list()
+def placeholders(ids: pl.Series, *, are_people: bool = False) -> list[str]:
+    """Those that look like one and are far more frequent than an id, or than any one person."""
+    counts = ids.drop_nulls().alias("id").value_counts(sort=True, name="n")
+    if counts.is_empty():
+        return []
+    rows, n = counts["n"], pl.col("n")
+    is_frequent = n >= max(_PLACEHOLDER_ROWS * rows[len(rows) // 2], _PLACEHOLDER_SHARE * len(ids))
+    is_one = is_frequent & pl.col("id").str.contains(_PLACEHOLDER)
+    if are_people and len(counts) >= _MANY_PEOPLE:
+        is_one |= n >= max(_PLACEHOLDER_ROWS * rows[4], _CROWD_SHARE * len(ids))
+    return counts.filter(is_one)["id"].str.strip_suffix(".0").unique().sort().to_list()
 
 
-def guess_blank_ids(keys: list[pl.Series], people: list[pl.Series], draft: Draft) -> None:
-    """`keys` are those of clicks and actions, and `people` the cells of other ids."""
+def guess_blank_ids(keys: list[pl.Series], others: list[pl.Series], draft: Draft) -> None:
+    """`keys` join clicks and actions. `others` are ids that only a few rows should share."""
     keys = [cleaned(cells, "key") for cells in keys]
-    blanks = {value for ids in (*keys, *map(cleaned, people)) for value in placeholders(ids)}
+    blanks = {value for ids in keys for value in placeholders(ids)}
+    for ids in (*keys[:1], *(cleaned(cells, "key") for cells in others)):
+        blanks.update(placeholders(ids, are_people=True))
     blanks |= {"" for ids in keys if ids.null_count() > _BLANK_SHARE * len(ids)}
     if blanks:
         note = "Guessed: these stand for no id. Such a click stays, but nothing is joined to it."

@@ -8,36 +8,41 @@ from gdfm.data_contracts.spec.roles import is_action_name
 from gdfm.data_contracts.support.names import plain_name
 
 BUYS = r"conv|purchas|buy|bought|order|transact|sale|sold"
-CONVERTS = rf"{BUYS}|attrib|paid|pay|subscri|install|signup|download|lead"
+CONVERTS = rf"{BUYS}|attrib|paid|pay|subscri|install|signup|download|lead|book(ed|ing|$)|won$"
 CLICKS = r"^(ad|item|product)?click(ed|s)?$|^pv$|^(page|item|product)?view|visit|detail"
+LIKE_CLICKS = r"(?<!re)view(ed)?$|click(ed)?$|clickout|^install$|^appopen|^search"
 ARRIVALS = r"^sessionstart|^startsession|^landing"
 STEPS = r"cart|basket|checkout|fav|wish|like|^view(item|product)|^(item|product)view|payment"
 NOISE = (
     r"impression|scroll|engagement|firstvisit|firstopen|heartbeat|promotion|^(refund|return|cancel)"
 )
-REPORTED = r"report|receiv|ingest|upload|arriv|process|(?<!down)load|sync"
+REPORTED = r"report|receiv|ingest|upload|arriv|process|(?<!down)load|sync|^etl"
+DEVICE_CLOCK = r"^(client|dvce|device|original|sent)"
 CONVERSION_ID = (
     r"^(ecommerce)?(conv(ersion)?|order|transaction|txn|purchase|booking)(id|number|no)$"
 )
-BEHAVIOUR = r"event|type|action|behavio|kind"
+BEHAVIOUR = r"event|type|action|behavio|kind|conversionname|goal"
 UNDOING = r"remove|cancel|refund|return|un(fav|like|sub)"
 DELAY = r"delay|latency|^lag|lag$|(time|sec|secs|seconds|ms|min|minutes|hours|days)(to|until)"
 USER = (
     "user|^uid$",
-    "visitor|customer|client|member",
+    "visitor|customer|client|member|kunde|nutzer",
     "deviceid|cookie|anonymous|distinctid|advertisingid|idfa|gaid",
 )
 ITEM = (
     "(item|product|sku|article|listing|hotel)(id)?$",
-    "^(ad|iid|offer)(id)?$",
+    "^(ad|aid|iid|offer)(id)?$",
     "(item|product)name",
 )
-NOT_AN_ID = r"session|categ|(?<!item)(?<!product)name|type|agent|country|city|region|propert|ltv"
+NOT_AN_ID = (
+    r"session|categ|(?<!item)(?<!product)name|type|agent|country|city|region|userpropert|ltv"
+)
 
 # These are matched against a name's words.
 QUANTITY = (
     r"price|amount|cost|bid|cpc|count|cnt|total|score|rating|depth|position|rank|duration|width"
     r"|height|quantity|qty|age|n|nb|num|distance|length|discount|budget|tenure|past|prior|previous"
+    r"|since|elapsed"
     r"|[a-z]{2,}[^sui]s"
 )
 LABEL = (
@@ -45,7 +50,7 @@ LABEL = (
     r"|postcode|campaign|app|device|os|channel|brand|country|region|city|site|source|gender"
 )
 CALENDAR = r"date|day|dt|ds|week|month|year|period"
-AFTERWARDS = r"revenue|ltv|payout|commission|refund|refunded"
+AFTERWARDS = r"revenue|ltv|clv|lifetime|payout|commission|refund|refunded"
 BEFOREHAND = r"past|prior|prev|previous|before|last|avg|average"
 
 
@@ -56,7 +61,7 @@ def named(names: Iterable[str], *patterns: str, unless: str = "$^") -> str | Non
 
 def ranked(names: Iterable[str], *patterns: str, unless: str = "$^") -> list[str]:
     """All that fit, those of the first pattern first."""
-    plain = {name: plain_name(name).replace(".", "") for name in names}
+    plain = {name: re.sub(r"[.{}$]", "", plain_name(name)) for name in names}
     fitting = (
         name
         for pattern in patterns or ("",)

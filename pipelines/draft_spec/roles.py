@@ -10,25 +10,33 @@ from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.spec.model import DATASETS
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name
-from gdfm.data_contracts.support.times import DAY_S, EARLIEST_DATE_S
+from gdfm.data_contracts.support.quoting import identifier
+from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.draft_spec import names, outcomes
 from gdfm.pipelines.draft_spec.behaviours import (
     behaviour_column,
     behaviours_of,
     click_value,
+    conversion_value,
+    describe_kinds_of_row,
     guess_behaviours,
 )
 from gdfm.pipelines.draft_spec.draft import Draft, inline
 from gdfm.pipelines.draft_spec.joining import join_columns
 from gdfm.pipelines.draft_spec.keys import Events, guess_blank_ids
-from gdfm.pipelines.draft_spec.names import action_names, named
+from gdfm.pipelines.draft_spec.moments import (
+    Times,
+    finest,
+    following,
+    late_reports,
+    own_time,
+    time_columns,
+    well_filled,
+)
+from gdfm.pipelines.draft_spec.names import action_names, named, ranked
 from gdfm.pipelines.draft_spec.sample import Sample
-from gdfm.pipelines.draft_spec.times import as_times
 
-Times = dict[str, pl.Series]
-"""Each time column, in seconds."""
-
-_NOT_THE_CLICK = f"{names.CONVERTS}|{names.REPORTED}|post|after"
+_NEARLY_ALL, _ENOUGH_ROWS = 0.95, 50
 
 
 @dataclass
@@ -44,52 +52,30 @@ class Roles:
 def guess_roles(kinds: list[Sample], draft: Draft, time_format: str | None) -> Roles:
     if len(kinds) == 1 and not kinds[0].table.has_header:
         _refuse_benchmark(kinds[0])
-    times = [_time_columns(kind, time_format) for kind in kinds]
+    times = [time_columns(kind, time_format) for kind in kinds]
     if len(kinds) == 2:
         return _joined(kinds, times, draft)
-    log, when = kinds[0], _clock(times[0], "click")
-    later = _following(times[0], when)
+    log, when = kinds[0], own_time(times[0], "click")
+    later = following(times[0], when)
     behaviour = behaviour_column(log, has_clicks=True)
+    if behaviour and _conversions_repeat(log, behaviour, times[0][when]):
+        # Each row then has its click's time, and another column has its own.
+        own = {name: s for name, s in times[0].items() if name != when} or times[0]
+        if len(own) < len(times[0]) and named(later, "event|created|^t(ime|s)"):
+            return _events(log, times[0], own_time(own, "event"), behaviour, draft)
     if behaviour and not named(later, names.CONVERTS, unless=names.REPORTED):
         return _events(log, times[0], when, behaviour, draft)
     return _clicks(log, times[0], when, draft)
 
 
-def _time_columns(log: Sample, time_format: str | None) -> Times:
-    delay = outcomes.delay_column(log)
-    found = {name: as_times(log, name, time_format) for name in log.names if name != delay}
-    times = {name: seconds for name, seconds in found.items() if seconds is not None}
-    # Beside dates, a small number of seconds is a duration.
-    dated = {name: s for name, s in times.items() if (s >= EARLIEST_DATE_S).any()}
-    if not times:
-        raise GdfmError(
-            f"No column of {log.table.path} reads as a time. Say how times are written, as in "
-            "--time-format '%d/%m/%Y %H:%M' or --time-format seconds."
-        )
-    return dated or times
-
-
-def _finest(times: Times) -> list[str]:
-    """The best filled first, and without mere dates where there are times of day."""
-    fine = [name for name, seconds in times.items() if (seconds % DAY_S).n_unique() > 2]
-    return sorted(fine or times, key=lambda name: -times[name].count())
-
-
-def _clock(times: Times, hint: str) -> str:
-    """The column that says when a row's own event happened."""
-    most = max(seconds.count() for seconds in times.values())
-    filled = _finest({name: s for name, s in times.items() if s.count() >= 0.9 * most})
-    return named(filled, hint, "event|^t(ime|s)", "", unless=_NOT_THE_CLICK) or filled[0]
-
-
-def _following(times: Times, when: str) -> list[str]:
-    """The columns whose times mostly come after those of `when`, the best first."""
-    later = {
-        name: seconds
-        for name, seconds in times.items()
-        if (seconds > times[when]).sum() > (seconds < times[when]).sum()
-    }
-    return list(dict.fromkeys([*(_finest(later) if later else []), *later]))
+def _conversions_repeat(log: Sample, behaviour: str, click_s: pl.Series) -> bool:
+    """Whether conversion rows have the click times of other rows, far more than by chance."""
+    is_conversion = behaviours_of(log, behaviour) == conversion_value(log, behaviour)
+    others = click_s.filter(~is_conversion).drop_nulls().implode()
+    repeats, by_chance = (
+        int((click_s.filter(is_conversion) + shift_s).is_in(others).sum()) for shift_s in (0, DAY_S)
+    )
+    return repeats - by_chance > is_conversion.sum() / 2
 
 
 def _refuse_benchmark(log: Sample) -> None:
@@ -105,37 +91,58 @@ def _refuse_benchmark(log: Sample) -> None:
             )
 
 
-def _begin(shape: str, why: str, log: Sample, draft: Draft) -> None:
+def _begin(shape: str, why: str, logs: list[Sample], draft: Draft) -> None:
     draft.set("shape", shape, f"Guessed: {why}.")
-    if not log.table.has_header:
-        draft.set("header", log.names, "The file has no header row. Rename these here and below.")
+    if joined := {day: clock for log in logs for day, clock in log.clocks.items()}:
+        sql = {
+            day: f"concat_ws(' ', {identifier(day)}, {identifier(clock)})"
+            for day, clock in joined.items()
+        }
+        draft.section(
+            "columns",
+            {day: (text, "") for day, text in sql.items()},
+            "Each date with its time of day.",
+        )
+    if not logs[0].table.has_header:
+        draft.set(
+            "header", logs[0].names, "The file has no header row. Rename these here and below."
+        )
 
 
 def _clicks(log: Sample, times: Times, click: str, draft: Draft) -> Roles:
-    _begin("clicks", "one row for each click, with the time of its conversion", log, draft)
-    later, delay = _following(times, click), outcomes.delay_column(log)
+    _begin("clicks", "one row for each click, with the time of its conversion", [log], draft)
+    later, delay = following(times, click), outcomes.delay_column(log)
     empty = [name for name in log.names if log.filled(name).is_empty()]
-    conversion = named(later, names.BUYS, names.CONVERTS, unless=names.REPORTED)
+    # A time that every click has, such as the day of travel, is not of anything that it led to.
+    sometimes = [name for name in later if times[name].count() < _NEARLY_ALL * len(log.cells)]
+    conversion = named(sometimes, names.BUYS, names.CONVERTS, unless=names.REPORTED) or named(
+        later, names.BUYS, names.CONVERTS, unless=names.REPORTED
+    )
     if not (conversion or delay):
         conversion = named(
             empty, f"({names.CONVERTS}).*(time|date|at$|ts$)", unless=names.REPORTED
-        ) or named(_sometimes_first(later[::-1], times, log), "book", "", unless=names.REPORTED)
+        ) or named(sometimes[::-1], unless=f"{names.REPORTED}|{names.UNDOING}")
     draft.set("click_time", click, "Guessed, as is the next, which is blank without a conversion.")
     if conversion:
         draft.set("conversion_time", conversion)
-        used = [click, conversion, *_late_reports(log, times, conversion, draft)]
+        used = [click, conversion, *late_reports(log, times, conversion, draft)]
         has_converted = times.get(conversion, log[conversion]).is_not_null()
     elif delay:
         has_converted = outcomes.guess_delay(log, delay, draft)
-        used = [click, *_late_reports(log, times, click, draft)]
+        used = [click, *late_reports(log, times, click, draft)]
     else:
         raise _no_conversion_error(log, click)
+    if has_converted.sum() >= max(_ENOUGH_ROWS, _NEARLY_ALL * len(has_converted)):
+        raise GdfmError(
+            f"Nearly every row of {log.table.path} has a conversion, by {conversion or delay!r}. "
+            "If it lists only the sales, pass the file of clicks too."
+        )
     outcomes.guess_flag(log, has_converted, draft)
     if click_id := named(log.names, "^clickid$|^gclid$"):
         draft.set("click_id", click_id, "Guessed: rows that share it are one click.")
-    sometimes = [n for n in later if n not in used and times[n].count() < 0.9 * len(log.cells)]
+    others = ranked((name for name in sometimes if name not in used), unless=names.UNDOING)
     actions = action_names(
-        {re.sub(r"(?i)[\W_]*(time(stamp)?|date|_at|_ts)$", "", name): name for name in sometimes}
+        {re.sub(r"(?i)[\W_]*(time(stamp)?|date|_at|_ts)$", "", name): name for name in others}
     )
     if actions:
         draft.set("actions", actions, "Guessed: other things that follow some clicks.")
@@ -145,19 +152,14 @@ def _clicks(log: Sample, times: Times, click: str, draft: Draft) -> Roles:
     return Roles([log], [keys], [(0, name) for name in (*used, *actions.values())])
 
 
-def _sometimes_first(later: list[str], times: Times, log: Sample) -> list[str]:
-    """A time that every click has, such as the day of travel, is hardly its conversion."""
-    return sorted(later, key=lambda name: times[name].count() >= 0.9 * len(log.cells))
-
-
 def _no_conversion_error(log: Sample, click: str) -> GdfmError:
     flags = outcomes.flag_columns(log)
+    remedy = describe_kinds_of_row(log) or "If there is a file of the other kind, pass both."
     return GdfmError(
         f"{log.table.path} has the time {click!r}, but no second time after it for conversions, no "
         "delay, and no column of behaviours such as view and purchase."
         + (f" {flags[0]!r} says whether a click converted, but not when." if flags else "")
-        + "\nIf conversions are in another file, pass both. Otherwise write the spec after the "
-        "examples in docs/own-logs.md."
+        + f"\n{remedy} docs/own-logs.md has examples of specs to write by hand."
     )
 
 
@@ -170,7 +172,7 @@ def _other_ids(log: Sample, draft: Draft) -> list[pl.Series]:
 
 
 def _events(log: Sample, times: Times, when: str, behaviour: str, draft: Draft) -> Roles:
-    _begin("events", f"an event log, whose column {behaviour} says what happened", log, draft)
+    _begin("events", f"an event log, whose column {behaviour} says what happened", [log], draft)
     events = Events(log, behaviour, [name for name in log.names if name not in (*times, behaviour)])
     user, why = events.user()
     item = events.item(user)
@@ -193,7 +195,7 @@ def _events(log: Sample, times: Times, when: str, behaviour: str, draft: Draft) 
     guess_behaviours(log, behaviour, draft, click, item)
     note = f"A conversion goes to the user's last click on {'that item' if item else 'anything'}"
     draft.set("attribution", "last", f"{note}, or `first`.")
-    used, keys = [when, *_late_reports(log, times, when, draft)], [user, item] if item else [user]
+    used, keys = [when, *late_reports(log, times, when, draft)], [user, item] if item else [user]
     what = behaviours_of(log, behaviour)
     is_used = ~what.is_in(draft.values.get("ignore", []))
     guess_blank_ids([log[key].filter(is_used) for key in keys], _other_ids(log, draft), draft)
@@ -212,11 +214,15 @@ def _joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles:
     if not (clicks.table.has_header and conversions.table.has_header):
         raise GdfmError("Separate click and conversion files each need a header row.")
     files = [Path(kind.table.path).name for kind in (clicks, conversions)]
-    _begin("joined", f"clicks in {files[0]}, conversions in {files[1]}", clicks, draft)
+    _begin(
+        "joined", f"clicks in {files[0]}, conversions in {files[1]}", [clicks, conversions], draft
+    )
     click_id, reference = join_columns(clicks, conversions, [*times[0], *times[1]])
-    click_time = _clock(times[first], "click")
-    later = _finest(
-        {n: s for n, s in times[second].items() if not named([n], "click")} or times[second]
+    click_time = own_time(times[first], "click")
+    later = finest(
+        well_filled(
+            {n: s for n, s in times[second].items() if not named([n], "click")} or times[second]
+        )
     )
     when = named(later, names.CONVERTS, "", unless=names.REPORTED) or later[0]
     draft.set("click_id", click_id, "Guessed: the column whose values the conversions refer to.")
@@ -228,22 +234,12 @@ def _joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles:
     if behaviour := behaviour_column(conversions, has_clicks=False):
         guess_behaviours(conversions, behaviour, draft)
         is_conversion = behaviours_of(conversions, behaviour) == draft.values["conversion"]
-    used = [when, *_late_reports(conversions, times[second], when, draft)]
+    elif hint := describe_kinds_of_row(conversions):
+        draft.comment(f"Every row counts as a conversion. {hint}")
+    used = [when, *late_reports(conversions, times[second], when, draft)]
     others = _other_ids(clicks, draft) + _other_ids(conversions, draft)
     guess_blank_ids([clicks[click_id], conversions[reference]], others, draft)
     outcomes.point_at_status(conversions, is_conversion, draft)
     return Roles(
         [clicks, conversions], [[click_id], [reference]], [(0, click_time), *((1, n) for n in used)]
     )
-
-
-def _late_reports(log: Sample, times: Times, when: str, draft: Draft) -> list[str]:
-    """Sets `reported_time` and `conversion_id`. Returns the former's column, if there is one."""
-    # One time for all rows is when the file was loaded, not when each became known.
-    varying = [name for name in _following(times, when) if times[name].drop_nulls().n_unique() > 2]
-    if reported := named(varying, names.REPORTED):
-        note = "Guessed: when it became known, which drives the reveals."
-        draft.set("reported_time", reported, note)
-    if repeat := named(log.names, names.CONVERSION_ID):
-        draft.set("conversion_id", repeat, "Guessed: reports that share it count once.")
-    return [reported] if reported else []

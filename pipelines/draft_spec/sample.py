@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 
 import polars as pl
 
@@ -18,6 +18,9 @@ from gdfm.pipelines.sources.source import Source
 _HEAD_ROWS = 200_000
 _MOST_ROWS = 500_000
 _MOST_CELLS = 10_000_000
+_FEW_ROWS = 0.01
+_DATE = r"^[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}$"
+_TIME_OF_DAY = r"(?i)^[0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?( ?[ap]m)?$"
 _AS_TEXT = "list"
 """This kind's cells are text, and JSON where the file has a list."""
 
@@ -32,9 +35,15 @@ class Sample:
     cells: pl.DataFrame = field(default_factory=pl.DataFrame)
     share: float = 1.0
     """Of the log's rows."""
+    clocks: dict[str, str] = field(default_factory=dict)
+    """For a column of dates, the one with their times of day, which are read with it."""
 
     def __getitem__(self, name: str) -> pl.Series:
-        return self.cells[cell(self.names.index(name))]
+        cells = self.cells[cell(self.names.index(name))]
+        if name not in self.clocks:
+            return cells
+        both = [cleaned(cells), cleaned(self[self.clocks[name]])]
+        return pl.select(pl.concat_str(both, separator=" ", ignore_nulls=True)).to_series()
 
     def filled(self, name: str) -> pl.Series:
         return cleaned(self[name]).drop_nulls()
@@ -71,12 +80,33 @@ def read_heads(engine: Engine, sources: list[Source]) -> list[Sample]:
     if not kinds or any(kind.cells.is_empty() for kind in kinds):
         empty = next((kind.table.path for kind in kinds if kind.cells.is_empty()), sources[0].name)
         raise GdfmError(f"{empty} has no rows to draft a spec from.")
+    for kind in kinds:
+        _check_is_utf8(kind)
+        kind.clocks = _clocks(kind)
     return kinds
+
+
+def _check_is_utf8(kind: Sample) -> None:
+    broken = max(kind[name].str.contains("\ufffd", literal=True).sum() for name in kind.names)
+    if "\ufffd" in "".join(kind.names) or broken > _FEW_ROWS * len(kind.cells):
+        raise GdfmError(f"{kind.table.path} is not UTF-8. Save it as UTF-8, such as `CSV UTF-8`.")
+
+
+def _clocks(kind: Sample) -> dict[str, str]:
+    def holds(name: str, pattern: str) -> bool:
+        values = kind.filled(name).head(1_000)
+        return values.str.contains(pattern).sum() > (1 - _FEW_ROWS) * len(values)
+
+    return {
+        day: clock
+        for day, clock in pairwise(kind.names)
+        if holds(day, _DATE) and holds(clock, _TIME_OF_DAY)
+    }
 
 
 def read_samples(engine: Engine, kinds: list[Sample], joining: list[list[str]]) -> list[Sample]:
     """Rows are drawn by the key that joins them, so that a click comes with its conversion."""
-    samples = [Sample(kind.table, kind.names, kind.sources) for kind in kinds]
+    samples = [Sample(kind.table, kind.names, kind.sources, clocks=kind.clocks) for kind in kinds]
     most_rows = min(_MOST_ROWS, _MOST_CELLS // max(len(sample.names) for sample in samples))
     total_bytes, step = sum(source.size for kind in kinds for source in kind.sources), 1
     pieces: list[list[pl.DataFrame]] = [[] for _ in samples]

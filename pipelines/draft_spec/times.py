@@ -87,6 +87,7 @@ def guess_time_formats(
         raise GdfmError(
             f"--time-format {stated!r} fits no column. {name} reads as {fitting[name][0]!r}."
         )
+    fitting = {name: _without_needless_fractions(formats) for name, formats in fitting.items()}
     certain = [formats[0] for formats in fitting.values() if len(formats) == 1]
     chosen = {}
     for name, formats in fitting.items():
@@ -119,6 +120,12 @@ def guess_time_formats(
         "" if zone else "Assumed. It is the zone of times that name none, and of the report's days."
     )
     draft.set("time_zone", zone or "UTC", note)
+
+
+def _without_needless_fractions(formats: list[str]) -> list[str]:
+    return [
+        f for f in formats if f == f.removesuffix(".%f") or f.removesuffix(".%f") not in formats
+    ]
 
 
 def _is_placeholder(log: Sample, name: str) -> pl.Series:

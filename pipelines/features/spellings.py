@@ -1,10 +1,11 @@
-"""Spells typed values as the log did, since the kind `text` hashes a value's spelling.
+"""Spells typed values as the log did, since a value's bin goes by its spelling.
 
 pandas reads a column of whole numbers with blanks as floats, and each format writes lists in its
 own way. Text is never respelled.
 """
 
 import json
+from decimal import Decimal
 
 import duckdb
 import polars as pl
@@ -36,15 +37,22 @@ _LISTS = {
 
 
 def learn_spellings(spec: Spec, clicks: list[Run]) -> dict[str, Spelling]:
-    """For each text feature, from some of the clicks."""
-    sources = [feature.source for feature in spec.features if feature.kind == "text"]
+    """For each text feature and each category, from some of the clicks."""
+    texts = [feature.source for feature in spec.features if feature.kind == "text"]
+    sources = texts + [column.name for column in spec.raw_columns if column.kind == "category"]
     if not sources:
         return {}
     runs, pieces = [run for run in clicks if run.rows], []
     for run in runs[:: -(-len(runs) // _RUNS)]:
         last = run.keys[run.starts[:-1] < _ROWS_PER_RUN][-1]
         pieces.append(read_range([run], KeyRange(run.keys[0], last, _ROWS_PER_RUN), sources))
-    return {cells.name: _spelling(cells.drop_nulls().unique()) for cells in pl.concat(pieces)}
+    spellings = {}
+    for cells in pl.concat(pieces):
+        distinct = cells.drop_nulls().unique()
+        if cells.name not in texts:  # a category has lost the zeros of its whole numbers
+            distinct = distinct.filter(~distinct.str.contains(_WHOLE))
+        spellings[cells.name] = _spelling(distinct)
+    return spellings
 
 
 def _spelling(cells: pl.Series) -> Spelling:
@@ -87,8 +95,8 @@ def spelled(cursor: duckdb.DuckDBPyConnection, values: pl.Series, spelling: Spel
                 as_json.str.contains(_JSON_NUMBERS[size]).fill_null(False), text
             )
     if places := spelling.get("places"):
-        numbers = text.drop_nulls().unique()
-        return text.replace({number: f"{float(number):.{places}f}" for number in numbers})
+        numbers = text.filter(text.str.contains(rf"^-?[0-9]+(\.[0-9]{{1,{places}}})?$")).unique()
+        return text.replace({number: f"{Decimal(number):.{places}f}" for number in numbers})
     if wholes := spelling.get("wholes"):
         old, new = (_POINTED, "$1") if wholes == "bare" else (f"({_WHOLE})", "$1.0")
         return text.str.replace(old, new)

@@ -1,6 +1,7 @@
 """JSON Lines, parsed by DuckDB. A nested field is called by its path, such as `user.id`."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -45,8 +46,16 @@ def open_json_lines(engine: Engine, path: str, first: Block, rest: Iterable[Bloc
 
 
 def _salvage(texts: pl.Series, name: str) -> list[pl.Series]:
-    key = pl.escape_regex(name.rpartition(".")[2])
-    return [texts.str.extract(rf"""(?i)["']{key}["']\s*:\s*["']?([^"',}}]*)""")]
+    return [texts.str.extract(_value_pattern(pl.escape_regex(name.rpartition(".")[2])))]
+
+
+def _example(text: str, name: str) -> str:
+    found = re.search(_value_pattern(re.escape(name.rpartition(".")[2])), text)
+    return found[1] if found else ""
+
+
+def _value_pattern(key: str) -> str:
+    return rf"""(?i)["']{key}["']\s*:\s*["']?([^"',}}]*)"""
 
 
 def _stripped(block: Block) -> pl.DataFrame:
@@ -57,16 +66,19 @@ def _pointers(
     engine: Engine, lines: pl.DataFrame, path: str
 ) -> tuple[dict[str, str], dict[str, Filled]]:
     """The JSON pointer of every field in these lines with its name, and where each has values."""
-    query = f"select json_structure(text), count(*), min(line), max(line) {_OBJECTS} group by 1"
+    found = "json_structure(text), count(*), min(line), max(line), arg_min(text, line)"
+    query = f"select {found} {_OBJECTS} group by 1"
     pointers: dict[str, str] = {}
     filled: dict[str, Filled] = {}
     with engine.cursor(lines=lines) as cursor:
         shapes = cursor.execute(f"{query} order by 1")
         while batch := shapes.fetchmany(100):
-            for shape, *where in batch:
+            for shape, count, first, last, text in batch:
                 for pointer, name, has_value in _fields(json.loads(shape), "", ""):
-                    pointers[pointer], more = name, Filled(*where)
+                    pointers[pointer] = name
                     if has_value:
+                        example = "" if name in filled else _example(text, name)
+                        more = Filled(count, first, last, example)
                         filled[name] = filled[name].plus(more) if name in filled else more
             check_width(len(pointers), path)
     return pointers, filled

@@ -12,6 +12,7 @@ _NUMBER = (
     r"^[+-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+)"
     r"(?:[{mark}][0-9]*)?(?:[eE][+-]?[0-9]+)?$"
 )
+_CURRENCY = r"^([+-]?)[€$£¥₹]\s*|\s*[€$£¥₹]$"
 _SPACES = " \u00a0\u202f'"
 
 
@@ -30,7 +31,7 @@ def to_numbers(text: pl.Series, decimal: str, separator: str, where: str) -> pl.
     """With no `decimal` mark stated, a value that could be read in two ways is an error."""
 
     def read(mark: str, group: str) -> pl.Expr:
-        value = pl.col("text")
+        value = pl.col("text").str.replace(_CURRENCY, "$1")
         bare = value.str.replace_all(f"[{group}]", "").str.replace(mark, ".", literal=True)
         fits = value.str.contains(_NUMBER.format(mark=mark, group=group))
         number = bare.cast(pl.Float64, strict=False)

@@ -1,5 +1,6 @@
 """Opens a file, whatever its format, and finds a spec's columns in it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +24,7 @@ from gdfm.pipelines.ingest.table import Chunk, Dialect, Parsed, Salvage, Table, 
 from gdfm.pipelines.sources.source import Source
 
 _MOST_LISTED = 30
+_NAME_IN_BRACES = re.compile(rb"\{[^{}:\"\n]+\}[,;|\t]")
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class LogFile:
     """It is one of the joined shape's conversion files."""
     conditions: frozenset[str]
     """The parts of the spec's `where` that apply to it."""
+    is_sparse: bool
     salvage: Salvage = field(compare=False)
 
     def typed(self, cells: Parsed, spec: Spec) -> Parsed:
@@ -54,7 +57,9 @@ def read_table(
 ) -> Iterator[tuple[LogFile, Chunk]]:
     columns = spec.action_columns if holds_actions else spec.raw_columns
     _check_columns(table, columns, "conversion" if holds_actions else "click", spec)
-    file = LogFile(table.path, table.dialect, holds_actions, table.conditions, table.salvage)
+    file = LogFile(
+        table.path, table.dialect, holds_actions, table.conditions, table.is_sparse, table.salvage
+    )
     for chunk in table.chunks(wanted_kinds(columns, spec)):
         yield file, chunk
 
@@ -83,7 +88,7 @@ def _open_file(engine: Engine, source: Source, spec: Spec | None) -> Table | Non
     start = first.text[:1_000].lstrip()
     if start.startswith(b"[") and start[1:].lstrip().startswith(b"{"):
         raise GdfmError(f"{path} is a JSON array. Save it as JSON Lines, one object on each line.")
-    if start.startswith(b"{"):
+    if start.startswith(b"{") and not _NAME_IN_BRACES.match(start):
         return open_json_lines(engine, path, first, blocks)
     expected = []
     if spec:

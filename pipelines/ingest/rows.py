@@ -10,6 +10,7 @@ from gdfm.data_contracts.spec.model import CLICK, CONVERSION, LOGGED_DELAY, RawC
 from gdfm.data_contracts.spec.naming import latest_name
 from gdfm.data_contracts.support.times import END_OF_TIME_S, HOUR_S, UNIX_UNITS
 from gdfm.pipelines.ingest.table import (
+    ROW_ERROR,
     Dialect,
     Parsed,
     Wanted,
@@ -88,6 +89,8 @@ def type_rows(
     rows, coarse_actions = _with_vague_times(spec, rows, reads)
     cells = replace(cells, tallies=Counter(coarse_actions=coarse_actions))
     found = [some for of_column in faults.values() for some in of_column if len(some)]
+    if ROW_ERROR in cells.rows:
+        found.insert(0, fault(cells.rows.drop_nulls(ROW_ERROR), "bad_value", pl.col(ROW_ERROR)))
     if LOGGED_DELAY in values:
         rows = rows.with_columns(conversion_time_s=pl.col("click_time_s") + pl.col(LOGGED_DELAY))
         if len(too_late := rows.filter(pl.col("conversion_time_s") >= END_OF_TIME_S)):
@@ -98,8 +101,10 @@ def type_rows(
         return replace(cells, rows=rows)
     first = pl.concat(found).unique("line", keep="first", maintain_order=True)
     is_conversion, unknown = are_conversions(spec, rows).clone(), Counter[str]()
-    for name in {"conversion_time_s", LOGGED_DELAY} & set(reads):
-        is_conversion.scatter(reads[name].unreadable["row"], True)
+    for column in (c for c in columns if c.name in ("conversion_time_s", LOGGED_DELAY)):
+        is_conversion.scatter(reads[column.name].unreadable["row"], True)
+        if (why := error_cell(sources.index(column.source))) in cells.rows:
+            is_conversion |= cells.rows[why].is_not_null()
     if "behaviour" in reads:
         texts = reads["behaviour"].unreadable["text"].str.head(40)
         unknown.update(dict(texts.value_counts(sort=True).head(_MOST_UNKNOWN).iter_rows()))

@@ -11,6 +11,8 @@ from gdfm.data_contracts.support.names import plain_name
 
 MAX_COLUMNS = 1_000
 FAULTS = pl.Schema({"line": pl.Int64(), "reason": pl.String(), "detail": pl.String()})
+ROW_ERROR = "error"
+"""Beside the cells: why the spec's `where` or `unnest` fails on a row."""
 PADDING = " \t\u00a0\"'"
 """What may be wrapped around a plain value."""
 
@@ -46,10 +48,11 @@ class Filled:
     values: int
     first_line: int
     last_line: int
+    example: str = ""
 
     def plus(self, other: "Filled") -> "Filled":
         lines = (self.first_line, self.last_line, other.first_line, other.last_line)
-        return Filled(self.values + other.values, min(lines), max(lines))
+        return Filled(self.values + other.values, min(lines), max(lines), self.example)
 
     def meets(self, other: "Filled") -> bool:
         return self.first_line <= other.last_line and other.first_line <= self.last_line

@@ -93,18 +93,22 @@ def typed(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, sou
             return read(lambda cells: _integers(cells) > 0, _other_flags, "a flag such as 1 or 0")
         case "choice":
             choices = pl.Enum(column.choices)
+            if "" in column.choices:
+                cells = cleaned(cells, "choice").fill_null("")
             return read(
                 lambda cells: cells.cast(choices, strict=False),
                 lambda text: text.str.to_lowercase().cast(choices, strict=False),
-                f"one of {', '.join(column.choices)}",
+                f"one of {', '.join(filter(None, column.choices))}",
             )
         case "key":
             return read(_usual_keys, _other_keys, "an id in UTF-8 that no spreadsheet has rounded")
         case "list":
             lists = read(lambda cells: cells.clear(len(cells)), _lists, "a list of plain values")
             return replace(lists, values=only_where(lists.values, lists.values != "[]"))
-    text = read(partial(_usual_text, kind="text"), _whole_text, "UTF-8 text")
-    return replace(text, values=canonical(text.values)) if column.kind == "category" else text
+        case "category":
+            text = read(_usual_categories, _other_categories, "UTF-8 text, or an unrounded id")
+            return replace(text, values=canonical(text.values))
+    return read(partial(_usual_text, kind="text"), _whole_text, "UTF-8 text")
 
 
 def _read(
@@ -183,10 +187,19 @@ def _usual_keys(cells: pl.Series) -> pl.Series:
     return only_where(_usual_text(cells, "key"), ~cells.str.ends_with(".0"))
 
 
+def _usual_categories(cells: pl.Series) -> pl.Series:
+    return only_where(_usual_text(cells, "text"), ~cells.str.contains("+", literal=True))
+
+
+def _other_categories(text: pl.Series) -> pl.Series:
+    whole = _whole_text(with_round_ids_written_out(text))
+    return only_where(whole, ~whole.str.contains(_ROUNDED))
+
+
 def _other_keys(text: pl.Series) -> pl.Series:
-    keys = _whole_text(with_round_ids_written_out(text))
-    keys = only_where(keys, ~keys.str.contains(_ROUNDED))
-    return keys.str.replace(r"^([0-9]+)\.0$", "$1")  # as pandas saves ids among blanks
+    return _other_categories(text).str.replace(
+        r"^([0-9]+)\.0$", "$1"
+    )  # as pandas saves ids among blanks
 
 
 def _numbers(cells: pl.Series, spec: Spec, dialect: Dialect, where: str) -> Typed:
@@ -231,7 +244,7 @@ def _times(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, so
         raise GdfmError(
             f"{source} has the title {printable(dialect.zone_title[:200])!r}, and times that name "
             "no zone.\nWrite its zone there as in `Time zone: America/New_York`, which holds for "
-            "that file alone. If all files share one, set the spec's time_zone."
+            "that file alone. If all files share one, set the spec's time_zone; Etc/UTC says UTC."
         )
     read = _read(
         cells,

@@ -12,10 +12,14 @@ from gdfm.data_contracts.support.times import END_OF_TIME_S, HOUR_S
 
 _FIXED = re.compile(r"([+-])([0-9]{2}):([0-9]{2})")
 _CUE = re.compile(
-    r"(?i:time[ _-]?zone|\btz\b|zeitzone|fuseau horaire|zona horaria|fuso hor[aá]rio)"
-    r"|(?i:times? (?:are |is )?(?:shown )?in )(?=[A-Z]{2,4}\b)|(?=\((?:UTC|GMT) ?[+-])"
+    r"(?i:time[ _-]?zone|\btz ?[:=]|zeitzone|fuseau horaire|zona horaria|fuso hor[aá]rio)"
+    r"|(?i:(?:all )?times? (?:are |is )?(?:shown )?in |all times (?:are )?)"
+    r"(?=[A-Z]{2,4}\b|[A-Z][\w ]+ Time\b|\w+/)|(?=(?:\(|\b)(?:UTC|GMT) ?[+-][0-9])"
 )
 _NAME = re.compile(r"[A-Za-z]+(?:/[A-Za-z0-9_+-]+){1,2}")
+_NAME_ON_ITS_OWN = re.compile(
+    rf"(?:^|[(\[,;|\t\"])\s*{_NAME.pattern}(?: time)?\s*(?:$|[)\],;|\t\"])"
+)
 _OFFSET = re.compile(
     r"[\W_]*?(?=[UG]|[+-][0-9])(?:UTC|GMT)? ?(?:([+-])([01]?[0-9]):?([0-5][0-9])?)?"
     r"\)?(?:\W*$|[\"']?[,;|\t])"
@@ -51,9 +55,10 @@ def zone_in_titles(titles: Sequence[str]) -> tuple[str, str]:
     """The line that speaks of a zone, and that zone if it is beyond doubt."""
     for line in titles:
         names = [_zones().get(name.lower()) for name in _NAME.findall(line)]
-        if zone := next(filter(None, names), None):
+        cue = _CUE.search(line)
+        if (zone := next(filter(None, names), None)) and (cue or _NAME_ON_ITS_OWN.search(line)):
             return line, zone
-        if cue := _CUE.search(line):
+        if cue:
             if not (offset := _OFFSET.match(line, cue.end())):
                 return line, ""
             sign, hours, minutes = offset.groups()

@@ -94,12 +94,12 @@ def _fields(spec: Spec, piece: Piece, parsed: Parsed) -> FileFields:
     if fields is None:
         columns = spec.action_columns if piece.file.holds_actions else spec.raw_columns
         sources = [] if spec.has_fixed_layout or not rows else sources_of(columns)
-        lines = parsed.rows["line"]
-        fields = {
-            source: Filled(values, lines[0], lines[-1])
-            for place, source in enumerate(sources)
-            if (values := parsed.rows[cell(place)].count())
-        }
+        lines, fields = parsed.rows["line"], {}
+        for place, source in enumerate(sources):
+            if values := parsed.rows[cell(place)].count():
+                is_filled = parsed.rows[cell(place)].is_not_null()
+                first, last = is_filled.arg_max() or 0, -1 - (is_filled.reverse().arg_max() or 0)
+                fields[source] = Filled(values, lines[first], lines[last])
     return FileFields(piece.file, rows if parsed.fields is None else piece.chunk.lines, fields)
 
 

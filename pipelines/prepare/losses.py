@@ -12,12 +12,19 @@ _TOTALS = (
     r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt(?:summe|ergebnis)?|total général|合[计計])"
     r"(?::[^,;|\t\"]*)?[\"' ]*(?:[,;|\t}]|$)"
 )
+_TIME = r"[0-9]:[0-9]{2}|[0-9]{10}|[0-9]{4}-[0-9]{2}-[0-9]|[0-9][./][0-9]{1,2}[./][0-9]{2}"
+_MOST_TOTALS = 20
+"""A row with a time, or one among many, is rather of a brand or a metric called Total."""
 _BROKEN = ("field_count", "bad_quotes", "bad_json", "cut_off")
 
 
 def are_totals(spec: Spec, rejected: pl.DataFrame) -> pl.Series:
     is_unreadable = rejected["reason"].is_in(["bad_value", *_BROKEN]) & (not spec.has_fixed_layout)
-    return rejected["text"].str.contains(_TOTALS).fill_null(False) & is_unreadable
+    text = rejected["text"]
+    are_so = (text.str.contains(_TOTALS) & ~text.str.contains(_TIME)).fill_null(
+        False
+    ) & is_unreadable
+    return are_so & (are_so.sum() <= _MOST_TOTALS)
 
 
 def count_broken_conversions(spec: Spec, file: LogFile, rejected: pl.DataFrame) -> int:

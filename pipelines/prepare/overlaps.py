@@ -13,6 +13,7 @@ from gdfm.pipelines.validation.caution import MOST_ROWS, Caution
 
 _FEWEST_CLICKS = 3
 _LEAST_SHARE = 0.5
+_UNLIKE_BLANKS = 0.25
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,13 @@ def find_overlaps(spec: Spec, inputs: list[Input], clicks: pl.DataFrame) -> list
     rows = pl.DataFrame({"file": ends.searchsorted(lines), "time_s": clicks["click_time_s"]})
     if rows["file"].is_sorted() and not _share_a_second(rows):
         return []
-    compared = ["click_time_s", *(name for name in spec.click_inputs if name != MADE_UP_KEY)]
+    # An early export may leave blank what a later one fills in.
+    inputs_of_click = clicks.select(name for name in spec.click_inputs if name != MADE_UP_KEY)
+    blanks = inputs_of_click.group_by(rows["file"].alias("line")).agg(pl.all().is_null().mean())
+    compared = ["click_time_s"]
+    compared += [its.name for its in blanks.drop("line") if np.ptp(its.to_numpy()) < _UNLIKE_BLANKS]
+    if len(compared) == 1 and (rows["time_s"] % 60).n_unique() == 1:
+        compared += inputs_of_click.columns
     minutes = (
         rows.with_columns(content=clicks.select(compared).hash_rows() // 2**24)
         .group_by("file", minute=pl.col("time_s") // 60)

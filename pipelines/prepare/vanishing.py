@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from gdfm.data_contracts.spec.model import LOGGED_DELAY, Spec
+import polars as pl
+
+from gdfm.data_contracts.spec.model import LOGGED_DELAY, RawColumn, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.support.quoting import identifier, literal
@@ -11,15 +13,18 @@ from gdfm.pipelines.ingest.computed.syntax import parse_conditions
 from gdfm.pipelines.ingest.reading import LogFile
 from gdfm.pipelines.ingest.rows import sources_of
 from gdfm.pipelines.ingest.table import MAX_COLUMNS, Filled, matches
+from gdfm.pipelines.ingest.times import fitting_formats
 from gdfm.pipelines.validation.caution import MOST_ROWS, Caution
 
 Totals = dict[str, list[int]]
-"""For each field: its values, and the rows from its first to its last."""
+"""For each field: its values, the rows from its first to its last, and the rows since."""
 
 _FEWEST_VALUES = 5
 _FEWEST_EXPECTED = 20
 _ALIKE_RATIO = 2.0
 _NEARLY_ALL = 0.9
+_LONG_TAIL = 0.2
+"""Of a file. Its last few clicks are too young to have converted."""
 _KINDS = {False: "clicks", True: "conversions"}
 
 
@@ -41,7 +46,7 @@ def check_fields(
 ) -> tuple[dict[str, Totals], list[Caution]]:
     """Refuses a conversion time that was renamed. Returns the totals to store, and warnings."""
     rows, stored = [], dict(stored)
-    times = [c.source for c in spec.raw_columns if c.name in ("conversion_time_s", LOGGED_DELAY)]
+    times = [c for c in spec.raw_columns if c.name in ("conversion_time_s", LOGGED_DELAY)]
     for holds_actions, kind in _KINDS.items():
         if not (alike := [f for f in files if f.file.holds_actions == holds_actions and f.rows]):
             continue
@@ -52,11 +57,12 @@ def check_fields(
             others = _successors(name, totals, before, alike)
             if any(matches(other, read) for other in others):  # `columns` joins them
                 continue
+            if is_time := matches(name, names_behind(spec, [column.source for column in times])):
+                others = [other for other in others if _holds_times(times[0], other, alike)]
             if others:
                 path = next((f for f in alike if others[0] in f.fields), alike[0]).file.path
                 is_sorted_by_it = _share(totals[name]) >= _NEARLY_ALL
-                is_vital = matches(name, names_behind(spec, times)) and not is_sorted_by_it
-                if is_vital and not may_lose_conversions:
+                if is_time and not (is_sorted_by_it or may_lose_conversions):
                     raise _renamed_error(path, name, others[0])
                 rows.append({"field": name, "from": path, "in its place": others[0]})
             elif blank := _first_without(spec, name, totals[name], alike):
@@ -71,14 +77,17 @@ def check_conditions(
     """Each part of a joined log's `where` must reach every file of one kind. Returns which do."""
     if spec.shape != "joined" or not spec.where:
         return stored
+    conditions = {str(part): part for part in parse_conditions(spec.where)}
     applied = {kind: set(parts) for kind, parts in stored.items()}
     for its in files:
         applied.setdefault(_KINDS[its.file.holds_actions], set()).update(its.file.conditions)
     for its in files:
         missed = applied[_KINDS[its.file.holds_actions]] - its.file.conditions
+        if its.file.is_sparse:  # a field that no row has is a blank
+            missed = {part for part in missed if not conditions[part].holds_for_blanks()}
         if missed and its.rows:
             raise GdfmError(f"{its.file.path} lacks a column of the spec's where: {min(missed)}.")
-    for part in map(str, parse_conditions(spec.where)):
+    for part in conditions:
         if not any(part in parts for parts in applied.values()):
             raise GdfmError(
                 f"No file has the columns of this part of the spec's where: {part}.\n"
@@ -90,11 +99,25 @@ def check_conditions(
 def _totals(before: Totals, files: list[FileFields]) -> Totals:
     totals = dict(before)
     for its in files:
+        for name in totals.keys() - its.fields.keys():
+            values, rows, since = totals[name]
+            totals[name] = [values, rows, since + its.rows]
         for name, filled in its.fields.items():
-            values, rows = totals.get(name, [0, 0])
+            values, rows, since = totals.get(name, [0, 0, 0])
             span = min(its.rows, filled.last_line - filled.first_line + 1)
-            totals[name] = [values + filled.values, rows + span]
+            if filled.values < _FEWEST_VALUES:  # too few to tell where they begin and end
+                span = its.rows + since
+            totals[name] = [values + filled.values, rows + span, 0]
     return totals
+
+
+def _holds_times(column: RawColumn, name: str, files: list[FileFields]) -> bool:
+    """Like the spec's conversion time or delay, by an example."""
+    examples = [its.fields[name].example for its in files if name in its.fields]
+    text = pl.Series(examples[:1], dtype=pl.String)
+    if column.kind == "delay":
+        return bool(text.cast(pl.Float64, strict=False).count())
+    return bool(text.str.contains(r"[0-9]{4}|[0-9]:[0-9]").any() and fitting_formats(text))
 
 
 def _share(total: list[int]) -> float:
@@ -109,7 +132,7 @@ def _successors(name: str, totals: Totals, before: Totals, files: list[FileField
         return (
             min(totals[name][0], totals[other][0]) >= _FEWEST_VALUES
             and 1 / _ALIKE_RATIO <= ratio <= _ALIKE_RATIO
-            and not (name in before and other in before)
+            and not (name in before and before.get(other, [0])[0] >= _FEWEST_VALUES)
             and not any(
                 its.fields[name].meets(its.fields[other])
                 for its in files
@@ -121,11 +144,24 @@ def _successors(name: str, totals: Totals, before: Totals, files: list[FileField
 
 
 def _first_without(spec: Spec, name: str, total: list[int], files: list[FileFields]) -> str:
-    """An event log's files may each hold one behaviour, with fields of its own."""
-    blank = [its for its in files if name not in its.fields and spec.shape != "events"]
-    expected = [its.rows * _share(total) for its in blank]
-    is_sure = total[0] >= _FEWEST_EXPECTED and max(expected, default=0) >= _FEWEST_EXPECTED
-    return blank[expected.index(max(expected))].file.path if is_sure else ""
+    """The file in which the field's values have stopped, if they have."""
+    # An event log's files may each hold one behaviour, and a partition has one value.
+    files = [its for its in files if f"{name}=".lower() not in its.file.path.lower()]
+    if spec.shape == "events" or total[0] < _FEWEST_EXPECTED or not files:
+        return ""
+
+    def blank_rows(its: FileFields) -> int:
+        if name not in its.fields:
+            return max(its.rows, total[2] if its is files[-1] else 0)
+        last_line = max(filled.last_line for filled in its.fields.values())
+        tail = (last_line - its.fields[name].last_line) // (
+            1 if its.file.is_sparse else spec.rows_per_line
+        )
+        is_sorted_by_it = _share(total) >= _NEARLY_ALL
+        return tail if tail > _LONG_TAIL * its.rows and not is_sorted_by_it else 0
+
+    blankest = max(files, key=blank_rows)
+    return blankest.file.path if blank_rows(blankest) * _share(total) >= _FEWEST_EXPECTED else ""
 
 
 def _renamed_error(path: str, name: str, other: str) -> GdfmError:

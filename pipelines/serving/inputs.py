@@ -17,9 +17,13 @@ from gdfm.pipelines.ingest.table import Chunk, Parsed, Table, Wanted, cell
 
 
 def spellings_by_source(spec: Spec, spellings: dict[str, Spelling]) -> dict[str, Spelling]:
-    """Of the text features, by the log's own names."""
+    """By the log's own names. A model from before version 0.2 has none for its text features."""
     texts = {feature.source for feature in spec.features if feature.kind == "text"}
-    return {c.source: spellings.get(c.name, {}) for c in spec.raw_columns if c.name in texts}
+    return {
+        c.source: spellings.get(c.name, {})
+        for c in spec.raw_columns
+        if c.name in {*texts, *spellings}
+    }
 
 
 def to_score(

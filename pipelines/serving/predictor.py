@@ -11,7 +11,6 @@ import polars as pl
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.engine.local import Engine, open_engine
 from gdfm.pipelines.features.bins import binned_features
-from gdfm.pipelines.ingest.computed.planning import names_behind
 from gdfm.pipelines.ingest.parquet import open_in_memory
 from gdfm.pipelines.ingest.reading import read_table
 from gdfm.pipelines.ingest.rows import sources_of
@@ -62,14 +61,15 @@ class Predictor:
         """`line` counts from 0."""
         whole = self._model.spec
         with engine.cursor() as cursor:
-            names = names_behind(whole, sources_of(whole.raw_columns))
-            given = as_table(cursor, clicks, names, self._spellings)
+            given = as_table(cursor, clicks, whole, self._spellings)
         table = open_in_memory(engine, "The table", given)
         table, spec = to_score(engine, table, whole, self._spellings, is_log=False)
         missing = [name for source in sources_of(spec.raw_columns) for name in table.lacks(source)]
         if missing:
             listed = ", ".join(map(repr, dict.fromkeys(missing)))
-            raise GdfmError(f"The clicks have no {listed}. Give None for a blank.")
+            is_time = whole.raw_columns[0].source in missing
+            advice = "This model needs each click's time." if is_time else "Give None for a blank."
+            raise GdfmError(f"The clicks have no {listed}. {advice}")
         [(file, chunk)] = read_table(table, spec)
         parsed, index = file.typed(chunk.split(), spec), pl.col("line") // spec.rows_per_line - 1
         if len(parsed.faults):

@@ -8,8 +8,12 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 
+from gdfm.data_contracts.spec.derived import derived_meanings
+from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.features.spellings import AS_JSON, Spelling, spelled
+from gdfm.pipelines.ingest.computed.planning import names_behind
+from gdfm.pipelines.ingest.rows import sources_of
 from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.sources.tables import as_arrow_table, is_table
 
@@ -17,9 +21,8 @@ _UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def as_table(
-    cursor: duckdb.DuckDBPyConnection, clicks: Any, names: list[str], spellings: dict[str, Spelling]
+    cursor: duckdb.DuckDBPyConnection, clicks: Any, spec: Spec, spellings: dict[str, Spelling]
 ) -> pa.Table:
-    """`names` are all the columns that may be wanted."""
     if is_table(clicks):
         return as_arrow_table(clicks)
     if not (isinstance(clicks, list | tuple) and all(isinstance(c, Mapping) for c in clicks)):
@@ -27,6 +30,10 @@ def as_table(
             raise GdfmError("Give a table, or a list of dicts as in `score([click])`.")
         return as_arrow_table(pl.DataFrame(clicks))
     records = [dict(_flat(click, "")) for click in clicks]
+    names = names_behind(spec, sources_of(spec.raw_columns))
+    for name in derived_meanings(spec):
+        if len({name in record for record in records}) > 1:
+            raise GdfmError(f"Only some of the clicks have {name!r}. Pass it for all or for none.")
     found = list(dict.fromkeys(key for record in records for key in record)) if records else names
     columns = {}
     for key in found:
@@ -86,6 +93,6 @@ def _of_one_type(values: list[Any]) -> pa.Array | None:
 
 
 def _as_json(value: object) -> str:
-    if isinstance(value, list | tuple | set):
+    if isinstance(value, list | tuple | set | frozenset):
         return json.dumps(list(value), default=str, ensure_ascii=False, separators=(",", ":"))
     return str(value)

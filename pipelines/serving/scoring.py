@@ -21,6 +21,7 @@ from gdfm.pipelines.engine.local import Engine, open_engine
 from gdfm.pipelines.ingest.reading import LogFile, open_table, read_table
 from gdfm.pipelines.ingest.table import Chunk, Parsed, describe_fault
 from gdfm.pipelines.options import Predict
+from gdfm.pipelines.prepare.losses import are_totals
 from gdfm.pipelines.serving.inputs import to_score
 from gdfm.pipelines.serving.predictor import Predictor
 from gdfm.pipelines.sources.finding import find_sources
@@ -46,6 +47,10 @@ def predict(options: Predict) -> dict[str, int]:
         file, chunk, as_read = task
         parsed = file.typed(chunk.split(), as_read)
         rows = parsed.rows
+        if len(faults := parsed.faults):
+            texts = pl.Series("text", parsed.texts_of(faults["line"]), pl.String)
+            is_total = are_totals(as_read, faults.with_columns(texts))
+            parsed = replace(parsed, faults=faults.filter(~is_total))
         if "behaviour" in rows:
             rows = rows.filter(pl.col("behaviour").is_in(spec.behaviours_of(CLICK)))
         scores = predictor._scores(engine, rows).insert_column(0, rows["line"])

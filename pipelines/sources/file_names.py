@@ -3,13 +3,13 @@
 import re
 
 _LEFTOVER = re.compile(
-    r"\..*|_(success|metadata|common_metadata|temporary|delta_log|spark_metadata|_macosx)"
+    r"\..*|_(success|metadata|common_metadata|temporary|delta_log|change_data|spark_metadata|_macosx)"
     r"|_(started|committed)_.*|.*(\.crc|_\$folder\$)|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
 _BESIDE_THE_LOG = re.compile(
     r"(_|~\$).*|.*\.(md|md5|sha256|ya?ml|tmp|part|crdownload|inprogress)"
-    r"|(readme|licen[cs]e)(?!.*\.(csv|tsv|jsonl?|ndjson|parquet|gz|zip)$).*",
+    r"|(readme|licen[cs]e)((?!.*\.(csv|tsv|jsonl?|ndjson|parquet|gz|zip)$).*|\.json)",
     re.IGNORECASE,
 )
 

@@ -18,6 +18,7 @@ from gdfm.pipelines.sources.source import Source
 from gdfm.pipelines.sources.storage import Storage, storage_of
 from gdfm.pipelines.sources.tables import is_table, table_source
 
+_NEVER_DATA = {DELTA_LOG, "_change_data", "_temporary"}
 HOW_TO_READ_MORE = (
     "If any of them is part of the log, pass it by name, or use a glob such as 'logs/**/*.csv'."
 )
@@ -85,7 +86,7 @@ class _Search:
 
     def add_folder(self, folder: str, *, with_subfolders: bool = False) -> None:
         """Its own logs, and all that lies in partitions such as day=1."""
-        if _last(folder) in (DELTA_LOG, "_temporary"):
+        if _last(folder) in _NEVER_DATA:
             return
         if self._storage.is_folder(f"{folder}/{DELTA_LOG}"):
             self.found.sources += current_files(self._storage, folder)
@@ -103,7 +104,9 @@ class _Search:
 
     def add_file(self, name: str) -> None:
         current = self._delta_around(name) if name.endswith(".parquet") else None
-        if current is None:
+        if _NEVER_DATA.intersection(PurePath(name).parts):
+            self.found.unread.append(f"{name} (a writer's own file; move it to have it read)")
+        elif current is None:
             self.found.sources.append(self._storage.source(name))
         elif source := current.get(self._storage.absolute(name)):
             self.found.sources.append(source)
@@ -122,7 +125,11 @@ class _Search:
         folders = set(filter(self._storage.is_folder, names))
         has_logs = any(may_be_log(_last(name)) for name in names if name not in folders)
         for name in names:
-            if name not in folders:
+            if any(
+                part.startswith("_") and "=" not in part for part in PurePath(name).parts[fixed:-1]
+            ):
+                self.found.unread.append(name)
+            elif name not in folders:
                 self._add_if_log(name)
             elif PurePath(name) in parents:
                 continue  # `**` has gone into it
@@ -145,16 +152,23 @@ class _Search:
             folder = folder.rpartition("/")[0]
         if folder not in self._deltas:
             self._deltas[folder] = None
+            if _last(folder) == "data" and self._keeps_deleted_rows(
+                table := folder.rpartition("/")[0]
+            ):
+                log.warning("%s is an Iceberg table, whose files may hold deleted rows.", table)
             if self._storage.is_folder(f"{folder}/{DELTA_LOG}"):
                 files = current_files(self._storage, folder)
                 self._deltas[folder] = {source.name: source for source in files}
         return self._deltas[folder]
 
-    def _check_is_plain(self, folder: str) -> None:
+    def _keeps_deleted_rows(self, folder: str) -> bool:
         is_iceberg = self._storage.is_folder(f"{folder}/metadata") and any(
             name.endswith(".metadata.json") for name in self._storage.children(f"{folder}/metadata")
         )
-        if is_iceberg or self._storage.is_folder(f"{folder}/.hoodie"):
+        return is_iceberg or self._storage.is_folder(f"{folder}/.hoodie")
+
+    def _check_is_plain(self, folder: str) -> None:
+        if self._keeps_deleted_rows(folder):
             raise GdfmError(
                 f"{folder} is an Iceberg or Hudi table, whose files also hold deleted rows.\n"
                 "Export it as Parquet or Delta, or pass it from Python as a table."

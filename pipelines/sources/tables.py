@@ -22,6 +22,8 @@ def as_arrow_table(table: Any) -> pa.Table:
         if isinstance(table, pl.LazyFrame | pl.DataFrame):
             return table.lazy().collect().to_arrow()
         return pa.table(table)
+    except pl.exceptions.PolarsError as error:
+        raise GdfmError(f"The table cannot be made ({str(error).splitlines()[0]}).") from error
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise GdfmError(f"Give a table whose columns each have one type ({error}).") from error
 

@@ -12,6 +12,7 @@ from gdfm.pipelines.validation.scope import Scope
 
 _UNMATCHED = 0.2
 _SHARED = 0.1
+_NEARLY_ALL, _ENOUGH_CLICKS = 0.95, 50
 _EARLY = 0.01
 _FARTHEST_ZONE_H = 14
 _FEWEST_AFTER_A_GAP, _STRAYS = 20, 0.01
@@ -32,6 +33,7 @@ def conversion_warnings(scope: Scope, sample: pl.DataFrame) -> list[Caution | No
         _times_without_flags(manifest),
         _shared_ids(manifest),
         _no_conversions(manifest),
+        _only_conversions(manifest),
     ]
 
 
@@ -169,3 +171,15 @@ def _no_conversions(manifest: Manifest) -> Caution | None:
     advice = "Check the spec's conversion column or behaviour, and its label_window."
     summary = "No click converts within the label window."
     return None if manifest.summary["conversions"] else Caution("no_conversions", summary, advice)
+
+
+def _only_conversions(manifest: Manifest) -> Caution | None:
+    clicks, converted = (manifest.summary[name] for name in ("clicks", "logged_conversions"))
+    if clicks < _ENOUGH_CLICKS or converted < _NEARLY_ALL * clicks:
+        return None
+    return Caution(
+        "only_conversions",
+        f"{converted:,} of {clicks:,} clicks convert.",
+        "The log may hold only the sales, or the spec may name a time that every click has. If a "
+        "value such as 0 stands for no conversion, list it in blank_times.",
+    )

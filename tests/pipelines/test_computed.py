@@ -255,3 +255,38 @@ def test_without_an_item_an_action_goes_to_a_click_of_its_user(tmp_path, attribu
     assert (*counts(manifest), manifest["accounting"]["repeat"]) == (600, 100, 100)
     converted = "select distinct price from delays where delay_s >= 0"
     assert rows(tmp_path / "data", converted) == [(("1.5", "2.0")[place],)]
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_times_without_a_zone_and_intervals(compute, tmp_path, suffix):
+    times = pl.DataFrame({"t": [FIRST.replace(tzinfo=None)]}).with_columns(
+        u=pl.col("t") + timedelta(hours=25)
+    )
+    path = save(times, tmp_path / f"log{suffix}")
+    assert compute("epoch(t at time zone 'Asia/Tokyo')", path, "number")[0] == [
+        FIRST.timestamp() - 9 * 3_600
+    ]
+    delayed = SPEC | {"conversion_time": None, "conversion_delay": "lag"}
+    log = save(clicks(), tmp_path / f"clicks{suffix}")
+    spec = delayed | {"columns": {"lag": "bought_at - clicked_at"}}
+    assert counts(preprocess(spec, log, tmp_path / "data")) == (1_500, 300)
+    with pytest.raises(GdfmError, match="cannot use age"):
+        compute("year(age(t))", path)
+
+
+def test_an_odd_list_spoils_only_its_own_row(compute, tmp_path):
+    lists = [[{"sku": "a", "": 1}], ["x"], [{"sku": 2**63 + 1}, {"sku": "b"}], []]
+    path = write_lines(tmp_path / "log", [json.dumps({"items": items}) for items in lists])
+    values, faults = compute("items.sku", path, unnest="items")
+    assert values == ["a", str(2**63 + 1), "b", None]
+    assert faults == ["items is not a list of like elements"]
+
+
+def test_a_sparse_file_may_lack_the_field_of_a_condition_that_keeps_blanks(tmp_path):
+    views, sales = joined(clicks())
+    marked = sales[:100].with_columns(status=pl.lit("rejected"))
+    raw = [views, save(marked, tmp_path / "a.jsonl"), save(sales[100:], tmp_path / "b.jsonl")]
+    spec = JOINED | {"where": "status is distinct from 'rejected'"}
+    assert counts(preprocess(spec, raw, tmp_path / "data")) == (1_500, 200)
+    with pytest.raises(GdfmError, match=r"b\.jsonl lacks a column"):
+        preprocess(JOINED | {"where": "status = 'paid'"}, raw, tmp_path / "data")

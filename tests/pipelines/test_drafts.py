@@ -14,7 +14,7 @@ from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import init, preprocess, report
 from gdfm.training import train
 
-from helpers import SMALL_NETWORK, real_slice
+from helpers import SMALL_NETWORK, real_slice, rows
 
 SOLD = pl.col("bought_at").is_not_null()
 N = pl.int_range(pl.len())
@@ -228,3 +228,77 @@ def test_the_ga4_funnel_unedited(tmp_path):
     """
     assert [found] == duckdb.execute(counted).fetchall()
     assert 0.6 < auc < 0.85
+
+
+def test_leads_among_the_sales_are_actions(tmp_path):
+    views, sales = joined(clicks())
+    kinds = pl.when(N % 3 == 0).then(pl.lit("Closed Won")).otherwise(pl.lit("Qualified Lead"))
+    raw = {"clicks": views, "uploads": sales.with_columns(kinds.alias("Conversion Name"))}
+    spec, _ = draft(raw, tmp_path)
+    assert spec["actions"] == {"qualified_lead": "qualified lead"}
+    assert counts(prepared(spec, raw, tmp_path)) == (1_500, 100)
+
+
+def test_a_time_that_every_row_has_is_no_conversion(tmp_path):
+    log = clicks().with_columns(
+        check_out=pl.col("clicked_at") + timedelta(days=20), is_booking=SOLD
+    )
+    with pytest.raises(GdfmError, match="'is_booking' says whether a click converted"):
+        draft(log.drop("bought_at"), tmp_path)
+    with pytest.raises(GdfmError, match="only the sales"):
+        draft(log.filter(SOLD), tmp_path)
+    assert "300 of 300 clicks convert." in preprocess(SPEC, log.filter(SOLD), tmp_path)["warnings"]
+
+
+def test_a_session_stands_in_for_a_user_and_a_blank_behaviour_is_ignored(tmp_path):
+    events = (
+        as_events(clicks())
+        .rename({"user": "session", "what": "event"})
+        .with_columns(
+            pl.col("event").replace({"view": "Product Viewed", "buy": "Order Completed"}),
+            aid=pl.col("session").str.slice(1).cast(int) % 37,
+        )
+    )
+    events = pl.concat([events, events.head(400).with_columns(event=None)], how="vertical_relaxed")
+    raw = save(events, tmp_path / "log.jsonl")
+    spec, _ = draft(raw, tmp_path)
+    assert (spec["user"], spec["item"], spec["ignore"]) == ("session", "aid", [""])
+    manifest = prepared(spec, raw, tmp_path)
+    assert (*counts(manifest), manifest["accounting"]["ignored"]) == (1_500, 300, 400)
+
+
+def test_conversion_rows_that_repeat_their_click_s_time_are_events(tmp_path):
+    log = clicks().rename({"clicked_at": "click_time", "click_id": "idfa"})
+    events = pl.concat(
+        [
+            log.with_columns(kind=pl.lit("click"), created_at="click_time", bought_at=None),
+            log.filter(SOLD).with_columns(kind=pl.lit("install"), created_at="bought_at"),
+        ],
+        how="vertical_relaxed",
+    )
+    raw = save(events.rename(lambda name: f"{{{name}}}"), tmp_path / "log.csv")
+    assert counts(prepared(draft(raw, tmp_path)[0], raw, tmp_path)) == (1_500, 300)
+
+
+def test_a_german_spreadsheet(tmp_path):
+    log = clicks()
+    sheet = log.select(
+        Klickdatum=pl.col("clicked_at").dt.strftime("%d.%m.%Y"),
+        Klickzeit=pl.col("clicked_at").dt.strftime("%T"),
+        Kaufdatum=pl.col("bought_at").dt.strftime("%d.%m.%Y"),
+        Kaufzeit=pl.col("bought_at").dt.strftime("%T"),
+        Preis="0," + (N % 89 + 10).cast(str) + " €",
+        Kundennummer=pl.when(N % 3 > 0).then(pl.lit("a99f")).otherwise((N % 700).cast(str)),
+        orders=SOLD.sum().over(N % 700),
+        Land="country",
+    ).write_csv(separator=";")
+    (raw := tmp_path / "log.csv").write_text(sheet, encoding="cp1252")
+    with pytest.raises(GdfmError, match="is not UTF-8"):
+        draft(raw, tmp_path)
+    raw.write_text(sheet, encoding="utf-8")
+    spec, notes = draft(raw, tmp_path)
+    assert (spec["history"], spec["blank_ids"]) == (["Kundennummer"], ["a99f"])
+    assert spec["features"]["Preis"]["kind"] == "number" and "Left out orders" in notes
+    prepared(spec, raw, tmp_path)
+    delays_s = (log["bought_at"] - log["clicked_at"]).dt.total_seconds().to_list()
+    assert [s for (s,) in rows(tmp_path / "data", "select delay_s from delays")] == delays_s

@@ -351,3 +351,17 @@ def test_numbers_and_lists_in_a_text_feature_score_as_in_the_log(writer, tmp_pat
     mixed = [r | {"whole": float(r["whole"])} if r["whole"] == 7 else r for r in records]
     for given in (records, mixed, pl.DataFrame(records), pd.DataFrame(records)):
         assert Predictor(tmp_path / "run").score(given)["p"].equals(scores)
+
+
+def test_a_category_of_prices_and_a_rounded_id(tmp_path):
+    raw = save(with_values("tier", ["9.90", "5.50", "10.00"]), tmp_path / "log.csv")
+    preprocess(
+        SPEC | {"features": {"tier": "category"}, "time_features": "hour"}, raw, tmp_path / "data"
+    )
+    train(tmp_path / "data", tmp_path / "run", method="pretrain", settings=SMALL_NETWORK)
+    raw.write_text(raw.read_text() + "Total,,,,,\n")
+    assert predict(tmp_path / "run", raw, tmp_path / "p.parquet") == {"clicks": 600, "bad_rows": 0}
+    model, scores = Predictor(tmp_path / "run"), pl.read_parquet(tmp_path / "p.parquet")["p"]
+    assert model.score(pd.read_csv(raw)[:600])["p"].equals(scores)
+    with pytest.raises(GdfmError, match="unrounded id"):
+        model.score([{"tier": 2.385e16, "click_hour": 3}])

@@ -203,3 +203,56 @@ def test_a_row_of_totals_is_no_conversion_and_no_bad_row(tmp_path, last):
     manifest = preprocess(JOINED, [ads, path], tmp_path / "data", until="30d")
     assert (*counts(manifest), manifest["accounting"]["totals"]) == (100, 20, 1)
     assert rows(tmp_path / "data", "from quarantine") == []
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"columns": {"bought_at": "bought_at - interval 1 second"}},
+        {"where": "coalesce(amount, 0) >= 0"},
+        {"unnest": "amount"},
+        {},
+    ],
+)
+def test_conversions_are_lost_in_sql_that_fails_and_with_a_brand_called_total(tmp_path, more):
+    time = pl.col("bought_at").dt.to_string("iso")
+    is_spoilt = time.is_not_null() & (pl.int_range(pl.len()) < 3_000)
+    log = rare().select(
+        pl.lit("Total").alias("brand"),
+        pl.exclude("bought_at"),
+        amount=pl.when(is_spoilt).then(pl.lit("12 EUR")),
+        bought_at=time
+        if more.keys() - {"columns"}
+        else pl.when(is_spoilt).then("?" + time).otherwise(time),
+    )
+    with pytest.raises(GdfmError, match=r"20 conversions \(50%\) are in bad rows"):
+        preprocess(SPEC | more, save(log, tmp_path / "log.csv"), tmp_path / "data")
+
+
+def test_a_rename_shows_in_appends_of_a_few_rows_each(tmp_path):
+    old, new = renamed(tmp_path)
+    times, lines = clicks()["clicked_at"], new.read_text().splitlines()
+    preprocess(SPEC, old, tmp_path / "data", until=times[999].isoformat())
+    with pytest.raises(GdfmError, match="'purchased_at' where other rows have 'bought_at'"):
+        for start in range(0, 40, 10):
+            raw = write_lines(tmp_path / f"{start}.jsonl", lines[start : start + 10])
+            append(tmp_path / "data", raw, until=times[1_009 + start].isoformat())
+
+
+def test_a_new_field_that_holds_no_times_is_no_rename(tmp_path):
+    is_young = pl.int_range(pl.len()) >= 1_450
+    log = clicks().with_columns(
+        bought_at=pl.when(~is_young).then("bought_at"),
+        coupon=pl.when(is_young & pl.col("bought_at").is_not_null()).then(pl.lit("SPRING24")),
+    )
+    assert not warned(preprocess(SPEC, save(log, tmp_path / "a.jsonl"), tmp_path / "data"), "stop")
+
+
+def test_a_column_that_stops_within_a_file_is_a_warning(tmp_path):
+    log = clicks().with_columns(bought_at=pl.when(pl.int_range(pl.len()) < 1_000).then("bought_at"))
+    assert warned(preprocess(SPEC, log, tmp_path), "bought_at stop in")
+
+
+def test_exports_overlap_also_where_one_leaves_a_feature_blank(tmp_path):
+    intraday = clicks()[1_000:].with_columns(campaign=pl.lit(None, pl.String))
+    assert warned(preprocess(SPEC, [clicks()[:1_200], intraday], tmp_path), "overlap: 200 clicks")

@@ -211,3 +211,11 @@ def test_s3_folders_globs_and_delta_tables(tmp_path, bucket):
     command = [f"{sys.prefix}/bin/gdfm", "init", plain, "--out", tmp_path / "spec.yaml"]
     subprocess.run(command, check=True, capture_output=True, timeout=120)
     assert "country" in (tmp_path / "spec.yaml").read_text()
+
+
+def test_a_delta_table_s_change_feed_is_no_data(tmp_path):
+    options = {"configuration": {"delta.enableChangeDataFeed": "true"}}
+    clicks().write_delta(tmp_path / "t", delta_write_options=options)
+    DeltaTable(tmp_path / "t").update({"campaign": "'x'"}, predicate="country = 'DE'")
+    for raw in (tmp_path / "t/**/*.parquet", sorted((tmp_path / "t").rglob("*.parquet"))):
+        assert counts(preprocess(SPEC, raw, tmp_path / "data")) == (1_500, 300)

@@ -156,6 +156,12 @@ def test_hourly_appends_get_through_that_night(tmp_path, until, is_joined):
     [
         ("Parameters:TimeZone=America/Chicago,,,", "America/Chicago"),
         ("Parameters:TimeZone=-0500;", "-05:00"),
+        ("Sales for the US/Pacific region", None),
+        ("Market: TZ", None),
+        ("Sales (Asia/Tokyo)", "Asia/Tokyo"),
+        ("UTC+09:00", "+09:00"),
+        ("All times JST", ""),
+        ("Times are in Japan Standard Time", ""),
         ('"Time zone: UTC+5:30"', "+05:30"),
         ("Timezone,GMT", "UTC"),
         ("Sales (europe/berlin)", "Europe/Berlin"),

@@ -136,15 +136,25 @@ def _run(
     with sandbox(spec.time_zone).cursor() as cursor:
         cursor.register("cells", as_arrow(pl.DataFrame(frame | {_ROW: rows})))
         try:
-            result: pl.DataFrame = cursor.sql(f'select "{_ROW}", {sql} as value from cells').pl()
+            return _fetch(expression, cursor.sql(f'select "{_ROW}", {sql} as value from cells'))
         except (duckdb.DataError, duckdb.InvalidInputException) as error:
             tried = f"select \"{_ROW}\", try({{'value': {sql}}}) as tried from cells"
             try:
                 query = f'select "{_ROW}", tried.value from ({tried}) where tried is not null'
-                result = cursor.sql(query).pl()
+                return _fetch(expression, cursor.sql(query))
             except duckdb.Error:
                 raise error from None
-    return result
+
+
+def _fetch(expression: Expression, found: duckdb.DuckDBPyRelation) -> pl.DataFrame:
+    is_interval = str(found.types[1]) == "INTERVAL"
+    if is_interval:
+        found = found.select(f'"{_ROW}", (epoch(value) * 1e6)::bigint as value')
+    try:
+        rows: pl.DataFrame = found.pl()
+    except pl.exceptions.ComputeError as error:
+        raise _refusal(expression, f"a column cannot hold a {found.types[1]}") from error
+    return rows.cast({"value": pl.Duration("us")}) if is_interval else rows
 
 
 def _joined(

@@ -1,6 +1,7 @@
 """What a text cell is to SQL. Each goes by its own spelling, so no other row can change it."""
 
 import json
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,12 +9,22 @@ from typing import Any
 import polars as pl
 
 from gdfm.data_contracts.spec.model import RawColumn, Spec
+from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import ISO
 from gdfm.pipelines.engine.local import as_arrow
 from gdfm.pipelines.ingest.computed.sandbox import sandbox
 from gdfm.pipelines.ingest.table import Dialect
 from gdfm.pipelines.ingest.times import to_seconds
+from gdfm.pipelines.ingest.vague_times import wall_clocks
 from gdfm.pipelines.ingest.values import only_where, typed
+
+_VALID = "case when json_valid(text) then text::json end"
+_MAKE = f"""array_to_string(list_sort(list_distinct([
+    if(type in ('OBJECT', 'ARRAY'), type, 'PLAIN')
+    for type in json_type({_VALID}, '$[*]') if type <> 'NULL'
+])), ' ')"""
+"""Whether an array holds objects, arrays or plain values."""
+_PAST_63_BITS = r"[:,\[]\s*(?:9[2-9][0-9]{17}|[0-9]{20})"
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,8 @@ def as_quantities(column: Column, spec: Spec) -> list[pl.Series]:
     patterns = [c.time_format for c in (*spec.raw_columns, *spec.action_columns)]
     for time_format in dict.fromkeys([ISO, *(form for form in patterns if "%" in form)]):
         if text.count():
+            if not column.dialect.time_zone:  # with no zone it is a plain timestamp, as in Parquet
+                add((wall_clocks(text, time_format) * 1_000_000).cast(pl.Datetime("us")))
             seconds = to_seconds(text, time_format, column.dialect.time_zone or spec.time_zone)
             add((seconds * 1_000_000).cast(pl.Datetime("us", "UTC")))
     return [*readings, text]
@@ -65,23 +78,32 @@ def as_lists(text: pl.Series, fields: Collection[str] = ()) -> pl.Series:
     arrays = only_where(text, text.str.starts_with("["))
     if not arrays.count():
         return arrays.clear(len(text))
-    valid = "case when json_valid(text) then text::json end"
     with sandbox().cursor() as cursor:
         cursor.register("cells", as_arrow(arrays.to_frame("text")))
-        query = f"select json_group_structure({valid}) from cells where json_valid(text)"
-        [(found,)] = cursor.execute(query).fetchall()
+        # One array of another make must not decide how all the others are read.
+        [(make, found)] = cursor.execute(
+            f"select {_MAKE} as make, json_group_structure({_VALID}) from cells group by make "
+            "order by make is null or make = '', count(*) desc, make limit 1"
+        ).fetchall()
         shape = json.loads(found or "null")
-        shape = _readable(shape if isinstance(shape, list) else ["NULL"], fields)
-        query = f"select from_json({valid}, $shape) from cells"
-        lists: pl.Series = cursor.sql(query, params={"shape": json.dumps(shape)}).pl().to_series()
+        wholes = "VARCHAR" if arrays.str.contains(_PAST_63_BITS).any() else "BIGINT"
+        shape = _readable(shape if isinstance(shape, list) else ["NULL"], fields, wholes)
+        query = f"select from_json(if({_MAKE} in ('', $make), {_VALID}, null), $shape) from cells"
+        values = {"shape": json.dumps(shape), "make": make or ""}
+        lists: pl.Series = cursor.sql(query, params=values).pl().to_series()
     return lists
 
 
-def _readable(shape: Any, fields: Collection[str]) -> Any:
+def _readable(shape: Any, fields: Collection[str], wholes: str) -> Any:
     if isinstance(shape, list):
-        return [_readable(inner, fields) for inner in shape]
-    if isinstance(shape, dict):
-        known = set(map(str.lower, shape))
-        more = {name: "NULL" for name in sorted(fields) if name and name.lower() not in known}
-        return {name: _readable(inner, fields) for name, inner in (shape | more).items()}
-    return "VARCHAR" if shape in ("JSON", "NULL", "HUGEINT") else shape.replace("UBIG", "BIG")
+        return [_readable(inner, fields, wholes) for inner in shape]
+    if not isinstance(shape, dict):
+        return (
+            "VARCHAR" if shape in ("JSON", "NULL", "HUGEINT") else shape.replace("UBIGINT", wholes)
+        )
+    known = Counter(map(str.lower, shape))
+    if twice := [name for name in shape if known[name.lower()] > 1]:
+        raise GdfmError(f"A list in the log has the fields {twice[:2]!r}. Spell them alike.")
+    more = {name: "NULL" for name in sorted(fields) if name.lower() not in known}
+    inner = {name: _readable(its, fields, wholes) for name, its in (shape | more).items() if name}
+    return inner or "VARCHAR"

@@ -24,6 +24,7 @@ from gdfm.pipelines.ingest.computed.sandbox import sandbox
 from gdfm.pipelines.ingest.computed.syntax import parse_conditions
 from gdfm.pipelines.ingest.spelling import ANY_TYPE, as_cells, flattened
 from gdfm.pipelines.ingest.table import (
+    ROW_ERROR,
     Chunk,
     Dialect,
     Parsed,
@@ -31,7 +32,6 @@ from gdfm.pipelines.ingest.table import (
     Wanted,
     cell,
     error_cell,
-    fault,
     matches,
 )
 from gdfm.pipelines.ingest.values import cleaned, only_where
@@ -101,8 +101,8 @@ class _Rows:
             self._known[origin] = self._work_out(origin)
         return self._known[origin]
 
-    def unnest(self, origin: Origin) -> pl.DataFrame:
-        """A row with an empty list stays, with blanks. Returns the faults of those with no list."""
+    def unnest(self, origin: Origin) -> pl.Series:
+        """A row with an empty list stays, with blanks. Returns why a row has no list."""
         column, name = self.column(origin), self._plan.spec.unnest
         lists = as_lists(column.values) if column.is_text else column.values
         if isinstance(lists.dtype, pl.Map | pl.Array):
@@ -122,16 +122,17 @@ class _Rows:
             )
         rows = pl.DataFrame({"line": self.line * MAX_ELEMENTS, "element": lists}).with_row_index()
         is_no_list = lists.is_null() & column.values.is_not_null()
-        no_list = only_where(pl.repeat(f"{name} is not a list", len(rows), eager=True), is_no_list)
+        no_list = only_where(
+            pl.repeat(f"{name} is not a list of like elements", len(rows), eager=True), is_no_list
+        )
         errors = no_list if column.errors is None else column.errors.fill_null(no_list)
-        faults = fault(rows.with_columns(why=errors).drop_nulls("why"), "bad_value", pl.col("why"))
-        rows = rows.with_columns(place=pl.int_ranges(lengths)).filter(errors.is_null())
+        rows = rows.with_columns(place=pl.int_ranges(lengths))
         self._elements = rows.select(pl.col("element").explode(empty_as_null=True, keep_nulls=True))
         self._elements = pl.DataFrame(flattened(as_arrow(self._elements)))
         rows = rows.drop("element").explode("place", empty_as_null=True)
         self._parents, self.line = rows["index"], rows["line"] + rows["place"]
         self._known.clear()
-        return faults
+        return errors.gather(self._parents)
 
     def _work_out(self, origin: Origin) -> Column:
         if isinstance(origin, Computed):
@@ -160,12 +161,11 @@ class _Rows:
 def _reshape(plan: _Plan, split: Callable[[], Parsed]) -> Parsed:
     parsed, per_line = split(), plan.spec.rows_per_line
     rows = _Rows(plan, parsed)
-    faults = [parsed.faults.with_columns(pl.col("line") * per_line)]
     if plan.unnested:
-        faults.append(rows.unnest(plan.unnested))
+        errors = rows.unnest(plan.unnested)
     else:
+        errors = pl.repeat(None, len(rows.line), dtype=pl.String, eager=True)
         rows.line *= per_line
-    added_rows = len(rows.line) + sum(map(len, faults[1:])) - len(parsed.rows)
 
     cells, dialects = {"line": rows.line}, {}
     for place, (origin, kind) in enumerate(plan.wanted):
@@ -181,20 +181,22 @@ def _reshape(plan: _Plan, split: Callable[[], Parsed]) -> Parsed:
         if column.errors is not None:
             cells[error_cell(place)] = column.errors
 
-    kept, left_out = pl.DataFrame(cells), rows.line.clear()
+    # A row that fails is typed like the others, to learn whether a conversion is lost with it.
+    is_kept = errors.is_null()
     if plan.conditions:
-        is_met, errors = _judge([rows.column(condition) for condition in plan.conditions])
-        failed = pl.DataFrame({"line": rows.line, "why": errors}).drop_nulls()
-        faults.append(fault(failed, "bad_value", pl.col("why")))
-        kept, left_out = kept.filter(is_met), rows.line.filter(~is_met & errors.is_null())
+        is_kept, more_errors = _judge([rows.column(condition) for condition in plan.conditions])
+        errors = errors.fill_null(more_errors)
+    is_kept |= errors.is_not_null()
+    if errors.count():
+        cells[ROW_ERROR] = errors
     return replace(
         parsed,
-        rows=kept,
+        rows=pl.DataFrame(cells).filter(is_kept),
         texts_of=lambda lines: parsed.texts_of(lines // per_line),
-        faults=pl.concat(faults),
+        faults=parsed.faults.with_columns(pl.col("line") * per_line),
         absent=_absent(plan, rows.absent),
-        left_out=left_out,
-        tallies=Counter(unnested_rows=added_rows),
+        left_out=rows.line.filter(~is_kept),
+        tallies=Counter(unnested_rows=len(rows.line) - len(parsed.rows)),
         dialects=dialects,
     )
 

@@ -59,6 +59,9 @@ class Expression:
     def __str__(self) -> str:
         return self.sql([reference.path for reference in self.references]).strip()
 
+    def holds_for_blanks(self) -> bool:
+        return ask(f"select ({self.sql([None] * len(self.references))})::boolean") == "True"
+
     def words(self) -> set[str]:
         """Whatever in it might be the name of a field."""
         nodes = list(_nodes(json.loads(self.tree)))
@@ -141,7 +144,10 @@ def _problem(node: Node) -> str | None:
         node.get("sample") or "CTE" in str(node.get("type"))
     ):
         return "can read only named columns of its own row."
-    if _UNSTEADY_FUNCTION.fullmatch(name) or _UNSTEADY_WORD.fullmatch(".".join(words).lower()):
+    is_unsteady = _UNSTEADY_FUNCTION.fullmatch(name) or (
+        name == "age" and len(node["arguments"]) == 1
+    )
+    if is_unsteady or _UNSTEADY_WORD.fullmatch(".".join(words).lower()):
         return f"cannot use {name or words[0]}, since a row must give the same value every time."
     if name and node.get("schema") not in (None, "", "main"):
         return f"must call {name} as {name}({node['schema']})."
