@@ -17,6 +17,8 @@ from gdfm.pipelines.prepare.tally import Tally
 
 _SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _WINDOW_SHARE = 0.99
+_WORTH_WAITING = 3
+"""A window up to so many times as long is taken if it holds every conversion."""
 _CLICKS_IN_A_WINDOW = 500
 
 
@@ -32,6 +34,8 @@ def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
     if len(delays_s):
         *reveals_s, needed_s = np.quantile(delays_s, [*_SHARES, _WINDOW_SHARE], method="higher")
         window_s = max(60, _round_up(needed_s))
+        if (whole_s := _round_up(delays_s.max())) <= min(_WORTH_WAITING * window_s, span_s / 4):
+            window_s = max(window_s, whole_s)
         where = "" if sampled_share == 1 else " in a sample"
         note = (
             f"Of {len(delays_s):,} conversions{where}, half came within "

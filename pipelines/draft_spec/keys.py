@@ -13,7 +13,7 @@ from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.ingest.values import cleaned
 
 _PLACEHOLDER = (
-    r"(?i)^(?:0+(?:\.0)?|-1(?:\.0)?|-+|\?|unknown|anonymous|anon|guest|nil|missing|default)$"
+    r"(?i)^(?:[0-]+(?:\.0)?|-1(?:\.0)?|\?|unknown|anonymous|anon|guest|nil|missing|default)$"
 )
 _PLACEHOLDER_SHARE, _PLACEHOLDER_ROWS = 0.005, 20
 _BLANK_SHARE = 0.001
@@ -41,22 +41,24 @@ class Events:
     def user(self) -> tuple[str, str]:
         """And why. An id that exists only after login cannot lead from a purchase to its click."""
         is_click = self._clicks(None)
+        by_name = ranked(self._ids, *names.USER)
+        is_few = self._is_conversion.sum() < _PLACEHOLDER_ROWS
         for options, why in (
-            (ranked(self._ids, *names.USER), "from its name"),
+            ([n for n in by_name if is_few or self._found([n], is_click) > 0.05], "from its name"),
             (self._sessions, "for want of a user, so a later session's conversions are lost"),
             (self._matching(is_click), "weakly, from its values"),
+            (by_name, "from its name, though hardly any conversion's has a click"),
         ):
             filled = {name: self._filled(name, is_click) for name in options}
             if (most := max(filled.values(), default=0)) > 0.5:
                 user = next(name for name in options if filled[name] >= most - 0.01)
-                if passed := options[: options.index(user)]:
+                if passed := [n for n in by_name if self._filled(n, is_click) < most - 0.01]:
                     why += f", since {', '.join(passed)} is blank on more rows"
                 return user, why
-        blank = ranked(self._ids, *names.USER)
         raise GdfmError(
             f"{self._log.table.path} is an event log, and needs a column that says who did it, on "
             "both clicks and conversions."
-            + (f" {blank[0]} is blank on most of one of them." if blank else "")
+            + (f" {by_name[0]} is blank on most of one of them." if by_name else "")
         )
 
     def item(self, user: str) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import islice
 
 import polars as pl
 
@@ -97,11 +97,18 @@ def _clocks(kind: Sample) -> dict[str, str]:
         values = kind.filled(name).head(1_000)
         return values.str.contains(pattern).sum() > (1 - _FEW_ROWS) * len(values)
 
-    return {
-        day: clock
-        for day, clock in pairwise(kind.names)
-        if holds(day, _DATE) and holds(clock, _TIME_OF_DAY)
-    }
+    def are_filled_alike(day: str, clock: str) -> bool:
+        differing = cleaned(kind[day]).is_null() != cleaned(kind[clock]).is_null()
+        return differing.sum() <= _FEW_ROWS * len(kind.filled(day))
+
+    days, clocks = [name for name in kind.names if holds(name, _DATE)], {}
+    for clock in (name for name in kind.names if holds(name, _TIME_OF_DAY)):
+        place = kind.names.index(clock)
+        nearest = sorted(days, key=lambda day: abs(kind.names.index(day) + 0.5 - place))
+        if day := next((day for day in nearest if are_filled_alike(day, clock)), None):
+            clocks[day] = clock
+            days.remove(day)
+    return clocks
 
 
 def read_samples(engine: Engine, kinds: list[Sample], joining: list[list[str]]) -> list[Sample]:
