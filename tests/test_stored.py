@@ -5,7 +5,6 @@ import shutil
 
 import polars as pl
 import pytest
-from ported import check_vectors
 
 from gdfm.pipelines import Predictor, append, refresh, report, rollback, validate
 from gdfm.pipelines.serving.registry import read_index
@@ -14,6 +13,7 @@ from gdfm.training import train
 import reference
 from helpers import ROOT, fingerprints, predictions, rows, stored_tables
 from own_logs import HOUR, START, expected_clicks, shop, tables
+from ported import check_vectors
 
 STORED = ROOT / "tests" / "stored"
 VIEWS, ACTIONS = shop(seed=5, clicks=150, days=2)

@@ -107,7 +107,11 @@ def _read(
 ) -> Iterator[tuple[LogFile, Chunk, Spec]]:
     """Each chunk comes with the spec to type it by."""
     spec = predictor._model.spec
-    if (table := open_table(engine, source, spec)) is None:
+    sought = spec
+    if not spec.has_fixed_layout:  # the header need have no other column
+        features = [c for c in spec.raw_columns if c.name in {f.source for f in spec.features}]
+        sought = replace(spec, raw_columns=features, action_columns=[], where="")
+    if (table := open_table(engine, source, sought)) is None:
         return
     if not spec.has_fixed_layout:
         table, spec = to_score(engine, table, spec, predictor._spellings, is_log=True)

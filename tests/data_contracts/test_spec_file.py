@@ -116,7 +116,9 @@ def test_spellings_of_durations():
 
 
 def test_the_manual_s_specs_load():
-    specs = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/own-logs.md").read_text(), re.DOTALL)
+    specs = re.findall(
+        r"```yaml\n(shape.*?)```", (ROOT / "docs/own-logs.md").read_text(), re.DOTALL
+    )
     assert [parse_spec(text.encode(), "x").shape for text in specs] == [
         "clicks",
         "events",

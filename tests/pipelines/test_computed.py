@@ -6,7 +6,6 @@ from datetime import timedelta
 import duckdb
 import polars as pl
 import pytest
-from plain_log import CLOCK, FIRST, JOINED, SPEC, clicks, counts, joined, save
 
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.spec.loading import load_spec
@@ -17,6 +16,7 @@ from gdfm.pipelines.ingest.reading import read_log
 from gdfm.pipelines.sources.source import local_source
 
 from helpers import rows, stored_tables, write_lines
+from plain_log import CLOCK, FIRST, JOINED, SPEC, clicks, counts, joined, save
 
 FORMATS = [".csv", ".jsonl", ".parquet"]
 

@@ -8,13 +8,13 @@ import duckdb
 import polars as pl
 import pytest
 import yaml
-from plain_log import SPEC, as_events, clicks, counts, joined, save
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import init, preprocess, report
 from gdfm.training import train
 
 from helpers import SMALL_NETWORK, real_slice, rows
+from plain_log import SPEC, as_events, clicks, counts, joined, save
 
 SOLD = pl.col("bought_at").is_not_null()
 N = pl.int_range(pl.len())

@@ -11,8 +11,6 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 import polars as pl
 import pytest
-from plain_log import SPEC, clicks, save
-from ported import check_vectors, served
 
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.spec.derived import EDGES
@@ -25,6 +23,8 @@ from gdfm.training import train
 import own_logs
 from helpers import SMALL_NETWORK, predictions, rows
 from own_logs import DAY, HOUR, START, W, shop, tables, write_log, write_spec
+from plain_log import SPEC, clicks, save
+from ported import check_vectors, served
 
 ZOE, DECOMPOSED = "Zo\u00eb", "Zoe\u0308"
 HISTORY = ["past_click", "past_conversion", "past_cart", "since_click_s", "since_action_s"]

@@ -6,12 +6,12 @@ from datetime import timedelta
 import polars as pl
 import pytest
 import yaml
-from plain_log import EVENTS, JOINED, SPEC, as_events, clicks, counts, joined, save
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import append, preprocess
 
 from helpers import real_slice, rows, write_lines
+from plain_log import EVENTS, JOINED, SPEC, as_events, clicks, counts, joined, save
 
 ZERO = "00000000-0000-0000-0000-000000000000"
 

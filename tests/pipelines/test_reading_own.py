@@ -184,7 +184,7 @@ def test_local_times_around_a_change_of_the_clocks(read):
     [
         (ONE.replace(",7,", ",7.5,"), "bad_value", "ad is '7.5', not a whole number"),
         (ONE.replace(",7,", ",2.10381E+18,"), "bad_value", "ad is '2.10381E+18'"),
-        (ONE.replace("1234.5", "$5"), "bad_value", "price is '$5', not a number"),
+        (ONE.replace("1234.5", "~5"), "bad_value", "price is '~5', not a number"),
         (ONE.replace("1234.5", "1e999"), "bad_value", "price"),
         (ONE.replace("03-01", "02-30"), "bad_value", "not an ISO 8601 time"),
         (ONE.replace("2024-03-01", "01/03/2024"), "bad_value", "not an ISO 8601 time"),

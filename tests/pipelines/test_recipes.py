@@ -6,12 +6,12 @@ from datetime import timedelta
 import duckdb
 import polars as pl
 import yaml
-from plain_log import clicks, counts, joined
 
 from gdfm.pipelines import Predictor, init, predict, preprocess, report
 from gdfm.training import train
 
 from helpers import ROOT, SMALL_NETWORK, real_slice, rows
+from plain_log import clicks, counts, joined
 
 PAGE = (ROOT / "docs" / "recipes.md").read_text()
 N = pl.int_range(pl.len())

@@ -8,7 +8,6 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from ported import check_vectors, served
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import Predictor, export, predict, preprocess
@@ -16,6 +15,7 @@ from gdfm.training import train
 
 from helpers import SMALL_NETWORK, criteo_line, predictions, rows, write_lines
 from own_logs import DAY, START, shop
+from ported import check_vectors, served
 
 CLICK = {"item": 3, "brand": "acme", "price": 9.99}
 

@@ -12,13 +12,13 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from moto.server import ThreadedMotoServer
-from plain_log import JOINED, SPEC, clicks, counts, joined, save
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import append, preprocess
 from gdfm.pipelines.sources.finding import find_sources
 
 from helpers import rows, stored_tables
+from plain_log import JOINED, SPEC, clicks, counts, joined, save
 
 BY_COUNTRY = SPEC | {"features": {"campaign": "text", "country": "text"}}
 COUNTRIES = [("DE", 500), ("FR", 500), ("São Tomé", 500)]

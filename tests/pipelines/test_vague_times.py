@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
-from plain_log import EVENTS, JOINED, SPEC, as_events, clicks, counts, joined, save
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import append, preprocess
@@ -13,6 +12,7 @@ from gdfm.pipelines.ingest.times import fitting_formats
 from gdfm.pipelines.ingest.zones import zone_in_titles
 
 from helpers import rows, write_lines
+from plain_log import EVENTS, JOINED, SPEC, as_events, clicks, counts, joined, save
 
 TIMES = pl.col("clicked_at", "bought_at")
 KNOWN = "select click_time_s + delay_s from delays where delay_s >= 0 order by click_id"
