@@ -1,4 +1,4 @@
-"""Sequential against GDFM, with the tuned preset for all, on logs that tuning never saw."""
+"""Sequential against GDFM, with one preset for all, on logs that tuning never saw."""
 
 import argparse
 import subprocess
@@ -16,19 +16,27 @@ def main() -> None:
     parser.add_argument("--delays", nargs="+", default=["typical", "slow"])
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--folder", type=Path, default=Path("data/benchmarks"))
+    parser.add_argument("--preset", default="tuned")
+    parser.add_argument("--seeds", default="3")
     options = parser.parse_args()
 
     for delays in options.delays:
         seed = {"typical": 1, "slow": 2}.get(delays, 3)
         raw = simulated_log(options.folder, "criteo", options.rows, seed, delays)
-        data, out = raw.with_suffix(""), options.folder / f"comparison-{delays}"
+        data, out = raw.with_suffix(""), options.folder / f"comparison-{delays}-{options.preset}"
         if not data.exists():
             wide = ("--protocol", "strict", "--hash-width", 32)
             measure(GDFM, "preprocess", "criteo", raw, *wide, "--out", data, "-q")
         print(f"\n{options.rows:,} simulated clicks, {delays} delays", flush=True)
-        subprocess.run(
-            [GDFM, "compare", data, "--methods", "gdfm,sequential", "--out", out, "-q"], check=True
-        )
+        chosen = [
+            "--methods",
+            "gdfm,sequential",
+            "--preset",
+            options.preset,
+            "--seeds",
+            options.seeds,
+        ]
+        subprocess.run([GDFM, "compare", data, *chosen, "--out", out, "-q"], check=True)
         print_gap_by_campaign_age(data, out)
 
 

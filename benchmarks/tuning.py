@@ -36,7 +36,7 @@ def main() -> None:
             if not data.exists():
                 preprocess("criteo", raw, data, protocol="strict", hash_width=width)
             run = options.folder / f"tuning-{method}"
-            metrics = train(data, run, method=method, seed=SEED, settings=changes)
+            metrics = train(data, run, method=method, preset="tuned", seed=SEED, settings=changes)
             print(
                 f"{method}, hash width {width}, {changes or 'tuned'}: "
                 f"AUC {metrics['auc']:.4f}, log loss {metrics['log_loss']:.4f}",

@@ -63,6 +63,13 @@ Cluster = Annotated[
 ]
 
 
+def _parse_predictions(given: list[str]) -> dict[str, str]:
+    files = {name: file for name, _, file in (text.partition("=") for text in given) if file}
+    if len(files) < len(given):
+        raise GdfmError("Write each --predictions as NAME=FILE, with a name of its own.")
+    return files
+
+
 def _check_shares(max_bad_share: float, max_lost_conversions: float | None = None) -> None:
     shares = {"--max-bad-share": max_bad_share, "--max-lost-conversions": max_lost_conversions or 0}
     for flag, share in shares.items():
@@ -268,6 +275,15 @@ class Compare:
     preset: Preset = None
     device: Device = AUTO_DEVICE
     settings: Changes = None
+    predictions: Annotated[
+        Mapping[str, AnyPath] | None,
+        Flag(
+            "another tool's scores, with the columns click_id and p, as one more row",
+            "NAME=FILE",
+            plain_type=dict[str, str] | None,
+            combine=_parse_predictions,
+        ),
+    ] = None
 
 
 @dataclass(frozen=True)

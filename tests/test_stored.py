@@ -88,3 +88,9 @@ def test_a_run_and_an_export_of_format_2_score_resume_and_grow(tmp_path):
     result = refresh(folder / "dataset", folder.parent / "*-1.csv", **options)
     assert (result["version"], result["metrics"]["format_version"]) == (2, 2)
     assert result["metrics"]["log_loss"] == pytest.approx(expected["log_loss"], abs=1e-3)
+
+
+def test_a_network_that_format_2_holds_as_a_graph_scores():
+    folder, clicks = STORED / "v2" / "graph", pl.read_csv(STORED / "v2" / "clicks-0.csv").tail(5)
+    expected = json.loads((folder / "expected.json").read_text())["scores"]
+    assert Predictor(folder).score(clicks)["p"].to_list() == pytest.approx(expected, abs=1e-5)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.steps import step
@@ -21,8 +21,10 @@ from gdfm.training.data.dataset import Clicks
 from gdfm.training.data.stream import Stream, Window
 from gdfm.training.methods import METHODS
 from gdfm.training.methods.base import Method
+from gdfm.training.networks.adaptive import Blend
 from gdfm.training.networks.inference import Function, evaluate
 from gdfm.training.networks.models import Scores
+from gdfm.training.optimize.adaptive import dense_parameters
 from gdfm.training.optimize.learner import DivergedError, Learner
 from gdfm.training.optimize.pretraining import Setup
 from gdfm.training.persistence.journal import Position
@@ -41,7 +43,18 @@ class Trainer:
         self.learner = Learner(
             learning, method.loss, setup.settings, setup.ranks, is_static=is_static
         )
-        self.average = Average(method.model, setup.settings.average_windows)
+        self._blends = [module for module in learning.modules() if isinstance(module, Blend)]
+        for blend in self._blends:
+            blend.follows_level = setup.settings.follows_level and method._is_unbiased_at_each_age
+        self.average = Average(
+            method.model, setup.settings.average_windows, is_adaptive=setup.settings.adaptive
+        )
+
+    def end_window(self) -> None:
+        self.method._end_window()
+        if self.learner.steps:  # a model that never learns keeps no clock
+            for blend in self._blends:
+                blend.end_window()
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -85,6 +98,7 @@ def run_stream(setup: Setup, trainer: Trainer, journal: Position, scratch: Path)
                     )
                 trainer.average.update()
             if window.is_complete:
+                trainer.end_window()
                 journal.end_window(trainer.state_dict)
             advance(1)
 
@@ -120,11 +134,20 @@ class Average:
     spans the same time for every method.
     """
 
-    def __init__(self, source: nn.Module, windows: float) -> None:
-        self.model = source if windows == 1 else copy.deepcopy(source)
-        self._share = 1 / windows
-        pairs = zip(self.model.state_dict().values(), source.state_dict().values(), strict=True)
-        self._pairs = [pair for pair in pairs if windows > 1 and pair[0].is_floating_point()]
+    def __init__(self, source: nn.Module, windows: float, *, is_adaptive: bool = False) -> None:
+        self.model, self._share = source, 1 / windows
+        self._pairs: list[tuple[Tensor, Tensor]] = []
+        if windows == 1:
+            return
+        # Averaging a table costs all its bins, so an adaptive model's are shared as they are.
+        state = source.state_dict(keep_vars=True).values()
+        averaged = dense_parameters(source) if is_adaptive else state
+        wanted = {id(tensor) for tensor in averaged if tensor.is_floating_point()}
+        self.model = copy.deepcopy(
+            source, {id(t): t for t in state if is_adaptive and id(t) not in wanted}
+        )
+        pairs = zip(self.model.state_dict().values(), state, strict=True)
+        self._pairs = [(copied, own.detach()) for copied, own in pairs if id(own) in wanted]
 
     def update(self) -> None:
         for averaged, current in self._pairs:

@@ -24,7 +24,11 @@ def _parse_changes(changes: list[str]) -> dict[str, str]:
 Data = Annotated[AnyPath, Flag("a prepared dataset", "DATA")]
 Preset = Annotated[
     str | None,
-    Flag("default: paper for a paper dataset, tuned for a strict one", choices=tuple(PRESETS)),
+    Flag(
+        "default: that of the runs in the folder, or else paper for a paper dataset and "
+        "adaptive for a strict one",
+        choices=tuple(PRESETS),
+    ),
 ]
 Device = Annotated[str, Flag("cpu, cuda, cuda:N, or auto for CUDA where it is present")]
 Changes = Annotated[

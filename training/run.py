@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import torch
 
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import sha256_of, write_json
@@ -22,6 +24,7 @@ from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.publishing import publish_together
 from gdfm.data_contracts.support.steps import step
 from gdfm.training.data.dataset import Dataset
+from gdfm.training.data.reveals import Reveals
 from gdfm.training.data.stream import check_long_enough
 from gdfm.training.devices import find_device, reuse_freed_memory
 from gdfm.training.evaluation.scoring import score_predictions
@@ -29,9 +32,10 @@ from gdfm.training.loop import Trainer, run_stream
 from gdfm.training.methods import METHODS, find_method
 from gdfm.training.methods.base import Method
 from gdfm.training.methods.baselines import final_label_loss
+from gdfm.training.networks.adaptive import Blend
 from gdfm.training.networks.models import ConversionModel, score_names
 from gdfm.training.optimize.learner import DivergedError
-from gdfm.training.optimize.pretraining import Setup, pretrain
+from gdfm.training.optimize.pretraining import Setup, fit_once, pretrain
 from gdfm.training.optimize.ranks import Ranks, check_all_alike, join_ranks
 from gdfm.training.options import Train
 from gdfm.training.persistence.journal import (
@@ -51,6 +55,7 @@ from gdfm.training.persistence.resuming import (
     find_checkpoint,
     finished_metrics,
     identify,
+    preset_of,
 )
 from gdfm.training.settings import DEFAULT_PRESETS, make_settings
 
@@ -84,6 +89,7 @@ def train(options: Train) -> dict[str, Any]:
         method_class = find_method(earlier["method"] if method is None else method)
         if checkpoint and preset in (None, earlier["preset"]):
             preset, settings = earlier["preset"], earlier["settings"] | dict(settings or {})
+        preset = preset or ranks.first(preset_of([folder]))
         seed = earlier["seed"] if options.seed is None else options.seed
         setup = make_setup(Path(options.data), seed, preset, str(found), settings)
         setup = replace(setup, until_s=options._until_s, ranks=ranks)
@@ -210,18 +216,32 @@ def _restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer) -> None:
 @step(may_retry=True)
 def pretrain_model(setup: Setup) -> ConversionModel:
     label_counts = setup.counts()[0, 0].sum(dim=0)
-    return pretrain(
+    model = pretrain(
         setup,
         "conversion model",
-        lambda: ConversionModel(setup.dataset.spec.features, setup.settings, label_counts),
+        lambda: ConversionModel(setup.spec.features, setup.settings, label_counts, setup.spec),
         final_label_loss,
     )
+    if isinstance(blend := model.features[-1], Blend):
+        if setup.settings.linear_part:
+            fit_once(setup, "linear part", blend.linear, partial(_fit_linear_part, blend))
+            blend.share.fill_(0.5)
+        blend.is_streaming = True
+    return model
+
+
+def _fit_linear_part(blend: Blend, rows: Reveals, is_first: bool) -> None:
+    """Each class of conversion against none."""
+    classes = torch.arange(1, blend.linear.mean.shape[1] + 1, device=rows.features.device)
+    label = rows.final_label[:, None]
+    row, output = ((label == 0) | (label == classes)).nonzero(as_tuple=True)
+    blend.linear.fit(rows.features[row], output, rows.final_label[row] > 0, sets_priors=is_first)
 
 
 @step(may_retry=True)
 def prepare_method(setup: Setup, method: type[Method], model: ConversionModel) -> Method:
     with setup.seeded("method"):
-        return method(copy.deepcopy(model), setup)
+        return method._under(setup.settings)(copy.deepcopy(model), setup)
 
 
 @step(may_retry=False)

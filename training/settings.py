@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from gdfm.data_contracts.support.errors import GdfmError
@@ -32,6 +32,20 @@ class Settings:
     cache_frozen: bool = True
     mixed_precision: bool = True
     cuda_graphs: bool = True
+    # These came after format 1 of a run.
+    adaptive: bool = False
+    embedding_rate: float = 0.05
+    linear_part: bool = True
+    follows_level: bool = True
+    delays_learn: bool = True
+    drift: float = 2e-4
+    level_drift: float = 0.01
+
+    def to_dict(self) -> dict[str, Any]:
+        """Without what only `adaptive` reads, unless that is on."""
+        values = asdict(self) | {"hidden_sizes": [*self.hidden_sizes]}
+        names = list(values)
+        return values if self.adaptive else {n: values[n] for n in names[: names.index("adaptive")]}
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -60,8 +74,16 @@ PRESETS = {
         weight_decay=1e-5,
         average_windows=4,
     ),
+    "adaptive": Settings(
+        embedding_size=8,
+        embedding_std=0.02,
+        hidden_sizes=(128, 64),
+        weight_decay=0.0,
+        average_windows=6.0,
+        adaptive=True,
+    ),
 }
-DEFAULT_PRESETS = {"paper": "paper", "strict": "tuned"}
+DEFAULT_PRESETS = {"paper": "paper", "strict": "adaptive"}
 
 
 def make_settings(preset: str, changes: Mapping[str, object]) -> Settings:

@@ -127,3 +127,33 @@ def test_published_numbers_show_only_for_the_full_real_log(
     monkeypatch.setattr(page, "published_results", lambda _: published_results(real))
     compare(criteo_data, tmp_path, methods="vanilla", seeds=1, references=False, settings=QUICK)
     assert "0.8217" in (tmp_path / "index.html").read_text().split("Published")[-1]
+
+
+def test_another_tool_s_scores_are_a_row(binary_shop_data, tmp_path, gdfm):
+    options = {"methods": "vanilla", "seeds": 2, "references": False, "settings": SMALL_NETWORK}
+    compare(binary_shop_data, tmp_path, **options)
+    run, theirs = tmp_path / "runs" / "vanilla-seed1", tmp_path / "theirs.csv"
+    scores = pl.read_parquet(run / "predictions.parquet").reverse()
+    scores.rename({"p": "P"}).write_csv(theirs, separator=";", decimal_comma=True)
+    _, row = compare(binary_shop_data, tmp_path, predictions={"LightGBM": theirs}, **options)
+    expected = json.loads((run / "metrics.json").read_text())
+    assert [row[name]["mean"] for name in ("auc", "log_loss")] == [
+        pytest.approx(expected[name]) for name in ("auc", "log_loss")
+    ]
+    assert "LightGBM" in (tmp_path / "index.html").read_text()
+    assert "\nLightGBM,," in (tmp_path / "results.csv").read_text()
+
+    def run_with(spoilt, name="mine"):
+        spoilt.write_csv(theirs)
+        flags = ("--methods=vanilla", "--seeds=1", "--no-references", "--out", tmp_path / "other")
+        return gdfm("compare", binary_shop_data, *flags, "--predictions", f"{name}={theirs}")
+
+    assert "mine" in run_with(scores)[1]
+    for spoilt, message in (
+        (scores.head(-1), "has no p for click_id"),
+        (pl.concat([scores, scores.tail(1)]), "more than once"),
+        (scores.with_columns(pl.col("p") * 100), "must be from 0 to 1"),
+        (scores.rename({"p": "score"}), "has no column 'p'"),
+    ):
+        assert message in run_with(spoilt)[2]
+    assert "a method's name" in run_with(scores, "gdfm")[2]

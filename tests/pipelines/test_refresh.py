@@ -73,7 +73,8 @@ def test_publishing_refusing_and_rolling_back(tmp_path, gdfm):
         next_run()
     write_hours(incoming / "2.csv", 17, 18)
     checkpoint = torch.load(run / "checkpoint.pt", weights_only=True)
-    checkpoint["average"]["head.bias"][1] += 3
+    checkpoint["average"]["features.7.linear.mean"][-1] += 3
+    checkpoint["average"]["features.7.deep.bias"] += 3
     torch.save(checkpoint, run / "checkpoint.pt")
     with pytest.raises(
         GdfmError, match=r"(?s)version 2 stays in use.*log loss.*For all clicks it expects"

@@ -31,7 +31,11 @@ def test_a_public_name_takes_the_same_arguments(name, names):
 @pytest.mark.parametrize("command", recorded("flags"))
 def test_a_command_takes_the_same_flags(command):
     then, now = recorded("flags")[command], observe.flags()[command]
-    assert {flag: now.get(flag) for flag in then} == then
+    for flag, earlier in then.items():
+        choices = now[flag]["choices"] and [
+            c for c in now[flag]["choices"] if c in earlier["choices"]
+        ]
+        assert now[flag] | {"choices": choices} == earlier
     assert not any(now[flag]["required"] for flag in now.keys() - then.keys())
 
 

@@ -21,7 +21,7 @@ from gdfm.training.methods import METHODS
 from gdfm.training.networks.models import score_names
 from gdfm.training.optimize.pretraining import Setup
 from gdfm.training.persistence.journal import Journal
-from gdfm.training.run import pretrain_model
+from gdfm.training.run import prepare_method, pretrain_model
 from gdfm.training.settings import Settings
 
 WINDOW, W, STREAM_START, END = 3_600, 36_000, 72_000, 72_000 + 240 * 3_600
@@ -101,10 +101,13 @@ class KnownWorld:
 def settle(method_class, world, folder, **changes):
     """The model's distribution at the end, after checking that it began far from the truth."""
     setup = Setup(world, replace(SETTINGS, **changes), 0, torch.device("cpu"), "paper")
-    method = method_class(pretrain_model(setup), setup)
+    method = prepare_method(setup, method_class, pretrain_model(setup))
     with torch.no_grad():
         if method.name == "gdfm-alt":
             method.model.actions[1].bias[:, 1::2] += 2.5  # the action sets with a conversion
+        elif setup.settings.adaptive:
+            method.model.features[-1].deep.bias += 1.5
+            method.model.features[-1].linear.mean[-1] += 1.5
         else:
             method.model.head.bias[1] += 1.5
     trainer, journal = (
@@ -125,8 +128,10 @@ def steady():
 
 # With λ at 0 already, gdfm-no-lambda is gdfm.
 @pytest.mark.parametrize("method", sorted(METHODS.keys() - {"pretrain", "gdfm-no-lambda"}))
-def test_a_constant_rate_is_recovered(method, steady, tmp_path):
-    assert settle(METHODS[method], steady, tmp_path)[1] == pytest.approx(0.2, abs=0.01)
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_a_constant_rate_is_recovered(method, adaptive, steady, tmp_path):
+    rate = settle(METHODS[method], steady, tmp_path, adaptive=adaptive, level_drift=1e-3)[1]
+    assert rate == pytest.approx(0.2, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -165,9 +170,15 @@ def test_after_a_shift_frozen_importance_weights_leave_a_bias(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "shared_trunk"), [("gdfm", False), ("gdfm", True), ("sequential", False)]
+    ("name", "changes"),
+    [
+        ("gdfm", {}),
+        ("gdfm", {"shared_trunk": True}),
+        ("sequential", {}),
+        ("sequential", {"adaptive": True}),
+    ],
 )
-def test_three_classes_are_recovered(name, shared_trunk, tmp_path):
+def test_three_classes_are_recovered(name, changes, tmp_path):
     world = KnownWorld([0.5, 0.25, 0.25], [0.6, 0.1, 0.3])
-    found = settle(METHODS[name], world, tmp_path, shared_trunk=shared_trunk)
+    found = settle(METHODS[name], world, tmp_path, **changes)
     assert found == pytest.approx([0.6, 0.1, 0.3], abs=0.01)

@@ -83,6 +83,7 @@ def runs(sparse_data, shop_data, tmp_path_factory):
         "dense": dense | {"method": "sequential"},
         "broken": dense | {"method": "sequential", "checkpoint_every_s": 0},
         "resumed": dense | {"out": "broken", "resume": True},
+        "adaptive": dense | {"method": "sequential", "preset": "adaptive"},
         "unlike": dense,
         "head": dense | {"method": f"{folder / 'mine.py'}:HeadOnly"},
     }
@@ -105,7 +106,7 @@ def runs(sparse_data, shop_data, tmp_path_factory):
     return folder, options, first, printed
 
 
-@pytest.mark.parametrize("name", ["sparse", "auxiliaries", "dense"])
+@pytest.mark.parametrize("name", ["sparse", "auxiliaries", "dense", "adaptive"])
 def test_the_ranks_stay_in_step_and_score_every_click_once(name, runs, tmp_path):
     folder, options, outcomes, _ = runs
     first, second = (torch.load(folder / f"{name}.{rank}.pt") for rank in (0, 1))
@@ -117,6 +118,8 @@ def test_the_ranks_stay_in_step_and_score_every_click_once(name, runs, tmp_path)
         assert predictions(folder / name)["p"] == pytest.approx(
             predictions(tmp_path)["p"], abs=1e-4
         )
+    if name == "adaptive":
+        assert outcomes[name]["log_loss"] == pytest.approx(alone["log_loss"], abs=1e-3)
 
 
 def test_two_ranks_match_one_process_within_seed_noise(runs, tmp_path):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from gdfm.training.data.reveals import Reveals, Schedule
 from gdfm.training.networks.models import ConversionModel
 from gdfm.training.optimize.pretraining import Setup
+from gdfm.training.settings import Settings
 
 
 class Method(ABC):
@@ -20,6 +21,8 @@ class Method(ABC):
     """Settings that this method holds at a value of its own, as an ablation does."""
     takes_classes: ClassVar[bool] = True
     """Whether it can learn a multi-class outcome."""
+    _is_unbiased_at_each_age: ClassVar[bool] = False
+    """Whether the reveals of any one age alone lead to the true rate, which a `Level` needs."""
 
     model: nn.Module
     """Bins to log q(y|x). It is trained with `loss`, scores the clicks, and is saved."""
@@ -47,6 +50,14 @@ class Method(ABC):
 
     def learn_auxiliaries(self, rows: Reveals, rng: np.random.Generator, where: str) -> None:  # noqa: B027
         """Called with all of a window's rows, for networks that have an optimizer of their own."""
+
+    @classmethod
+    def _under(cls, settings: Settings) -> type["Method"]:
+        """The class that does its work under these settings."""
+        return cls
+
+    def _end_window(self) -> None:  # noqa: B027
+        """Called after each complete window, also one with no rows."""
 
     def details(self) -> dict[str, Any]:
         """What else metrics.json should say of this method."""

@@ -15,6 +15,7 @@ class Vanilla(Method):
     """Cross entropy on the label, once W has passed."""
 
     name = "vanilla"
+    _is_unbiased_at_each_age = True
 
     def schedule(self) -> Schedule:
         return Schedule(offsets_s=(self.spec.label_window_s,))
@@ -37,6 +38,7 @@ class Oracle(Method):
     """Cross entropy on the final label, at click time. An upper reference, not usable live."""
 
     name = "oracle"
+    _is_unbiased_at_each_age = True
 
     def schedule(self) -> Schedule:
         return Schedule(offsets_s=(0,), final_label=True)

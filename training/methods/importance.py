@@ -68,7 +68,7 @@ class AfterAWait(ImportanceWeighted):
         timing = pretrain(
             setup,
             "delay model",
-            lambda: ConversionModel(self.spec.features, self.settings, counts),
+            lambda: ConversionModel(self.spec.features, self.settings, counts, self.spec),
             lambda network, rows: functional.nll_loss(network(rows.features), self._timing(rows)),
         )
         self.frozen_outputs = lambda bins: timing(bins).exp()

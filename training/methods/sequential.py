@@ -11,10 +11,12 @@ from torch.nn import functional
 
 from gdfm.training.data.reveals import Reveals
 from gdfm.training.methods.auxiliary import Auxiliary
-from gdfm.training.methods.base import AtEveryReveal
+from gdfm.training.methods.base import AtEveryReveal, Method
+from gdfm.training.methods.by_delays import SequentialByDelays
 from gdfm.training.methods.weights import lateness
 from gdfm.training.networks.models import ActionModel, ConversionModel, given_label
 from gdfm.training.optimize.pretraining import Setup, pretrain
+from gdfm.training.settings import Settings
 
 _CERTAIN = 50.0  # a logit that stands for probability 1 and keeps every logarithm finite
 
@@ -91,6 +93,11 @@ class Sequential(AtEveryReveal):
         self.frozen_outputs = None if learns else self._hazards
         fading = (-self.settings.beta * lateness(self.spec.revealing_times_s)).exp()
         self._weights = fading.float().to(setup.device)
+
+    @classmethod
+    def _under(cls, settings: Settings) -> type[Method]:
+        by_delays = settings.adaptive and not settings.action_model_learns
+        return SequentialByDelays if by_delays and cls is Sequential else cls
 
     def select(self, rows: Reveals) -> Reveals:
         """Once a click has shown its conversion, y is known and nothing more is news of it."""

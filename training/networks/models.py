@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gdfm.data_contracts.spec.model import Feature, Spec
+from gdfm.training.networks.adaptive import Blend, BlendedFeatures, steady_layers
 from gdfm.training.networks.features import FeatureNetwork
 from gdfm.training.settings import Settings
 
@@ -21,18 +22,42 @@ class Head(nn.Module):
         self.bias = nn.Parameter(start.float().clone())
 
     def forward(self, hidden: Tensor) -> Tensor:
+        hidden = hidden[:, : self.weight.shape[1]]  # an adaptive model's logits follow
         return functional.linear(hidden, self.weight).view(-1, *self.bias.shape) + self.bias
+
+
+class _BlendedLogits(nn.Module):
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self._outputs = outputs
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return functional.pad(hidden[:, -self._outputs :], (1, 0))
 
 
 class ConversionModel(nn.Module):
     """Bins [rows, fields] to log q(y|x) [rows, classes]. It starts at the base rate."""
 
     def __init__(
-        self, features: Sequence[Feature], settings: Settings, label_counts: Tensor
+        self,
+        features: Sequence[Feature],
+        settings: Settings,
+        label_counts: Tensor,
+        spec: Spec | None = None,
     ) -> None:
+        """Only `adaptive` needs the `spec`, for its clock."""
         super().__init__()
-        self.features = FeatureNetwork(features, settings)
-        self.head = Head(settings, log_shares(label_counts, dim=0))
+        start = log_shares(label_counts, dim=0)
+        self.features: nn.Sequential
+        self.head: nn.Module
+        if settings.adaptive:
+            assert spec
+            blend = Blend(spec, settings, start[1:] - start[0])
+            self.features = BlendedFeatures(*steady_layers(features, settings), blend)
+            self.head = _BlendedLogits(len(start) - 1)
+        else:
+            self.features = FeatureNetwork(features, settings)
+            self.head = Head(settings, start)
 
     def forward(self, bins: Tensor) -> Tensor:
         return self.classify(self.features(bins))
@@ -71,7 +96,11 @@ class ActionModel(nn.Module):
         super().__init__()
         self.base_logits = nn.Parameter(base_action_logits(counts))
         self.classes, width = len(self.base_logits), settings.hidden_sizes[-1]
-        self.features = FeatureNetwork(features, settings)
+        self.features = (
+            nn.Sequential(*steady_layers(features, settings))
+            if settings.adaptive
+            else FeatureNetwork(features, settings)
+        )
         heads = nn.Linear(width, self.base_logits[0].numel(), bias=False)
         nn.init.zeros_(heads.weight)
         self.mlp = nn.Sequential(nn.Linear(width + self.classes, width), nn.ReLU(), heads)

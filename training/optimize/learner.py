@@ -12,6 +12,7 @@ from torch import nn
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.training.data.reveals import Reveals
 from gdfm.training.devices import send
+from gdfm.training.optimize.adaptive import AdaptiveStepper, dense_parameters
 from gdfm.training.optimize.ranks import Ranks
 from gdfm.training.optimize.steppers import (
     WARM_UP_STEPS,
@@ -23,6 +24,7 @@ from gdfm.training.optimize.steppers import (
 from gdfm.training.settings import Settings
 
 _MOMENTUM = 1 / WARM_UP_STEPS  # settled by the time that a graph records it
+_PRETRAINING_SPLIT = 8
 
 
 class DivergedError(GdfmError):
@@ -43,10 +45,13 @@ class Learner:
         """`is_static` says that `loss` runs the same kernels for any batch of one size."""
         self.steps = 0
         self._network, self._loss, self._ranks = network, loss, ranks
+        self._settings = settings
         self._batch_size = settings.batch_size
+        if settings.adaptive and is_new:  # it has few passes, in which more steps learn more
+            self._batch_size = max(1, settings.batch_size // _PRETRAINING_SPLIT)
         self._is_recorded = is_static and settings.cuda_graphs
         self._optimizer = torch.optim.Adam(
-            network.parameters(),
+            dense_parameters(network),
             lr=settings.learning_rate,
             weight_decay=settings.weight_decay,
             fused=True,
@@ -93,13 +98,17 @@ class Learner:
         self._network.eval()
         for norm in self._new_norms:
             norm.momentum = _MOMENTUM
-        if self._ranks.is_joined:
+        if self._ranks.is_joined and not self._settings.adaptive:
             self._pool_statistics(counts)
         if not self._ranks.total(total).isfinite():
             raise DivergedError(f"The loss stopped being finite in {where}. Lower learning_rate.")
 
     @cached_property
     def _stepper(self) -> Stepper:
+        if self._settings.adaptive:
+            return AdaptiveStepper(
+                self._loss, self._optimizer, self._network, self._settings, self._ranks
+            )
         if self._ranks.is_joined:
             return SharedStepper(self._loss, self._optimizer, self._network, self._ranks)
         if self._is_recorded and next(self._network.parameters()).is_cuda:

@@ -24,6 +24,7 @@ from gdfm.training.settings import Settings
 Network = TypeVar("Network", bound=nn.Module)
 
 _SHUFFLED_ROW_GROUPS = 32  # about a million clicks in memory
+_FITTED_ROW_GROUPS = 16
 _HELD_OUT_SHARE = 0.1
 _PATIENCE_EPOCHS = 2
 _PATIENCE_STEPS = 20
@@ -120,6 +121,20 @@ def pretrain(
     if setup.fitted is not None:
         setup.fitted[name] = network.state_dict()
     return network
+
+
+def fit_once(
+    setup: Setup, name: str, module: nn.Module, fit: Callable[[Reveals, bool], None]
+) -> None:
+    """For a module that fits itself. `fit` gets each pool of clicks, and if it is the first."""
+    if setup.fitted and name in setup.fitted:
+        module.load_state_dict(setup.fitted[name])
+        return
+    with torch.no_grad():
+        for number, rows in enumerate(_pools(setup, setup.rng(name), _FITTED_ROW_GROUPS)):
+            fit(rows, not number)
+    if setup.fitted is not None:
+        setup.fitted[name] = copy.deepcopy(module.state_dict())
 
 
 def pretrain_head(

@@ -1,25 +1,36 @@
 """`model.pt`: the network that scores clicks, with all that it takes to bin them."""
 
+import copy
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.progress import log
 from gdfm.training.data.dataset import Dataset
 from gdfm.training.methods.alternative import ThroughActions
-from gdfm.training.networks.features import FeatureNetwork
+from gdfm.training.networks.inference import evaluate
 from gdfm.training.networks.models import ConversionModel, Head, Scores
+from gdfm.training.persistence.graph import Replay, UntraceableError, trace
 from gdfm.training.persistence.resuming import MODEL_NAME
-from gdfm.training.persistence.saved import damaged_error, load_tensors, save_tensors
+from gdfm.training.persistence.saved import (
+    RUN_FORMAT_VERSION,
+    damaged_error,
+    load_tensors,
+    save_tensors,
+)
 from gdfm.training.settings import make_settings
 
 _NETWORKS = {ConversionModel: "conversion", ThroughActions: "through actions"}
+_PROBES = 64
 
 
 @dataclass(frozen=True)
@@ -38,7 +49,7 @@ class SavedModel:
 def save_model(
     path: Path, model: nn.Module, dataset: Dataset, metrics: Mapping[str, Any], run: Path
 ) -> None:
-    content = {
+    content: dict[str, Any] = {
         key: metrics[key]
         for key in ("format_version", "method", "settings", "protocol", "learned_until_s")
     } | {
@@ -49,7 +60,51 @@ def save_model(
         "spellings": dataset.manifest.spellings,
         "weights": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
     }
-    save_tensors(path, content)
+    save_tensors(path, content | _unless_standard(model, content, dataset.spec))
+
+
+def _unless_standard(model: nn.Module, content: dict[str, Any], spec: Spec) -> dict[str, Any]:
+    """What else it takes to load a network that a method has changed or brought."""
+    rng, cpu = np.random.default_rng(0), torch.device("cpu")
+    bins = np.stack([rng.integers(feature.bins, size=_PROBES) for feature in spec.features], axis=1)
+    device = next(iter(model.state_dict().values()), torch.zeros(())).device
+    scores = evaluate(model.eval(), bins, device)
+    with suppress(KeyError, TypeError, RuntimeError):
+        built = _build(spec, content).to(device)
+        is_alike = [*map(type, built.modules())] == [*map(type, model.modules())]
+        if is_alike and np.array_equal(evaluate(built, bins, device), scores):
+            return {}
+    try:
+        graph = trace(
+            model if device == cpu else copy.deepcopy(model).cpu(), torch.from_numpy(bins)
+        )
+        if not np.allclose(evaluate(Replay(graph), bins, cpu), scores, atol=1e-3):
+            raise UntraceableError("its trace gives other scores")
+    except UntraceableError as error:
+        log.warning("This network cannot be traced, so it cannot be scored or exported: %s", error)
+        return {"network": "own"}
+    return {"format_version": RUN_FORMAT_VERSION, "network": "graph", "graph": graph}
+
+
+def _build(spec: Spec, saved: Mapping[str, Any]) -> nn.Module:
+    if saved.get("network") == "graph":
+        return Replay(saved["graph"]).eval()
+    settings, weights = make_settings("paper", saved["settings"]), saved["weights"]
+
+    def conversion_model() -> ConversionModel:
+        return ConversionModel(spec.features, settings, torch.ones(spec.labels), spec)
+
+    network: nn.Module
+    with torch.random.fork_rng(devices=[]):
+        if "labels.1.bias" in weights:
+            heads = (Head(settings, weights[f"{name}.1.bias"]) for name in ("labels", "actions"))
+            network = ThroughActions(
+                *(nn.Sequential(conversion_model().features, h) for h in heads)
+            )
+        else:
+            network = conversion_model()
+    network.load_state_dict(weights)
+    return network.eval()
 
 
 def copy_model(run: Path, path: Path, home: Path) -> None:
@@ -69,27 +124,12 @@ def load_model(run: Path) -> SavedModel:
     if saved.get("network") == "own":
         raise GdfmError(
             f"{path} holds a network of {saved['method']}'s own, which gdfm cannot build.\n"
-            "Load its `weights` into that class yourself."
+            "Train it again to see why, or load its `weights` into that class yourself."
         )
     try:
-        spec, weights = Spec.from_dict(saved["spec"]), saved["weights"]
-        settings = make_settings("paper", saved["settings"])
-        with torch.random.fork_rng(devices=[]):
-            network: nn.Module
-            if "head.bias" in weights:
-                network = ConversionModel(spec.features, settings, weights["head.bias"].abs())
-            else:
-                network = ThroughActions(
-                    *(
-                        nn.Sequential(
-                            FeatureNetwork(spec.features, settings),
-                            Head(settings, weights[f"{name}.1.bias"]),
-                        )
-                        for name in ("labels", "actions")
-                    )
-                )
-        network.load_state_dict(weights)
-    except (KeyError, TypeError, RuntimeError) as error:
+        spec = Spec.from_dict(saved["spec"])
+        network = _build(spec, saved)
+    except (KeyError, TypeError, ValueError, RuntimeError, UntraceableError) as error:
         raise damaged_error(path) from error
     return SavedModel(
         Scores(network).eval().requires_grad_(False),

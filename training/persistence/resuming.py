@@ -1,9 +1,9 @@
 """Which earlier work in a run's folder can be used: a finished run, or a checkpoint."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from gdfm.training.methods.base import Method
 from gdfm.training.optimize.pretraining import Setup
 from gdfm.training.persistence.journal import PREDICTIONS_NAME, latest_checkpoint
 from gdfm.training.persistence.saved import damaged_error, load_tensors, run_format_version
+from gdfm.training.settings import PRESETS
 
 MODEL_NAME, METRICS_NAME = "model.pt", "metrics.json"
 RUN_FILES = (MODEL_NAME, PREDICTIONS_NAME, "windows.parquet", METRICS_NAME)
@@ -28,16 +29,16 @@ class Checkpoint:
 
 def identify(setup: Setup, method: type[Method]) -> dict[str, Any]:
     """What decides a run's results. A finished run with the same need not be repeated."""
-    settings = asdict(setup.settings) | method.fixed_settings
+    settings = replace(setup.settings, **method.fixed_settings)
     return {
-        "format_version": run_format_version(setup.spec),
+        "format_version": run_format_version(setup.spec, settings),
         "method": method.name,
-        "method_sha256": source_fingerprint(method),
+        "method_sha256": source_fingerprint(method._under(settings)),
         "dataset": setup.spec.name,
         "dataset_version_id": setup.dataset.manifest.version_id,
         "protocol": setup.dataset.manifest.protocol,
         "seed": setup.seed,
-        "settings": settings | {"hidden_sizes": [*setup.settings.hidden_sizes]},
+        "settings": settings.to_dict(),
         "until_s": setup.until_s,
     }
 
@@ -51,6 +52,15 @@ def finished_metrics(run: Path, identity: Mapping[str, Any]) -> dict[str, Any] |
             sha256_of(run / name) == sha for name, sha in metrics["file_sha256"].items()
         ):
             return metrics
+    return None
+
+
+def preset_of(runs: Iterable[Path]) -> str | None:
+    """That of the first of these folders to hold a run, which a new default must not replace."""
+    for run in runs:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if (preset := json.loads((run / METRICS_NAME).read_bytes())["preset"]) in PRESETS:
+                return str(preset)
     return None
 
 
@@ -75,8 +85,8 @@ def check_continues(checkpoint: Checkpoint, setup: Setup, identity: Mapping[str,
         {key: run[key] for key in ("method", "seed")} | run["settings"]
         for run in (earlier, identity)
     )
-    for key, value in before.items():
-        if now.get(key) != value and key not in _ONLY_FOR_SPEED:
+    for key, value in ({"adaptive": False} | before).items():
+        if ({"adaptive": False} | now).get(key) != value and key not in _ONLY_FOR_SPEED:
             raise GdfmError(
                 f"{checkpoint.path} was trained with {key} {value}, not {now.get(key)}.\n"
                 "Leave that option out to carry on, or train without --resume."

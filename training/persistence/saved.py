@@ -10,13 +10,14 @@ import torch
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import check_version
+from gdfm.training.settings import Settings
 
 RUN_FORMAT_VERSION = 2
 
 
-def run_format_version(spec: Spec) -> int:
-    """The lowest that can describe the spec, so that the release before can still serve the run."""
-    return 1 if spec.fits_format_1 else RUN_FORMAT_VERSION
+def run_format_version(spec: Spec, settings: Settings) -> int:
+    """The lowest that can describe the run, so that the release before can still serve it."""
+    return 1 if spec.fits_format_1 and not settings.adaptive else RUN_FORMAT_VERSION
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:

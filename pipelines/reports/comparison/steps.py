@@ -16,13 +16,14 @@ from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.publishing import publish_together
 from gdfm.data_contracts.support.steps import step
 from gdfm.pipelines.options import Compare
+from gdfm.pipelines.reports.comparison.outside import judge_outside_scores
 from gdfm.pipelines.reports.comparison.page import render_page
 from gdfm.pipelines.reports.comparison.statistics import ORACLES, SeedResult, summarise
 from gdfm.training.evaluation.summary import METRICS
 from gdfm.training.methods import METHODS, find_method
 from gdfm.training.methods.base import Method
 from gdfm.training.optimize.pretraining import Setup
-from gdfm.training.persistence.resuming import finished_metrics, identify
+from gdfm.training.persistence.resuming import finished_metrics, identify, preset_of
 from gdfm.training.run import check_can_train, make_setup, pretrain_model, run_method
 
 _MOST_SEEDS = 100
@@ -35,13 +36,19 @@ def compare(options: Compare) -> list[dict[str, Any]]:
     chosen = _choose(methods, options.references)
     if not 1 <= seeds <= _MOST_SEEDS:
         raise GdfmError(f"--seeds must be from 1 to {_MOST_SEEDS}, not {seeds}.")
-    common = make_setup(Path(options.data), 0, options.preset, options.device, options.settings)
+    preset = options.preset or preset_of(sorted((folder / "runs").glob("*")))
+    common = make_setup(Path(options.data), 0, preset, options.device, options.settings)
     if isinstance(methods, str) and methods.strip().lower() == "all" and common.spec.classes:
         chosen = [method for method in chosen if method.takes_classes]
     for method in chosen:
         check_can_train(common, method)
 
     runs: dict[str, list[SeedResult]] = {method.name: [] for method in chosen}
+    outside = {}
+    for name, file in (options.predictions or {}).items():
+        if name in {*runs, *METHODS}:
+            raise GdfmError(f"--predictions: {name!r} is a method's name. Choose another.")
+        outside[name] = [judge_outside_scores(common.dataset, name, file)]
     with claim_output(folder, "comparison") as scratch:
         for seed in range(seeds):
             setup = replace(common, seed=seed)
@@ -56,6 +63,7 @@ def compare(options: Compare) -> list[dict[str, Any]]:
                 runs[method.name].append(
                     SeedResult(metrics, pl.read_parquet(run / "windows.parquet", glob=False))
                 )
+        runs |= outside
         write_comparison(common, runs, scratch, folder)
     return summarise(runs)
 

@@ -17,8 +17,8 @@ select
     click."user_past_cart_bin",
     click."user_since_click_s_bin",
     click."user_since_action_s_bin",
-from read_parquet(['clicks/day=00000/000000000000-6c34e5d20616.parquet', 'clicks/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/000000000000-6c34e5d20616.parquet', 'outcomes/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false) as outcome;
+from read_parquet(['clicks/day=00000/000000000000-9baf4cf6d51f.parquet', 'clicks/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/000000000000-9baf4cf6d51f.parquet', 'outcomes/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false) as outcome;
 
 create or replace view snapshots as
 -- One row per click and revealing time that has come due.
@@ -28,7 +28,7 @@ select
     click_time_s + 0 as reveal_time_s,
     "conversion_at_0s" as "conversion",
     "cart_at_0s" as "cart",
-from read_parquet(['snapshots/day=00000/000000000000-6c34e5d20616.parquet', 'snapshots/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/000000000000-9baf4cf6d51f.parquet', 'snapshots/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false)
 where "conversion_at_0s" is not null
 union all
 select
@@ -37,7 +37,7 @@ select
     click_time_s + 600 as reveal_time_s,
     "conversion_at_600s" as "conversion",
     "cart_at_600s" as "cart",
-from read_parquet(['snapshots/day=00000/000000000000-6c34e5d20616.parquet', 'snapshots/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/000000000000-9baf4cf6d51f.parquet', 'snapshots/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false)
 where "conversion_at_600s" is not null
 union all
 select
@@ -46,7 +46,7 @@ select
     click_time_s + 7200 as reveal_time_s,
     "conversion_at_7200s" as "conversion",
     "cart_at_7200s" as "cart",
-from read_parquet(['snapshots/day=00000/000000000000-6c34e5d20616.parquet', 'snapshots/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/000000000000-9baf4cf6d51f.parquet', 'snapshots/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false)
 where "conversion_at_7200s" is not null
 union all
 select
@@ -55,12 +55,12 @@ select
     click_time_s + 21600 as reveal_time_s,
     "conversion_at_21600s" as "conversion",
     "cart_at_21600s" as "cart",
-from read_parquet(['snapshots/day=00000/000000000000-6c34e5d20616.parquet', 'snapshots/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/000000000000-9baf4cf6d51f.parquet', 'snapshots/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false)
 where "conversion_at_21600s" is not null;
 
 create or replace view counts as
 -- Algorithm 2: pretraining clicks by action, revealing time, what was seen and the label.
-select action, delta_s, a, y, n from read_parquet(['counts/6c34e5d20616.parquet'], hive_partitioning = false);
+select action, delta_s, a, y, n from read_parquet(['counts/9baf4cf6d51f.parquet'], hive_partitioning = false);
 
 create or replace view delays as
 -- One row per click: its conversion delay, and the raw ids to group by.
@@ -74,25 +74,25 @@ select
     click."tags",
     click."raw_click_id",
     click."user",
-from read_parquet(['clicks/day=00000/000000000000-6c34e5d20616.parquet', 'clicks/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/000000000000-6c34e5d20616.parquet', 'outcomes/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false) as outcome;
+from read_parquet(['clicks/day=00000/000000000000-9baf4cf6d51f.parquet', 'clicks/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/000000000000-9baf4cf6d51f.parquet', 'outcomes/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false) as outcome;
 
 create or replace view quarantine as
 -- One row per rejected input row, in input order.
-select source, line, reason, detail, text from read_parquet(['quarantine/6c34e5d20616.parquet'], hive_partitioning = false);
+select source, line, reason, detail, text from read_parquet(['quarantine/9baf4cf6d51f.parquet'], hive_partitioning = false);
 
 create or replace macro delay_estimates() as table
 -- The share of clicks converted by each delay, allowing for open clicks (Kaplan-Meier).
 with leaving as (
     -- A click leaves the count when it converts, or when it has been watched for no longer.
     select conversion_delay_s::integer as delay_s, count(*) as clicks, count(*) as conversions
-    from read_parquet(['outcomes/day=00000/000000000000-6c34e5d20616.parquet', 'outcomes/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false)
+    from read_parquet(['outcomes/day=00000/000000000000-9baf4cf6d51f.parquet', 'outcomes/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false)
     where conversion_delay_s is not null
     group by 1
     union all
     select (1709352000 - click_time_s)::integer, count(*), 0
-    from read_parquet(['clicks/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false) as click
-    positional join read_parquet(['outcomes/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false) as outcome
+    from read_parquet(['clicks/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false) as click
+    positional join read_parquet(['outcomes/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false) as outcome
     where label is null
     group by 1
 ),
@@ -202,8 +202,8 @@ select
     click."tags",
     click."raw_click_id",
     click."user",
-from read_parquet(['clicks/day=00000/000000000000-6c34e5d20616.parquet', 'clicks/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/000000000000-6c34e5d20616.parquet', 'outcomes/day=00000/000000000034-6c34e5d20616.parquet'], hive_partitioning = false) as outcome
+from read_parquet(['clicks/day=00000/000000000000-9baf4cf6d51f.parquet', 'clicks/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/000000000000-9baf4cf6d51f.parquet', 'outcomes/day=00000/000000000034-9baf4cf6d51f.parquet'], hive_partitioning = false) as outcome
     )
 ),
 grouped as (

@@ -1,0 +1,143 @@
+"""`sequential` under `adaptive` against its peers, on four real logs and three simulated shocks.
+
+It needs the extra `benchmarks`. What is in its folder already is not made again.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+import yaml
+from peers import Log, lightgbm_scores, online_logistic_scores
+from shocks import SHOCKS, SPEC, ratios_by_segment, simulate_shock
+from sklearn.metrics import roc_auc_score
+
+from gdfm.pipelines import init, preprocess
+from gdfm.training import train
+
+EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
+TIMES = {"pretraining": "14d", "stream_window": "2h"}
+DRAFTED = {
+    "criteo_search": {
+        "label_window": "14d",
+        "revealing_times": ["2min", "10min", "30min", "1h", "7d"],
+    },
+    "ga4_funnel": {"label_window": "3d", "revealing_times": ["5min", "15min", "30min", "1h", "1d"]},
+}
+LOGS = (*DRAFTED, "talkingdata", "taobao", *SHOCKS)
+OURS = "sequential"
+RUNS = {
+    OURS: ("sequential", "adaptive", {}),
+    "pretrain": ("pretrain", "adaptive", {}),
+    **{f"{method}-tuned": (method, "tuned", {}) for method in ("sequential", "fnw", "esdfm")},
+}
+PEERS = ("lightgbm-mature", "lightgbm-exposure", "online-logistic")
+ABLATIONS = {
+    **{
+        f"no-{key}": ("sequential", "adaptive", {key: False})
+        for key in ("linear_part", "follows_level", "delays_learn")
+    },
+    "no-average": ("sequential", "adaptive", {"average_windows": 1}),
+    **{
+        method: (method, "adaptive", {}) for method in ("vanilla", "fnw", "esdfm", "gdfm", "oracle")
+    },
+}
+SHOCK_CLICKS_A_DAY = 20_000
+_BLOCKS, _RESAMPLES = 20, 4_000
+
+
+def prepare(name: str, logs: Path, folder: Path) -> Path:
+    data = folder / "data"
+    if data.exists():
+        return data
+    if name in SHOCKS:
+        preprocess(SPEC, simulate_shock(name, SHOCK_CLICKS_A_DAY, 0).clicks.drop("rate"), data)
+    elif name in DRAFTED:
+        draft = yaml.safe_load(init(logs / f"{name}.parquet", folder / "draft.yaml").read_text())
+        preprocess(draft | TIMES | DRAFTED[name], logs / f"{name}.parquet", data)
+    elif name == "taobao":
+        preprocess(name, logs / "taobao_head.csv.gz", data, protocol="strict")
+    else:
+        preprocess(EXAMPLES / f"{name}.yaml", logs / f"{name}_sample.csv.gz", data)
+    return data
+
+
+def scores(entry: str, log: Log, folder: Path, options: argparse.Namespace) -> list[np.ndarray]:
+    """Of the scored clicks, for each seed. A peer's file suits `gdfm compare --predictions`."""
+    if entry in PEERS:
+        if not (path := folder / f"{entry}.parquet").exists():
+            if entry == "online-logistic":
+                p = online_logistic_scores(log, folder)
+            else:
+                is_young = entry.endswith("exposure")
+                p = lightgbm_scores(log, takes_young_clicks=is_young, threads=options.threads)
+            pl.DataFrame({"click_id": log.scored, "p": p}).write_parquet(path)
+        return [pl.read_parquet(path)["p"].to_numpy()]
+    (method, preset, settings), found = (RUNS | ABLATIONS)[entry], []
+    for seed in range(options.seeds if entry == OURS else options.other_seeds):
+        run = folder / f"{entry}-seed{seed}"
+        train(folder / "data", run, method=method, preset=preset, seed=seed, settings=settings)
+        found.append(
+            pl.read_parquet(run / "predictions.parquet")["p"][: len(log.scored)].to_numpy()
+        )
+    return found
+
+
+def block_losses(y: np.ndarray, seeds: list[np.ndarray]) -> np.ndarray:
+    losses = np.mean([-np.log(np.where(y, p, 1 - p).clip(1e-7)) for p in seeds], axis=0)
+    return np.array([block.mean() for block in np.array_split(losses, _BLOCKS)])
+
+
+def print_table(name: str, log: Log, folder: Path, found: dict[str, list[np.ndarray]]) -> None:
+    y, half = log.clicks.label[log.scored] > 0, len(log.first_half)
+    print(f"\n{name}: {len(y):,} scored clicks, {y.sum():,} conversions\n")
+    columns = ["AUC", "Log loss", "Over ours", "Mean p / y", "Second half", "Seconds"]
+    columns += ["By segment, a day later"] * (name in SHOCKS)
+    print(f"| | {' | '.join(columns)} |\n" + "| --- " * (1 + len(columns)) + "|")
+    draws = np.random.default_rng(0).integers(_BLOCKS, size=(_RESAMPLES, _BLOCKS))
+    for entry, seeds in found.items():
+        losses, metrics = block_losses(y, seeds), folder / f"{entry}-seed0" / "metrics.json"
+        excess = losses - block_losses(y, found.get(OURS, seeds))
+        low, high = np.quantile(excess[draws].mean(axis=1), [0.025, 0.975])
+        auc, later_auc = (
+            np.mean([roc_auc_score(y[start:], p[start:]) for p in seeds]) for start in (0, half)
+        )
+        cells = [
+            *(entry, f"{auc:.4f}", f"{losses.mean():.5f}"),
+            f"{low:+.5f} to {high:+.5f}" if excess.any() else "",
+            f"{np.mean(seeds) / y.mean():.2f}",
+            f"{later_auc:.4f}, {losses[_BLOCKS // 2 :].mean():.5f}",
+            f"{json.loads(metrics.read_text())['seconds']:.0f}" if metrics.exists() else "",
+        ]
+        if name in SHOCKS:
+            shock = simulate_shock(name, SHOCK_CLICKS_A_DAY, 0)
+            mean = pl.DataFrame({"click_id": log.scored, "p": np.mean(seeds, axis=0)})
+            ratios = ratios_by_segment(shock, mean)
+            cells.append(f"{min(ratios):.2f} to {max(ratios):.2f}")
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=LOGS, default=LOGS)
+    entries = [*RUNS, *PEERS]
+    parser.add_argument("--entries", nargs="+", choices=[*entries, *ABLATIONS], default=entries)
+    parser.add_argument("--seeds", type=int, default=3, help=f"of {OURS}")
+    parser.add_argument("--other-seeds", type=int, default=1)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--logs", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--folder", type=Path, default=Path("data/benchmarks/yardstick"))
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    for name in options.only:
+        folder = options.folder / name
+        log = Log.of(prepare(name, options.logs, folder))
+        found = {entry: scores(entry, log, folder, options) for entry in options.entries}
+        print_table(name, log, folder, found)
+
+
+if __name__ == "__main__":
+    main()
