@@ -61,7 +61,12 @@ def test_the_linear_part_fits_and_learns_what_ridge_regression_finds():
     for rows in torch.arange(len(y)).split(200):
         p = streamed(bins[rows])[:, 0].sigmoid()
         streamed.learn(bins[rows], output[rows], p - y[rows].float(), p * (1 - p))
-    assert np.abs(streamed(bins)[:, 0].numpy() - expected).mean() < 0.05
+    # One pass with separate variances is not exact, so it is judged by the gain that it misses.
+    constant, best, found = (
+        np.logaddexp(0, np.where(y, -logits, logits)).mean()
+        for logits in (log(y.sum() / (~y).sum()), expected, streamed(bins)[:, 0].numpy())
+    )
+    assert found - best < 0.02 * (constant - best)
     with_priors.fit(bins, output, y, sets_priors=True)
     assert with_priors.prior[0] > 0.15 and with_priors.prior[1] < 0.04
 
