@@ -1,6 +1,7 @@
 """Methods that learn from early, partly wrong labels, and correct them with importance weights."""
 
 from abc import abstractmethod
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -20,6 +21,19 @@ class ImportanceWeighted(Method):
     """Cross entropy on the label as it looks now, times a weight that carries no gradient."""
 
     takes_classes = False
+
+    def select(self, rows: Reveals) -> Reveals:
+        """All get the hour and weekday of the youngest click.
+
+        Only late conversions would have any other, so the model would learn that every hour but
+        this one converts, and then score the next.
+        """
+        clock = [n for n, feature in enumerate(self.spec.features) if feature.kind == "clock"]
+        if not (clock and len(rows)):
+            return rows
+        features = rows.features.clone()
+        features[:, clock] = rows.features[rows.elapsed_s.argmin(), clock]
+        return replace(rows, features=features)
 
     def looks_positive(self, rows: Reveals) -> Tensor:
         return rows.converted
@@ -91,7 +105,7 @@ class Esdfm(AfterAWait):
         return Schedule(offsets_s=(self.wait_s,), at_actions=(CONVERSION,))
 
     def select(self, rows: Reveals) -> Reveals:
-        return rows[(rows.entry == 0) | (rows.elapsed_s > self.wait_s)]
+        return super().select(rows[(rows.entry == 0) | (rows.elapsed_s > self.wait_s)])
 
     def weights(self, p: Tensor, rows: Reveals) -> tuple[Tensor, Tensor]:
         never, late = rows.frozen[:, _NEVER], rows.frozen[:, _LATE]
@@ -112,7 +126,7 @@ class Defer(AfterAWait):
 
     def select(self, rows: Reveals) -> Reveals:
         """A conversion's final label came when it happened, so at W only negatives are new."""
-        return rows[(rows.entry != 1) | ~rows.converted]
+        return super().select(rows[(rows.entry != 1) | ~rows.converted])
 
     def weights(self, p: Tensor, rows: Reveals) -> tuple[Tensor, Tensor]:
         p = p.clamp(1e-6, 1 - 1e-6)
