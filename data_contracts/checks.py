@@ -17,7 +17,7 @@ from gdfm.data_contracts.columns import (
     raw_column,
     snapshot_columns,
 )
-from gdfm.data_contracts.spec.model import CONVERSION, IGNORED, Spec
+from gdfm.data_contracts.spec.model import CONVERSION, IGNORED, REFUNDED, Spec
 from gdfm.data_contracts.spec.naming import delay_name, flag_name, logged_time_name
 from gdfm.data_contracts.support.quoting import identifier, literal
 
@@ -47,7 +47,7 @@ class Check:
 def raw_checks(spec: Spec, holds_actions: bool = False) -> list[Check]:
     """On the rows that staging keeps, of click files or of the joined shape's conversion files."""
     columns = [c for c in (spec.action_columns if holds_actions else spec.raw_columns) if c.source]
-    if IGNORED in spec.behaviours.values():  # nothing else of such a row is read
+    if spec.behaviours_of(IGNORED, REFUNDED):  # such a row needs few of its columns
         columns = [replace(c, optional=c.name != "behaviour") for c in columns]
     return [_declared(raw_column(spec, column)) for column in columns] + [
         _rule(

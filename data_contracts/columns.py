@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from gdfm.data_contracts.spec.model import Feature, RawColumn, Spec
+from gdfm.data_contracts.spec.model import COST, VALUE, Feature, RawColumn, Spec
 from gdfm.data_contracts.spec.naming import delay_name, flag_name, logged_time_name
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.names import plain_name, suggestion
 
 _RAW_TYPES = {
     "time": "BIGINT",
@@ -32,6 +34,13 @@ class Column:
 
 
 CLICK_ID = Column("click_id", "BIGINT", "The click's number, from 0, in time order", lowest=0)
+_COST = Column(COST, "DOUBLE", "What the click cost; null if unknown", True, 0)
+_OF_A_SALE = {
+    VALUE: Column(
+        VALUE, "DOUBLE", "What its conversion is worth; null if none or unknown", True, 0
+    ),
+    "conversion_id": Column("conversion_id", "VARCHAR", "The log's id of its conversion", True),
+}
 
 
 def raw_column(spec: Spec, column: RawColumn) -> Column:
@@ -58,6 +67,7 @@ def click_columns(spec: Spec) -> list[Column]:
         _click_time(spec),
         *(raw_column(spec, column) for column in spec.id_columns),
         *(feature_column(feature) for feature in spec.features),
+        *[_COST] * spec.has_cost,
     ]
 
 
@@ -83,7 +93,7 @@ def outcome_columns(spec: Spec) -> list[Column]:
                 spec.valid_from_s,
             ),
         ]
-    return columns
+    return columns + [_OF_A_SALE[name] for name in spec.sale_columns]
 
 
 def snapshot_columns(spec: Spec) -> list[Column]:
@@ -122,6 +132,23 @@ QUARANTINE_COLUMNS = [
 ]
 
 
+REFUND_COLUMNS = [
+    Column(
+        "click_id", "BIGINT", "The click whose conversion is taken back; null with no sale", True
+    ),
+    Column("refund_time_s", "BIGINT", "When the refund became known"),
+    Column("value", "DOUBLE", "The amount that counts as taken back; null if unknown", True),
+    Column("is_whole", "BOOLEAN", "Whether it is the one after which nothing of the sale is left"),
+    Column("fate", "VARCHAR", "counted, capped at the sale's value, late (past W) or no_sale"),
+    Column("logged_time_s", "BIGINT", "Its time, as logged"),
+    Column("logged_value", "DOUBLE", "Its amount as logged, without a sign; null for all", True),
+    Column("conversion_id", "VARCHAR", "The log's id of the conversion", True),
+    Column("source", "VARCHAR", "The input file"),
+    Column("line", "BIGINT", "The line in that file, from 1"),
+]
+"""Of the view. The files also keep what it takes to match a refund again."""
+
+
 def view_columns(spec: Spec) -> dict[str, list[Column]]:
     """The data dictionary: what each view shows."""
     outcomes = {column.name: column for column in outcome_columns(spec)}
@@ -131,7 +158,7 @@ def view_columns(spec: Spec) -> dict[str, list[Column]]:
         else raw_column(spec, column)
         for column in spec.id_columns
     ]
-    return {
+    views = {
         "clicks": [
             CLICK_ID,
             _click_time(spec),
@@ -139,6 +166,7 @@ def view_columns(spec: Spec) -> dict[str, list[Column]]:
             _label(spec),
             *(outcomes[delay_name(action)] for action in spec.actions),
             *map(feature_column, spec.features),
+            *_money(spec),
         ],
         "snapshots": [
             CLICK_ID,
@@ -156,9 +184,35 @@ def view_columns(spec: Spec) -> dict[str, list[Column]]:
             ),
             Column("watched_s", "BIGINT", "Seconds from the click until the log ends", lowest=0),
             *ids,
+            *_money(spec),
         ],
         "quarantine": QUARANTINE_COLUMNS,
     }
+    return views | ({"refunds": REFUND_COLUMNS} if spec.has_refunds else {})
+
+
+def kept_column(spec: Spec, name: str | None) -> RawColumn:
+    """The one that `--by` names, as the dataset or the log spells it."""
+    for spelling in ("name", "source"):
+        for column in spec.id_columns:
+            if name and plain_name(name) == plain_name(getattr(column, spelling)):
+                return column
+    raise GdfmError(
+        f"Give --by one of the raw columns that this dataset keeps: {', '.join(spec.ids)}."
+        f"{suggestion(name or '', spec.ids)}\nTo keep {repr(name) if name else 'another'}, list it "
+        "under the spec's `segments`, and run `gdfm preprocess` again."
+    )
+
+
+def _money(spec: Spec) -> list[Column]:
+    net_label = Column("net_label", "TINYINT", "The label, but 0 once all is refunded", True)
+    net_value = Column("net_value", "DOUBLE", "The value less the refunds known so far", True)
+    return [
+        *[replace(_OF_A_SALE[VALUE], name="value")] * spec.has_value,
+        *[replace(_COST, name="cost")] * spec.has_cost,
+        *[net_label] * spec.has_refunds,
+        *[net_value] * (spec.has_refunds and spec.has_value),
+    ]
 
 
 def _label(spec: Spec) -> Column:

@@ -1,5 +1,6 @@
 """The manifest: the one file that says what a prepared dataset holds."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -9,11 +10,12 @@ from gdfm.data_contracts.spec.model import Spec
 FORMAT_VERSION = 2
 """In version 1 a part lies within one day, and the fields that have a default may be absent."""
 PART_TABLES = ("clicks", "outcomes", "snapshots")
-TABLES = (*PART_TABLES, "counts", "quarantine")
+TABLES = (*PART_TABLES, "counts", "quarantine", "refunds")
 
 FATES = {
     "click": "Kept as clicks",
     "action": "Joined to their click as an action",
+    "refund": "Refunds",
     "repeat": "Merged into an earlier event of the same kind",
     "inactive_user": "Dropped with a user who has too few events",
     "action_without_click": "Actions with no click to join",
@@ -53,7 +55,7 @@ class Part:
     """Its share of the manifest's summary."""
 
 
-HeldKind = Literal["clicks", "actions", "outcomes", "ids"]
+HeldKind = Literal["clicks", "actions", "outcomes", "ids", "refunds"]
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Held:
     """A file of rows that only an append reads."""
 
     kind: HeldKind
-    """Later clicks, later actions, later actions in stored clicks' own rows, or conversion ids."""
+    """Later clicks, actions or refunds, later actions in stored clicks' rows, or conversion ids."""
     file: str
     rows: int
     due_s: int
@@ -114,6 +116,10 @@ class Manifest:
     """In the joined shape, the parts of the spec's `where` that apply to each kind of file."""
     spellings: dict[str, dict[str, str]] = field(default_factory=dict)
     """How the log spells numbers, flags and lists in each text feature that has any."""
+    refund_files: list[str] = field(default_factory=list)
+    """The last has those that an append may still change."""
+    refunds_settled_s: list[int] = field(default_factory=list)
+    """For each of the others, the time up to which it reaches."""
     format_version: int = FORMAT_VERSION
 
     @property
@@ -131,7 +137,12 @@ class Manifest:
     def files(self, table: str) -> list[str]:
         if table in PART_TABLES:
             return [part.files[table] for part in self.parts]
-        return {"counts": self.counts_files, "quarantine": self.quarantine_files}[table]
+        others = {"counts": self.counts_files, "quarantine": self.quarantine_files}
+        return (others | {"refunds": self.refund_files})[table]
+
+    def refund_files_since(self, time_s: int) -> list[str]:
+        """Those with the refunds that became known from this time."""
+        return self.refund_files[bisect_left(self.refunds_settled_s, time_s) :]
 
     def all_files(self) -> list[str]:
         return [

@@ -194,6 +194,9 @@ class NewVersion:
     def table_file(self, table: str) -> str:
         return f"{table}/{self.version_id}.parquet"
 
+    def settled_refunds_file(self) -> str:
+        return f"refunds/settled-{self.version_id}.parquet"
+
     def held_file(self, kind: HeldKind) -> str:
         return f"held/{kind}-{self.version_id}-{uuid.uuid4().hex[:12]}.parquet"
 

@@ -6,6 +6,7 @@ from gdfm.data_contracts.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from gdfm.pipelines.draft_spec import init
+    from gdfm.pipelines.forecasting.steps import forecast
     from gdfm.pipelines.prepare.commands import append, preprocess
     from gdfm.pipelines.reports.comparison.steps import compare
     from gdfm.pipelines.reports.delays import report
@@ -22,6 +23,7 @@ __all__ = [
     "append",
     "compare",
     "export",
+    "forecast",
     "init",
     "predict",
     "preprocess",
@@ -38,6 +40,7 @@ __getattr__ = lazy_exports(
         "append": "prepare.commands",
         "compare": "reports.comparison.steps",
         "export": "serving.exporting",
+        "forecast": "forecasting.steps",
         "init": "draft_spec",
         "predict": "serving.scoring",
         "preprocess": "prepare.commands",

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from gdfm import pipelines, training
-from gdfm.pipelines.options import Compare, Preprocess, Refresh
+from gdfm.pipelines.options import Compare, Forecast, Preprocess, Refresh
 from gdfm.pipelines.orchestration.tasks import flow_of, log_summary, publish_summary
 from gdfm.pipelines.reports import summaries
 from gdfm.training.evaluation.summary import describe_run
 from gdfm.training.options import Train
 
-__all__ = ["compare", "preprocess", "refresh", "train"]
+__all__ = ["compare", "forecast", "preprocess", "refresh", "train"]
 
 
 @flow_of(Preprocess)
@@ -37,6 +37,14 @@ def compare(**options: Any) -> dict[str, Any]:
     rows = pipelines.compare(**options)
     publish_summary("comparison", summaries.describe_comparison(rows, Path(options["out"])))
     return {row["method"]: row for row in rows}
+
+
+@flow_of(Forecast)
+def forecast(**options: Any) -> dict[str, Any]:
+    """Its result leaves out the tables, which are in the files."""
+    result = pipelines.forecast(**options)
+    publish_summary(f"{Path(options['data']).name}-forecast", summaries.describe_forecast(result))
+    return {name: result[name] for name in ("open_days", "accuracy", "notes", "files")}
 
 
 @flow_of(Refresh)

@@ -17,6 +17,8 @@ LATEST = "latest"
 MEMORY_LIMIT = "2GB"
 MAX_BAD_SHARE = 0.01
 MAX_LOST_CONVERSIONS = 0.1
+GRAINS = ("day", "hour", "week")
+_MOST_BACKTEST_DAYS = 366
 
 
 class ArrowTable(Protocol):
@@ -61,6 +63,10 @@ Cluster = Annotated[
     str | None,
     Flag("of a Dask scheduler, whose workers see DATA at the same path and do the work", "ADDRESS"),
 ]
+
+
+def _columns(help_text: str) -> Flag:
+    return Flag(help_text, "COLUMN", nargs="+", plain_type=list[str] | None)
 
 
 def _parse_predictions(given: list[str]) -> dict[str, str]:
@@ -171,6 +177,40 @@ class Report:
 
 
 @dataclass(frozen=True)
+class Forecast:
+    """Say how many conversions the recent clicks will bring in all, and what they are worth."""
+
+    data: Data
+    out: Annotated[
+        AnyPath, Flag(".csv or .parquet; the page goes beside it, as .html", "FILE", name="--out")
+    ]
+    _: KW_ONLY
+    run: Annotated[
+        AnyPath | None, Flag("a run, or published models (default: use delays alone)", "RUN")
+    ] = None
+    by: Annotated[Sequence[str] | None, _columns("raw columns, such as the campaign")] = None
+    grain: Annotated[str, Flag("of the periods", choices=GRAINS)] = "day"
+    since: Annotated[
+        int | str | None,
+        Flag(
+            "a time, or `start` for all periods (default: 28 days before the open clicks)",
+            "TIME",
+        ),
+    ] = None
+    backtest: Annotated[
+        int | None, Flag("also replay so many of the last closed days, and judge them", "DAYS")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.grain not in GRAINS:
+            raise GdfmError(f"Unknown grain {self.grain!r}. Choose from: {', '.join(GRAINS)}.")
+        if self.backtest is not None and not 1 <= self.backtest <= _MOST_BACKTEST_DAYS:
+            raise GdfmError(
+                f"--backtest takes from 1 to {_MOST_BACKTEST_DAYS} days, not {self.backtest}."
+            )
+
+
+@dataclass(frozen=True)
 class Predict:
     """Score raw clicks with a trained model."""
 
@@ -222,12 +262,7 @@ class Refresh:
     ] = 1.5
     segments: Annotated[
         Sequence[str] | None,
-        Flag(
-            "raw columns to check calibration by (default: the five with the fewest values)",
-            "COLUMN",
-            nargs="+",
-            plain_type=list[str] | None,
-        ),
+        _columns("raw columns to check calibration by (default: the five with the fewest values)"),
     ] = None
     method: Annotated[str | None, Flag("default: the run's, or else sequential", "NAME")] = None
     device: Device = AUTO_DEVICE
@@ -236,6 +271,10 @@ class Refresh:
     max_bad_share: MaxBadShare = MAX_BAD_SHARE
     cluster: Cluster = None
     max_lost_conversions: MaxLostConversions = None
+    forecast: Annotated[
+        AnyPath | None, Flag("also write the forecast, to this .csv or .parquet", "FILE")
+    ] = None
+    forecast_by: Annotated[Sequence[str] | None, _columns("the forecast's segments")] = None
     _notify: Callable[[str, str], None] | None = None
     """Gets the topic and the summary of each stage as it ends."""
 
@@ -245,6 +284,8 @@ class Refresh:
                 "--max-loss-increase is a share from 0, such as 0.01, and --max-miscalibration a "
                 "ratio from 1, such as 1.5."
             )
+        if self.forecast_by and not self.forecast:
+            raise GdfmError("--forecast-by needs --forecast, the file to write.")
 
 
 @dataclass(frozen=True)

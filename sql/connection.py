@@ -14,7 +14,6 @@ from gdfm.data_contracts.store import Version, open_version
 from gdfm.data_contracts.support.times import ROUND_DURATIONS_S
 from gdfm.sql.loader import open_duckdb, parquet, part_tables, render
 
-VIEWS = ("clicks", "snapshots", "counts", "delays", "quarantine")
 QUERIES = {
     "delay_estimates": "",
     "conversion_rates": "",
@@ -65,7 +64,8 @@ def views_script(root: Path, manifest: Manifest, only_for: str = "") -> str:
         "waits_s": sorted(waits_s),
         "dictionary": view_columns(spec),
     }
-    statements = {f"view {view} as": render(f"views/{view}", spec, **context) for view in VIEWS}
+    views = view_columns(spec)
+    statements = {f"view {view} as": render(f"views/{view}", spec, **context) for view in views}
     macros: dict[str, str] = {}
     for name, parameter in reversed(QUERIES.items()):
         if not only_for or any(name in text for text in (only_for, *macros.values())):

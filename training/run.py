@@ -37,18 +37,12 @@ from gdfm.training.networks.models import ConversionModel, score_names
 from gdfm.training.optimize.learner import DivergedError
 from gdfm.training.optimize.pretraining import Setup, fit_once, pretrain
 from gdfm.training.optimize.ranks import Ranks, check_all_alike, join_ranks
+from gdfm.training.optimize.worth import fit_worth
 from gdfm.training.options import Train
-from gdfm.training.persistence.journal import (
-    CHECKPOINT_NAME,
-    PREDICTIONS_NAME,
-    UNFINISHED,
-    Journal,
-    Position,
-)
+from gdfm.training.persistence.journal import CHECKPOINT_NAME, UNFINISHED, Journal, Position
 from gdfm.training.persistence.model import save_model
+from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME, PREDICTIONS_NAME
 from gdfm.training.persistence.resuming import (
-    METRICS_NAME,
-    MODEL_NAME,
     RUN_FILES,
     Checkpoint,
     check_continues,
@@ -260,7 +254,8 @@ def save_run(
     else:
         (out / CHECKPOINT_NAME).unlink(missing_ok=True)
     journal.write_predictions(scratch / PREDICTIONS_NAME)
-    save_model(scratch / MODEL_NAME, trainer.average.model, setup.dataset, metrics, out)
+    worth = fit_worth(setup.dataset.version)
+    save_model(scratch / MODEL_NAME, trainer.average.model, setup.dataset, metrics, out, worth)
     metrics["file_sha256"] = {name: sha256_of(scratch / name) for name in names[:-1]}
     write_json(scratch / METRICS_NAME, metrics)
     publish_together(scratch, out, names)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gdfm.data_contracts.spec.derived import derived_features, history_inputs
 from gdfm.data_contracts.spec.fields import FeatureFields, SpecFields
 from gdfm.data_contracts.spec.model import ColumnKind, Feature, FeatureKind, RawColumn
+from gdfm.data_contracts.spec.money import names_for_money
 from gdfm.data_contracts.spec.naming import is_reserved
 from gdfm.data_contracts.spec.values import FieldError
 from gdfm.data_contracts.support.names import plain_name
@@ -93,7 +94,8 @@ class ClickColumns:
         """The column's own name, unless the dataset has another use for that."""
         name, bins = source.strip(), [f"{feature.strip()}_bin".lower() for feature in features]
         bins += [feature.name.lower() for feature in self.features if feature.kind == "list"]
-        while is_reserved(name, self._actions) or name.lower() in bins:
+        taken = {*bins, *names_for_money(self._fields)}
+        while is_reserved(name, self._actions) or name.lower() in taken:
             name = f"raw_{name}"
         return name
 

@@ -1,10 +1,13 @@
 """The fields of a spec file. Their descriptions serve the JSON Schema and the error messages."""
 
+import math
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     TypeAdapter,
@@ -83,6 +86,14 @@ def _are_distinct(classes: list[str]) -> list[str]:
     return classes
 
 
+def _amounts(given: Any) -> list[float]:
+    with suppress(TypeError, ValueError):
+        amounts = list(map(float, given if isinstance(given, list) else [given]))
+        if all(map(math.isfinite, amounts)):
+            return amounts
+    raise ValueError("list numbers, such as [0, -1]. An empty cell or NULL is a blank already.")
+
+
 class OutcomeFields(Section):
     column: Text
     """The name of a column with the kind of each conversion"""
@@ -157,6 +168,16 @@ class CommonFields(Section):
     """The name of a column with the time at which an action became known"""
     conversion_id: Text | None = None
     """The name of a column whose value all the reports of one conversion share"""
+    value: Text | None = None
+    """The name of a column with what a conversion is worth. A blank is unknown"""
+    blank_values: Annotated[list[float], Field(examples=[[0]]), BeforeValidator(_amounts)] = []
+    """Amounts of a conversion or a refund that stand for a blank, such as [0]"""
+    cost: Text | None = None
+    """The name of a column with what a click cost. A blank is unknown"""
+    refund_time: Text | None = None
+    """The name of a column, in a conversion's row, with the time at which it was taken back"""
+    refund_value: Text | None = None
+    """The name of a column with the amount taken back. A blank or 0 stands for all of it"""
 
     label_window: Annotated[int, duration(10, 365 * DAY_S)]
     """A duration such as 7d, for which a click can convert"""
@@ -203,6 +224,8 @@ class BehaviourFields(CommonFields):
         dict[str, Texts], _FEW_ACTIONS, Field(examples=[{"cart": "add_to_cart"}])
     ] = {}
     """Other things that follow a click, each with its values in the behaviour column"""
+    refund: Texts = []
+    """The values in the behaviour column that take a conversion back"""
     ignore: Texts = []
     """The values in the behaviour column whose rows are left out"""
 

@@ -11,7 +11,12 @@ PROTOCOLS = ("paper", "strict")
 CONVERSION = "conversion"
 CLICK = "click"
 IGNORED = "ignored"
-"""With the names of the actions, `CLICK` and `IGNORED` are what a behaviour can stand for."""
+REFUNDED = "^refunded"
+"""With the names of the actions, these three are what a behaviour can stand for."""
+
+VALUE, COST = "conversion_value", "click_cost"
+REFUND_TIME, REFUND_VALUE = "refunded_time_s", "refunded_value"
+"""Raw columns, which the first two stay."""
 
 LOGGED_DELAY, LOGGED_FLAG = "conversion_delay_s", "label"
 """The raw columns of `conversion_delay` and `converted`. No feature can have these names."""
@@ -32,7 +37,10 @@ Shape = Literal["clicks", "events", "joined"]
 
 _FIRST_KINDS = ("number", "id", "text", "code")
 _DERIVED_KINDS = ("clock", "count", "age")
-_LATER_FIELDS = ("columns", "where", "unnest", "blank_ids", "history", "history_window_s")
+_LATER_FIELDS = (
+    *("columns", "where", "unnest", "blank_ids", "history", "history_window_s"),
+    *("has_value", "has_cost", "has_refunds", "blank_values"),
+)
 """Not in format 1. They are stored only where they are used."""
 
 
@@ -120,6 +128,11 @@ class Spec:
     """The ids whose earlier clicks and actions are features."""
     history_window_s: int = 0
 
+    has_value: bool = False
+    has_cost: bool = False
+    has_refunds: bool = False
+    blank_values: list[float] = field(default_factory=list)
+
     # What only a published log has.
     rules: str = ""
     """The name of its file in `sql/rules/`, which adds to the default rules or replaces them."""
@@ -189,7 +202,13 @@ class Spec:
     def click_inputs(self) -> list[str]:
         """The raw columns that are known of a click when it happens."""
         sources = (feature.source for feature in self.features if not feature.is_derived)
-        return list(dict.fromkeys([*self.ids, *sources]))
+        return list(dict.fromkeys([*self.ids, *sources, *[COST] * self.has_cost]))
+
+    @property
+    def sale_columns(self) -> list[str]:
+        """What is stored of a conversion besides its times. A refund finds it by its id."""
+        has_ids = any(c.name == "conversion_id" for c in (*self.raw_columns, *self.action_columns))
+        return [VALUE] * self.has_value + ["conversion_id"] * (self.has_refunds and has_ids)
 
     @property
     def has_first_kinds_only(self) -> bool:

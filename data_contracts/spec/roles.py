@@ -12,8 +12,11 @@ from gdfm.data_contracts.spec.model import (
     IGNORED,
     LOGGED_DELAY,
     LOGGED_FLAG,
+    REFUND_TIME,
+    REFUNDED,
     RawColumn,
 )
+from gdfm.data_contracts.spec.money import cost_columns, has_refunds, resolve_money, value_columns
 from gdfm.data_contracts.spec.naming import MADE_UP_KEY, time_name
 from gdfm.data_contracts.spec.values import EVERY_COLUMN, NOTHING, FieldError
 from gdfm.data_contracts.support.names import plain_name, suggestion
@@ -27,7 +30,7 @@ _NOT_ACTION_NAMES = {CLICK, CONVERSION, IGNORED, "click_id", "delta_s", "reveal_
 def resolve_roles(fields: SpecFields) -> dict[str, Any]:
     """The part of `Spec` that is about columns."""
     for name in fields.actions:
-        if not is_action_name(name):
+        if not is_action_name(name) or (has_refunds(fields) and time_name(name) == REFUND_TIME):
             problem = "give the action another name, in lower-case letters, digits and underscores."
             raise FieldError(f"actions.{name}", problem)
     actions = [CONVERSION, *fields.actions]
@@ -43,10 +46,12 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
 
     # In the joined shape the conversions are in other files, so their names can recur.
     afterwards = [column.source for column in about_actions if fields.shape != "joined"]
+    if fields.shape == "events":  # a price can be on a view's row, and on a purchase's as its value
+        afterwards = [c.source for c in about_actions if c.kind != "number"]
     click = ClickColumns(fields, actions, afterwards)
     keys = [click.add_key(field, source) for field, source in key_sources.items()]
     history = click.add_derived()
-    if not keys and fields.conversion_id:
+    if not keys and (fields.conversion_id or fields.refund_time):
         keys = [RawColumn(MADE_UP_KEY, "key", "Tells the click's row from the others")]
     kept = click.kept | {key.name: key for key in keys}
     segments = set(map(plain_name, fields.segments))
@@ -68,15 +73,16 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
         "columns": _computed(fields),
         "where": fields.where.strip(),
         "unnest": fields.unnest.strip(),
+        **resolve_money(fields),
     }
     if isinstance(fields, JoinedFields):
         reference = replace(keys[0], source=fields.conversion_click_id or keys[0].source)
         return roles | {
-            "raw_columns": [when, *kept.values()],
+            "raw_columns": [when, *kept.values(), *cost_columns(fields)],
             "action_columns": [reference, *about_actions],
             "conversion_files": fields.conversion_files,
         }
-    columns = [when, *kept.values(), *about_actions]
+    columns = [when, *kept.values(), *cost_columns(fields), *about_actions]
     _check_header(fields, columns)
     return roles | {
         "raw_columns": columns,
@@ -94,16 +100,16 @@ def is_action_name(name: str) -> bool:
 def _behaviours(fields: EventsFields | JoinedFields) -> dict[str, str]:
     """What each value of the behaviour column stands for."""
     if not fields.behaviour:
-        for key in sorted({"actions", "conversion", "ignore"} & fields.model_fields_set):
+        for key in sorted({"actions", "conversion", "ignore", "refund"} & fields.model_fields_set):
             raise FieldError(key, "needs `behaviour`, the column that tells rows apart.")
         return {}
     groups = [("click", CLICK, fields.click)] if isinstance(fields, EventsFields) else []
     groups.append(("conversion", CONVERSION, fields.conversion))
     groups += [(f"actions.{name}", name, values) for name, values in fields.actions.items()]
-    groups.append(("ignore", IGNORED, fields.ignore))
+    groups += [("refund", REFUNDED, fields.refund), ("ignore", IGNORED, fields.ignore)]
     behaviours: dict[str, str] = {}
     for key, meaning, values in groups:
-        if not values and meaning != IGNORED:
+        if not values and meaning not in (REFUNDED, IGNORED):
             raise FieldError(key, "is missing. Give its values in the behaviour column.")
         for value in values:
             if behaviours.setdefault(value.strip().lower(), meaning) != meaning:
@@ -131,7 +137,9 @@ def _action_columns(fields: SpecFields, behaviours: dict[str, str]) -> list[RawC
         columns.append(
             RawColumn("outcome_class", "choice", meaning, True, choices, source=outcome.column)
         )
-    return columns
+    if source := fields.refund_time:
+        columns.append(_optional_time(fields, REFUND_TIME, source, "When it was taken back"))
+    return columns + value_columns(fields)
 
 
 def _in_the_click_s_row(fields: ClicksFields) -> list[RawColumn]:

@@ -17,6 +17,7 @@ _COMMANDS: dict[type, Callable[..., None]] = {
     options.Append: commands.append,
     options.Validate: commands.validate,
     options.Report: commands.report,
+    options.Forecast: commands.forecast,
     commands.Query: commands.query,
     Train: train_command,
     options.Predict: commands.predict,

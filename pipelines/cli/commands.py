@@ -40,6 +40,10 @@ def report(**options: Any) -> None:
     print(f"Report: {pipelines.report(**options)}")
 
 
+def forecast(**options: Any) -> None:
+    print(summaries.describe_forecast(pipelines.forecast(**options)))
+
+
 def predict(**options: Any) -> None:
     result = pipelines.predict(**options)
     scored = result["clicks"] - result["bad_rows"]

@@ -6,7 +6,17 @@ from dataclasses import replace
 
 import polars as pl
 
-from gdfm.data_contracts.spec.model import CLICK, CONVERSION, LOGGED_DELAY, RawColumn, Spec
+from gdfm.data_contracts.spec.model import (
+    CLICK,
+    CONVERSION,
+    LOGGED_DELAY,
+    REFUND_TIME,
+    REFUND_VALUE,
+    REFUNDED,
+    VALUE,
+    RawColumn,
+    Spec,
+)
 from gdfm.data_contracts.spec.naming import latest_name
 from gdfm.data_contracts.support.times import END_OF_TIME_S, HOUR_S, UNIX_UNITS
 from gdfm.pipelines.ingest.table import (
@@ -22,7 +32,8 @@ from gdfm.pipelines.ingest.table import (
 from gdfm.pipelines.ingest.values import Typed, only_where, typed
 
 _MOST_UNKNOWN = 20
-_ABOUT_ACTIONS = ("reported_time_s", "conversion_id", "outcome_class")
+_ABOUT_SALES = ("outcome_class", VALUE, REFUND_TIME, REFUND_VALUE)
+_ABOUT_ACTIONS = ("reported_time_s", "conversion_id", *_ABOUT_SALES)
 _DECIDING = ("behaviour", "conversion_time_s", LOGGED_DELAY)
 """These say what a row is, and so which of its other columns are read."""
 
@@ -76,7 +87,7 @@ def type_rows(
             its_cells = only_where(its_cells, matters)
         read = typed(its_cells, column, spec, its_dialect, source)
         values[column.name], reads[column.name] = read.values, read
-        if len(bad := _bad_cells(read, column, matters)):
+        if len(bad := _bad_cells(read, column, _rows_to_fill(column, matters, values, spec))):
             bad = bad.with_columns(line=cells.rows["line"].gather(bad["row"]))
             shown = ("'" + pl.col("text").str.head(40) + "'").fill_null("blank")
             detail = pl.lit(f"{column.source} is ") + shown + pl.lit(f", not {read.expected}")
@@ -119,7 +130,7 @@ def type_rows(
 
 def are_conversions(spec: Spec, rows: pl.DataFrame) -> pl.Series:
     if "behaviour" in rows:
-        return rows["behaviour"].is_in(spec.behaviours_of(CONVERSION)).fill_null(False)
+        return _are(rows["behaviour"], spec, CONVERSION)
     if "conversion_time_s" in rows:
         return rows["conversion_time_s"].is_not_null()
     return pl.repeat("event_time_s" in rows, len(rows), eager=True)
@@ -137,14 +148,25 @@ def _with_vague_times(
             is_coarse = ((read.units_s >= HOUR_S) & latest_s.is_not_null()).fill_null(False)
             is_action = is_coarse & (name != "click_time_s")
             if name == "event_time_s" and "behaviour" in rows:
-                is_action &= (
-                    rows["behaviour"].is_in(spec.behaviours_of(*spec.actions)).fill_null(False)
-                )
+                is_action &= _are(rows["behaviour"], spec, *spec.actions, REFUNDED)
             rows = rows.with_columns(latest_s.zip_with(is_action, read.values).alias(name))
             latest_s = only_where(latest_s, ~is_coarse)
             coarse_actions += int(is_action.sum())
         rows = rows.with_columns(latest_s.alias(latest_name(name)))
     return rows, coarse_actions
+
+
+def _are(behaviours: pl.Series, spec: Spec, *meanings: str) -> pl.Series:
+    return behaviours.is_in(spec.behaviours_of(*meanings)).fill_null(False)
+
+
+def _rows_to_fill(
+    column: RawColumn, matters: pl.Series | None, read: dict[str, pl.Series], spec: Spec
+) -> pl.Series | None:
+    """A refund's row may name only its order."""
+    if matters is None or not (column.name in spec.click_key and spec.behaviours_of(REFUNDED)):
+        return matters
+    return matters & ~_are(read["behaviour"], spec, REFUNDED)
 
 
 def _bad_cells(read: Typed, column: RawColumn, matters: pl.Series | None) -> pl.DataFrame:
@@ -153,6 +175,7 @@ def _bad_cells(read: Typed, column: RawColumn, matters: pl.Series | None) -> pl.
     if not (is_needed and read.values.has_nulls()):
         return read.unreadable
     is_missing = read.values.is_null() if matters is None else read.values.is_null() & matters
+    is_missing = is_missing.scatter(read.unreadable["row"], True)
     return is_missing.arg_true().to_frame("row").join(read.unreadable, "row", "left")
 
 
@@ -164,12 +187,14 @@ def _rows_that_need(column: RawColumn, read: dict[str, pl.Series], spec: Spec) -
             return read[conversion].is_not_null() if is_about_actions else None
     if "behaviour" not in read or spec.events_of:
         return None
-    if column.name == "outcome_class":
+    if column.name == REFUND_VALUE and spec.behaviours_of(REFUNDED):
+        meanings = [REFUNDED]
+    elif column.name in _ABOUT_SALES:
         meanings = [CONVERSION]
     elif is_about_actions:
-        meanings = spec.actions
+        meanings = [*spec.actions, REFUNDED]
     elif column.name in ("event_time_s", *spec.click_key):
-        meanings = [CLICK, *spec.actions]
+        meanings = [CLICK, *spec.actions, REFUNDED]
     else:
         meanings = [CLICK]
-    return read["behaviour"].is_in(spec.behaviours_of(*meanings)).fill_null(False)
+    return _are(read["behaviour"], spec, *meanings)

@@ -12,7 +12,7 @@ from gdfm.data_contracts.spec.naming import logged_time_name, time_name
 from gdfm.data_contracts.store import NewVersion
 from gdfm.pipelines.engine.spill import Run, write_run
 from gdfm.pipelines.prepare.held import hold, read_stored
-from gdfm.pipelines.prepare.splitting import ACTIONS, BY_MINUTE
+from gdfm.pipelines.prepare.splitting import BY_MINUTE, as_actions
 
 
 @dataclass
@@ -80,8 +80,8 @@ def release_held(
                 filed.last_click_s = max(filed.last_click_s, held.due_s)
             continue
         rows = read_stored(version, held.file)
-        if kind == "actions":  # format 1 has a column fewer
-            rows = pl.concat([ACTIONS.to_frame(), rows], how="diagonal")
+        if kind == "actions":  # format 1 has fewer columns
+            rows = as_actions(rows)
         runs.append(write_run(folder / f"held-{number}.{kind}", rows, key))
         if kind == "clicks" or spec.has_action_rows:  # or else they are no lines of their own
             filed.fates["held_back"] -= held.rows

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.spec.model import REFUND_TIME, Spec
 from gdfm.data_contracts.spec.naming import has_click_ids
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.engine.local import Engine
@@ -168,6 +168,8 @@ def _impossible(
     can_update = spec.shape == "clicks" and has_click_ids(spec)
     if closed_until_s < 0 or holds_actions or can_update:
         return faults
+    if spec.shape == "clicks" and REFUND_TIME in rows and "conversion_id" in spec.sale_columns:
+        rows = rows.filter(pl.col(REFUND_TIME).is_null())  # a refund finds its sale by that id
     clicks = {"clicks": click_rows(spec, rows).select("line", "click_time_s")}
     query = render("staging/late_clicks", spec)
     late = engine.query(query, spec, clicks, closed_until_s=closed_until_s)

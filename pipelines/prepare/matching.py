@@ -14,7 +14,7 @@ from gdfm.pipelines.engine.spill import KeyRange, Run, plan_shards, read_range, 
 from gdfm.pipelines.prepare.filing import Filed, file_clicks, hold_back_clicks, release_held
 from gdfm.pipelines.prepare.repeats import count_unkept, deduplicate
 from gdfm.pipelines.prepare.settling_times import after_first_clicks
-from gdfm.pipelines.prepare.splitting import BY_CLICK, BY_REPEAT
+from gdfm.pipelines.prepare.splitting import BY_CLICK, BY_REPEAT, SALE_NAMES
 from gdfm.sql.loader import part_tables, render
 
 _KEYS = pl.Schema({"join_key": pl.String(), "click_time_s": pl.Int64(), "input_row": pl.Int64()})
@@ -69,6 +69,9 @@ def match_actions(
             finished = attach(spec, new, matched)
             filed.add(file_clicks(version, spec, finished, until_s, folder / f"{shard.first}.due"))
         filed.add(count_unkept(spec, matched.filter(pl.col("fate") != "action")))
+        if spec.has_value and spec.has_action_rows:
+            further = matched.filter(pl.col("sale_value") > 0, fate="repeat")
+            filed.summary["further_orders"] = len(further)
         return filed
 
     with progress("Matching actions", len(shards), "shard") as advance:
@@ -91,6 +94,8 @@ def attach(spec: Spec, clicks: pl.DataFrame, matched: pl.DataFrame) -> pl.DataFr
         columns = {"known_time_s": time_name(action), "logged_time_s": logged_time_name(action)}
         if action == CONVERSION and spec.classes:
             columns["outcome_class"] = "outcome_class"
+        if action == CONVERSION:
+            columns |= {SALE_NAMES[name]: name for name in spec.sale_columns}
         own = matched.filter(fate="action", action=action).select(*columns, input_row="click_row")
         clicks = clicks.join(own.rename(columns), on="input_row", how="left")
     return clicks

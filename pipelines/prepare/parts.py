@@ -5,7 +5,7 @@ import polars as pl
 
 from gdfm.data_contracts import columns
 from gdfm.data_contracts.manifest import Held, Part
-from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.spec.model import VALUE, Spec
 from gdfm.data_contracts.spec.naming import delay_name, logged_time_name, time_name
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.times import DAY_S
@@ -97,12 +97,15 @@ def write_part(
         logged_actions=pl.sum_horizontal(pl.col(logged_time_name(a)).count() for a in spec.actions),
         open_clicks=pl.col("label").null_count(),
     ).row(0, named=True)
+    if spec.has_value:
+        values = outcomes.filter(pl.col("label") > 0)[VALUE]
+        tally |= {"blank_values": values.null_count(), "zero_values": int((values == 0).sum())}
     return Part(day, plan.first_click_id, len(rows), times[0], times[-1], files, tally), held
 
 
 def _action_columns(spec: Spec) -> list[str]:
     times = [name(action) for action in spec.actions for name in (time_name, logged_time_name)]
-    return [*times, "outcome_class"] if spec.classes else times
+    return [*times, *["outcome_class"] * bool(spec.classes), *spec.sale_columns]
 
 
 def stored_rows(

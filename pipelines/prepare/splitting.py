@@ -5,7 +5,15 @@ from operator import or_
 
 import polars as pl
 
-from gdfm.data_contracts.spec.model import CLICK, CONVERSION, Spec
+from gdfm.data_contracts.spec.model import (
+    CLICK,
+    CONVERSION,
+    REFUND_TIME,
+    REFUND_VALUE,
+    REFUNDED,
+    VALUE,
+    Spec,
+)
 from gdfm.data_contracts.spec.naming import MADE_UP_KEY, latest_name, logged_time_name, time_name
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import BUCKETS
@@ -24,8 +32,15 @@ ACTIONS = pl.Schema(
         "precedence": pl.Int64(),
         "input_row": pl.Int64(),
         "latest_time_s": pl.Int64(),
+        "sale_value": pl.Float64(),
+        "sale_id": pl.String(),
     }
 )
+SALE_NAMES = {VALUE: "sale_value", "conversion_id": "sale_id"}
+"""What an action calls each of a spec's `sale_columns`.
+
+A refund has its own amount there, and as `repeat_key` the item that it is for, if any.
+"""
 BY_CLICK = pl.col("join_key").hash() % BUCKETS
 BY_REPEAT = pl.coalesce("repeat_key", "join_key").hash() % BUCKETS
 BY_MINUTE = pl.col("click_time_s") // 60
@@ -44,7 +59,7 @@ def click_rows(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
 def split_rows(
     engine: Engine, spec: Spec, rows: pl.DataFrame, *, holds_actions: bool
 ) -> tuple[pl.DataFrame | None, pl.DataFrame]:
-    """The clicks, if this kind of file has any, and the actions that must still find theirs."""
+    """The clicks, if this kind of file has any, and the actions and refunds, which need theirs."""
     kept = ["click_time_s", "input_row", *spec.click_inputs]
     if not spec.click_key:  # each action stays in its click's row
         times = [
@@ -56,13 +71,14 @@ def split_rows(
             )
         ]
         classes = [_outcome_class(spec)] if spec.classes else []
-        return rows.select(*kept, *times, *classes), ACTIONS.to_frame()
+        return rows.select(*kept, *times, *classes, *spec.sale_columns), ACTIONS.to_frame()
 
     if "conversion_id" in rows:
         ids = rows["conversion_id"]
         rows = rows.with_columns(only_where(ids, ~is_placeholder(ids, spec)))
     if spec.click_key == [MADE_UP_KEY]:
-        staged = rows.select("conversion_id", "click_time_s", "input_row")
+        its_id = pl.col("conversion_id") if "conversion_id" in rows else pl.lit(None, pl.String)
+        staged = rows.select("click_time_s", "input_row", conversion_id=its_id)
         keys = engine.query(render("staging/click_keys", spec), spec, {"staged": staged})
         rows = rows.with_columns(keys.to_series().alias(MADE_UP_KEY))
     rows = rows.with_columns(join_key=pl.concat_str(spec.click_key, separator=_BETWEEN_IDS))
@@ -76,7 +92,8 @@ def split_rows(
     clicks = None if holds_actions else click_rows(spec, rows).select(*kept, own_key)
     if spec.shape == "joined" and not holds_actions:
         return clicks, ACTIONS.to_frame()
-    return clicks, pl.concat(_actions(spec, rows, action) for action in spec.actions)
+    actions = [_actions(spec, rows, action) for action in spec.actions]
+    return clicks, pl.concat([*actions, _refunds(spec, rows)] if spec.has_refunds else actions)
 
 
 def _actions(spec: Spec, rows: pl.DataFrame, action: str) -> pl.DataFrame:
@@ -106,8 +123,36 @@ def _actions(spec: Spec, rows: pl.DataFrame, action: str) -> pl.DataFrame:
         repeat_key=repeat_key,
         precedence=precedence,
         latest_time_s=pl.col(latest) if latest in rows else pl.lit(None),
+        **{SALE_NAMES[name]: name for name in spec.sale_columns if action == CONVERSION},
     )
-    return actions.select(*ACTIONS).cast(ACTIONS)
+    return as_actions(actions)
+
+
+def _refunds(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
+    if REFUND_TIME in rows:  # then a reported time is the conversion's, or that of the whole row
+        logged_s, is_one = pl.col(REFUND_TIME), pl.col(REFUND_TIME).is_not_null()
+    else:
+        logged_s = pl.col("event_time_s")
+        is_one = pl.col("behaviour").is_in(spec.behaviours_of(REFUNDED))
+    given = {"sale_value": REFUND_VALUE, "sale_id": "conversion_id"}
+    refunds = rows.filter(is_one).select(
+        "join_key",
+        "input_row",
+        action=pl.lit(REFUNDED),
+        logged_time_s=logged_s,
+        known_time_s=pl.max_horizontal(logged_s, pl.col("^reported_time_s$")),
+        repeat_key=pl.col(spec.click_key[1]) if spec.click_key[1:] else pl.lit(None),
+        **{name: column for name, column in given.items() if column in rows},
+    )
+    return as_actions(refunds)
+
+
+def as_actions(rows: pl.DataFrame) -> pl.DataFrame:
+    """With nulls in the columns that it lacks."""
+    return rows.select(
+        (pl.col(name) if name in rows else pl.lit(None)).cast(kind).alias(name)
+        for name, kind in ACTIONS.items()
+    )
 
 
 def _logged_time(spec: Spec, action: str) -> pl.Expr:

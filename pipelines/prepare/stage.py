@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from gdfm.data_contracts.checks import raw_checks
 from gdfm.data_contracts.columns import QUARANTINE_COLUMNS
 from gdfm.data_contracts.manifest import Input
-from gdfm.data_contracts.spec.model import CONVERSION, IGNORED, LOGGED_FLAG, Spec
+from gdfm.data_contracts.spec.model import CONVERSION, IGNORED, LOGGED_FLAG, REFUNDED, Spec
 from gdfm.data_contracts.spec.naming import time_name
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.progress import progress
@@ -21,6 +21,7 @@ from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import BUCKETS, Run, fresh_folder, write_run
 from gdfm.pipelines.ingest import blocks
 from gdfm.pipelines.ingest.table import describe_fault
+from gdfm.pipelines.prepare.amounts import with_blank_amounts
 from gdfm.pipelines.prepare.files import arrow_schema, conform
 from gdfm.pipelines.prepare.held import read_stored
 from gdfm.pipelines.prepare.inputs import Inputs, Piece
@@ -44,6 +45,7 @@ class Staged:
     actions: list[Run] = field(default_factory=list)
     events: list[Run] = field(default_factory=list)
     """In place of both, by user, where the log's rules make the clicks."""
+    refunds: list[Run] = field(default_factory=list)
     click_times: Tally = field(default_factory=Tally)
     action_times: Tally = field(default_factory=Tally)
     fates: Counter[str] = field(default_factory=Counter)
@@ -68,6 +70,7 @@ class Staged:
         self.clicks += other.clicks
         self.actions += other.actions
         self.events += other.events
+        self.refunds += other.refunds
         self.click_times.add(other.click_times)
         self.action_times.add(other.action_times)
         self.fates.update(other.fates)
@@ -218,14 +221,21 @@ def _spill(
             _disagreements(rows.filter(pl.col("click_time_s") >= spec.valid_from_s))
         )
 
+    rows, odd_amounts = with_blank_amounts(spec, rows)
+    staged.summary.update(odd_amounts)
     clicks, actions = split_rows(engine, spec, rows, holds_actions=holds_actions)
+    # An action that arrives after its reveal was written shows at the next one.
+    actions = actions.with_columns(pl.col("known_time_s").clip(closed_until_s + 1))
+    if len(refunds := actions.filter(action=REFUNDED)):
+        actions = actions.filter(pl.col("action") != REFUNDED)
+        staged.refunds.append(write_run(path.with_suffix(".refunds"), refunds, BY_REPEAT))
+        if spec.behaviours_of(REFUNDED):  # or else they are no lines of their own
+            staged.fates["refund"] = len(refunds)
     if len(nameless := actions.filter(pl.col("join_key").is_null())):
         actions = actions.drop_nulls("join_key")
         staged.fates["action_without_id"] = len(nameless)
         staged.summary["conversions_without_id"] = len(nameless.filter(action=CONVERSION))
-    # An action that arrives after its reveal was written shows at the next one.
-    actions = actions.with_columns(pl.col("known_time_s").clip(closed_until_s + 1))
-    known_s = [actions["known_time_s"]]
+    known_s = [actions["known_time_s"], refunds["known_time_s"]]
     if len(actions):
         staged.actions.append(write_run(path.with_suffix(".actions"), actions, BY_REPEAT))
     if clicks is not None:

@@ -26,6 +26,7 @@ from gdfm.pipelines.prepare.histories import make_histories
 from gdfm.pipelines.prepare.overlaps import warn_of_overlaps
 from gdfm.pipelines.prepare.period import settle_append, settle_period
 from gdfm.pipelines.prepare.planning import plan_parts
+from gdfm.pipelines.prepare.refunds import add_refunds
 from gdfm.pipelines.prepare.stage import Staged, stage
 from gdfm.pipelines.prepare.tables import write_tables
 from gdfm.pipelines.prepare.vanishing import check_conditions, check_fields
@@ -85,6 +86,9 @@ def add_logs(
     manifest, overlaps = write_tables(
         engine, version, before, staged, clicks, histories, plans, until_s
     )
+    if spec.has_refunds:
+        manifest = add_refunds(engine, version, manifest, staged.refunds, until_s)
+    manifest = version.with_fingerprints(manifest, engine.map)
     cautions += warn_of_overlaps(spec, manifest.inputs, overlaps)
     cautions += cautions_of_input(staged, found.unread, clicks.crowds)
     previous = version.previous.manifest if version.previous else None

@@ -110,7 +110,7 @@ def write_tables(
         manifest = replace(
             manifest, recipe="", earlier_versions=[*before.earlier_versions, before.version_id]
         )
-    return version.with_fingerprints(manifest, engine.map), overlaps
+    return manifest, overlaps
 
 
 def _summary(

@@ -15,10 +15,17 @@ from gdfm.data_contracts.support.progress import log
 Row = tuple[Any, ...]
 
 _MOST_TABLE_ROWS = 1_000
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 Format = Annotated[str, Flag("", name="--format", choices=("table", "csv", "json"))]
+
+
+def format_amount(amount: float | None) -> str:
+    """Whole numbers, but for those that are small."""
+    if amount is None:
+        return "n/a"
+    return f"{amount:,.0f}" if abs(amount) >= 100 or amount == round(amount) else f"{amount:.3g}"
 
 
 def write_rows(names: list[str], rows: Iterator[Row], output_format: str, out: TextIO) -> None:
@@ -58,7 +65,7 @@ def _write_csv(names: list[str], rows: Iterable[Row], out: TextIO) -> None:
 def _spreadsheet_safe(value: object) -> object:
     if isinstance(value, bool):
         return json.dumps(value)
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
 
 def _write_json(names: list[str], rows: Iterable[Row], out: TextIO) -> None:

@@ -7,13 +7,14 @@ from typing import TextIO
 
 import duckdb
 
+from gdfm.data_contracts.columns import kept_column, view_columns
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.store import open_version
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.names import plain_name, suggestion
+from gdfm.data_contracts.support.names import suggestion
 from gdfm.data_contracts.support.quoting import literal
 from gdfm.pipelines.reports.formats import Row, write_rows
-from gdfm.sql.connection import QUERIES, VIEWS, describe_query, open_dataset
+from gdfm.sql.connection import QUERIES, describe_query, open_dataset
 
 
 def list_queries(data: str | None, output_format: str, out: TextIO) -> None:
@@ -29,15 +30,15 @@ def write_query(data: Path, sql: str, by: str | None, output_format: str, out: T
     name = _as_name(sql)
     connection, version = open_dataset(data, only_for=name if name in QUERIES else "")
     with connection:
-        sql = _as_sql(sql, by, version.manifest.spec)
+        sql = _as_sql(sql, by, spec := version.manifest.spec)
         try:
             connection.execute(sql)
             names = [column[0] for column in connection.description or []]
             write_rows(names, _rows(connection), output_format, out)
         except duckdb.Error as error:
             raise GdfmError(
-                f"{error}\nThe views are {', '.join(VIEWS)}. DESCRIBE lists a view's columns, and "
-                "`gdfm query` the named queries."
+                f"{error}\nThe views are {', '.join(view_columns(spec))}. DESCRIBE lists a "
+                "view's columns, and `gdfm query` the named queries."
             ) from error
 
 
@@ -46,31 +47,21 @@ def _as_name(text: str) -> str:
 
 
 def _as_sql(text: str, by: str | None, spec: Spec) -> str:
-    name = _as_name(text)
+    name, views = _as_name(text), view_columns(spec)
     if QUERIES.get(name):
-        return f"from {name}({literal(_segment(by, spec))})"
+        return f"from {name}({literal(kept_column(spec, by).name)})"
     if by is not None:
         raise GdfmError("--by goes with delay_by_segment.")
     if name in QUERIES:
         return f"from {name}()"
-    if name in VIEWS:
+    if name in views:
         return f"from {name}"
     if re.fullmatch(r"\w+", name) and name not in ("describe", "show"):
         raise GdfmError(
-            f"There is no named query {text!r}.{suggestion(name, [*QUERIES, *VIEWS])} "
+            f"There is no named query {text!r}.{suggestion(name, [*QUERIES, *views])} "
             "`gdfm query` lists them."
         )
     return text
-
-
-def _segment(by: str | None, spec: Spec) -> str:
-    for column in spec.id_columns:
-        if by and plain_name(by) in (plain_name(column.name), plain_name(column.source)):
-            return column.name
-    raise GdfmError(
-        f"Give --by one of the raw columns that this dataset keeps: {', '.join(spec.ids)}.\n"
-        "A spec's `segments` can keep more."
-    )
 
 
 def _rows(connection: duckdb.DuckDBPyConnection) -> Iterator[Row]:

@@ -8,9 +8,16 @@ from gdfm.data_contracts.manifest import FATES
 from gdfm.data_contracts.store import validation_page
 from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.support.times import format_moment
+from gdfm.pipelines.reports.formats import format_amount
 from gdfm.training.evaluation.summary import METRICS
 
 _LISTED_SHARE = 0.05
+_FORECAST_ROWS = {
+    "Conversions": ("seen", "expected", "low", "high"),
+    "Net conversions": ("net_seen", "net_expected", "net_low", "net_high"),
+    "Value": ("seen_value", "expected_value", "value_low", "value_high"),
+    "Net value": ("net_seen_value", "net_expected_value", "net_value_low", "net_value_high"),
+}
 
 
 def describe_fates(fates: Mapping[str, int], reasons: Mapping[str, int] | None = None) -> str:
@@ -66,9 +73,38 @@ def _totals(manifest: Mapping[str, Any]) -> str:
         f"{summary['conversions']:,} conversions, {summary['open_clicks']:,} clicks still open.\n"
         f"Complete up to {until}."
     )
+    if "counted_refunds" in summary:
+        counted = summary["counted_refunds"] + summary["capped_refunds"]
+        totals += (
+            f" {counted:,} refunds count, and take {summary['refunded_conversions']:,} "
+            "conversions back wholly."
+        )
     if awaited := sum(held["rows"] for held in manifest["held"] if held["kind"] == "outcomes"):
         totals += f" {awaited:,} clicks' rows hold a later action, which is held back."
     return totals
+
+
+def describe_forecast(result: Mapping[str, Any]) -> str:
+    lines = []
+    if total := result["open_days"]:
+        lines.append(f"The days with open clicks, since {total['since']}:")
+        lines.append(f"{'':<16}{'Seen':>14}{'Expected':>14}  90% interval")
+        for title, names in _FORECAST_ROWS.items():
+            if names[0] in total:
+                seen, expected, low, high = (format_amount(total[name]) for name in names)
+                lines.append(f"{title:<16}{seen:>14}{expected:>14}  {low} to {high}")
+    for measure, figures in (result["accuracy"] or {}).items():
+        share = {name: "n/a" if v is None else f"{v:.1%}" for name, v in figures.items()}
+        lines.append(
+            f"Backtest of {measure}: the error is {share['error']}, against "
+            f"{share['scaled_error']} for simple scaling and {share['seen_error']} for what was "
+            f"seen.\n  The interval held {share['large_coverage']} of {figures['large_rows']:,} "
+            f"rows that expected 10 conversions or more, and {share['small_coverage']} of "
+            f"{figures['small_rows']:,} others."
+        )
+    lines += [f"Note: {note}" for note in result["notes"]]
+    lines += [f"{name.capitalize() + ':':<10}{path}" for name, path in result["files"].items()]
+    return "\n".join(lines)
 
 
 def describe_comparison(rows: list[dict[str, Any]], out: Path) -> str:

@@ -27,7 +27,6 @@ from gdfm.pipelines.ingest.values import blanks_of
 from gdfm.pipelines.options import Export
 from gdfm.pipelines.serving.inputs import derived_column
 from gdfm.training.networks.inference import evaluate
-from gdfm.training.networks.models import score_names
 from gdfm.training.persistence.model import SavedModel, load_model
 
 EXPORT_FILES = ["model.onnx", "features.json", "test_vectors.json"]
@@ -91,7 +90,7 @@ def write_export(model: SavedModel, folder: Path) -> None:
         "method": model.method,
         "input": "bins: int64 [clicks, features], in the order of `features`",
         "output": "scores: float32 [clicks, scores], in the order of `scores`",
-        "scores": score_names(spec),
+        "scores": model.score_names,
         "rules": _RULES if version == 1 else _RULES | _LATER_RULES,
         "features": features,
         **_to_work_out(spec, columns),

@@ -20,7 +20,6 @@ from gdfm.pipelines.serving.past import Past
 from gdfm.pipelines.serving.records import as_table
 from gdfm.training.devices import find_device
 from gdfm.training.networks.inference import evaluate
-from gdfm.training.networks.models import score_names
 from gdfm.training.persistence.model import load_model
 
 
@@ -43,7 +42,7 @@ class Predictor:
         self._spellings = spellings_by_source(self._model.spec, self._model.spellings)
 
     def score(self, clicks: Any) -> pl.DataFrame:
-        """The column `p`, and one for each class of a multi-class outcome, in the order given.
+        """`p` and the model's other scores, such as `expected_value`, in the order given.
 
         `clicks` is a list of dicts, or a Polars, pandas or Arrow table, with the log's own columns.
         If the spec unnests a list, each element gets a score, and `index` says of which row.
@@ -79,7 +78,7 @@ class Predictor:
 
     def _scores(self, engine: Engine, rows: pl.DataFrame) -> pl.DataFrame:
         model = self._model
-        schema = dict.fromkeys(score_names(model.spec), pl.Float32)
+        schema = dict.fromkeys(model.score_names, pl.Float32)
         if rows.is_empty():
             return pl.DataFrame(np.empty((0, len(schema))), schema=schema, orient="row")
         rows = self._past.added_to(engine, rows)

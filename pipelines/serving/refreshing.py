@@ -5,23 +5,24 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from gdfm.data_contracts.store import read_manifest
+from gdfm.data_contracts.store import open_version, read_manifest
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import write_json
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.data_contracts.support.steps import step
 from gdfm.data_contracts.support.times import parse_duration
-from gdfm.pipelines.options import Refresh
+from gdfm.pipelines.forecasting.steps import check_forecast, forecast
+from gdfm.pipelines.options import Forecast, Refresh
 from gdfm.pipelines.prepare.commands import append
-from gdfm.pipelines.reports.summaries import describe_append, describe_gate
+from gdfm.pipelines.reports.summaries import describe_append, describe_forecast, describe_gate
 from gdfm.pipelines.serving.exporting import write_export
 from gdfm.pipelines.serving.gate import Thresholds, judge_candidate
 from gdfm.pipelines.serving.registry import add_version, read_index
 from gdfm.training.evaluation.summary import describe_run
 from gdfm.training.persistence.journal import latest_checkpoint
 from gdfm.training.persistence.model import SavedModel, copy_model, load_model
-from gdfm.training.persistence.resuming import METRICS_NAME, MODEL_NAME
+from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME
 from gdfm.training.run import train
 
 _HOLDOUT_WINDOWS = 3
@@ -42,6 +43,9 @@ def refresh(options: Refresh) -> dict[str, Any]:
     spec = read_manifest(root).spec
     usual_s = _HOLDOUT_WINDOWS * spec.stream_window_s + spec.revealing_times_s[0]
     holdout_s = usual_s if options.holdout is None else parse_duration(options.holdout)
+    if options.forecast:  # so that a typo fails before anything is appended
+        wanted = Forecast(root, options.forecast, run=run_folder, by=options.forecast_by)
+        check_forecast(open_version(root), wanted)
 
     with claim_output(folder, "models") as scratch:
         index = read_index(folder)
@@ -66,6 +70,9 @@ def refresh(options: Refresh) -> dict[str, Any]:
             _until_s=newest_s - holdout_s,
         )
         notify("metrics", describe_run(metrics, run_folder))
+        if options.forecast:  # also if the model is then refused: its rates are corrected there
+            made = forecast(root, options.forecast, run=run_folder, by=options.forecast_by)
+            notify("forecast", describe_forecast(made))
         result = {"manifest": manifest, "metrics": metrics, "comparison": None}
 
         files = scratch / "version"

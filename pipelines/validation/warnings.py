@@ -13,6 +13,7 @@ from gdfm.pipelines.validation import profiles
 from gdfm.pipelines.validation.caution import MOST_ROWS, Caution
 from gdfm.pipelines.validation.conversions import conversion_warnings
 from gdfm.pipelines.validation.leaks import LEAKING_SHARE
+from gdfm.pipelines.validation.money import money_warnings
 from gdfm.pipelines.validation.scope import Scope
 from gdfm.sql.loader import part_tables, render, run
 
@@ -34,6 +35,7 @@ def find_warnings(engine: Engine, scope: Scope) -> list[Caution]:
         _missing_hours(engine, scope),
         _late_clicks(scope),
         *conversion_warnings(scope, sample),
+        *money_warnings(scope),
         _empty_files(manifest),
         _feature_drift(features),
         _rate_drift(sample, manifest),

@@ -7,6 +7,9 @@ with delays as (
         {{ time(action) }} - click_time_s as {{ delay(action) }},
         {{ logged_time(action) }},
         {% endfor %}
+        {% for name in spec.sale_columns %}
+        if(conversion_time_s is null, null, {{ name }}) as {{ name }},
+        {% endfor %}
         {{ "outcome_class" if spec.classes else "1" }} as outcome_class
     from numbered
 ),

@@ -1,17 +1,18 @@
 -- Rates and delays for each value of one raw column, the most conversions first.
-{% from "queries/macros.sql" import figures with context %}
+{% from "queries/macros.sql" import amount_columns, figures with context %}
 {% set keeps_hashes_as_numbers = true %}
 with segmented as (
-    select columns(lambda name: lower(name) = lower(segment)) as value, delay_s, watched_s
+    select columns(lambda name: lower(name) = lower(segment)) as segment_value, delay_s, watched_s{{ amount_columns() }}
+
     from (
 {% include "views/delays.sql" %}
 
     )
 ),
 grouped as (
-    select value, {{ figures() }}
+    select segment_value as value, {{ figures() }}
     from segmented
-    group by value
+    group by segment_value
 ),
 -- Spelling out a hash for each click would take longer than all the rest, so it is done here.
 spelled as (

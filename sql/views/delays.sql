@@ -1,4 +1,5 @@
 -- One row per click: its conversion delay, and the raw ids to group by.
+{% from "views/money.sql" import money, with_refunds with context %}
 select
     click.click_id,
     click.click_time_s,
@@ -13,5 +14,7 @@ select
     click.{{ name }},
     {% endif %}
     {% endfor %}
+{{ money() -}}
 from {{ stored.clicks }} as click
 positional join {{ stored.outcomes }} as outcome
+{{ with_refunds() }}

@@ -10,7 +10,7 @@ from datetime import date
 import pytest
 
 from gdfm.pipelines import preprocess
-from gdfm.sql.connection import QUERIES, VIEWS
+from gdfm.sql.connection import QUERIES
 
 from helpers import rows, user_environment, write_lines
 from own_logs import HOUR, START
@@ -128,7 +128,7 @@ def test_the_dictionary_describes_every_view(criteo_data, shop_data):
     for data in (criteo_data, shop_data):
         assert rows(data, "select view, name, type from data_dictionary()") == [
             (view, name, kind)
-            for view in VIEWS
+            for view in ("clicks", "snapshots", "counts", "delays", "quarantine")
             for name, kind, *_ in rows(data, f"describe {view}")
         ]
 

@@ -63,8 +63,8 @@ class RowGroup:
 class Dataset:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._version = open_version(root)
-        self.manifest = self._version.manifest
+        self.version = open_version(root)
+        self.manifest = self.version.manifest
         self.spec = self.manifest.spec
         self.last_mature_s = self.manifest.complete_until - self.spec.label_window_s
         """The time of the latest click that could have been watched for all of W."""
@@ -154,7 +154,7 @@ class Dataset:
 
     def _open(self, name: str) -> pq.ParquetFile:
         if name not in self._checked:
-            self._checked[name] = self._version.checked_path(name)
+            self._checked[name] = self.version.checked_path(name)
         try:
             return pq.ParquetFile(self._checked[name])
         except (FileNotFoundError, pa.ArrowInvalid) as error:

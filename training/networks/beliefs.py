@@ -4,7 +4,7 @@ A step is as large as its weight is uncertain, so one rule suits a window with t
 one with thousands (Graepel et al., 2010). Uncertainty grows back with time, up to the prior's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -70,14 +70,34 @@ class Beliefs(nn.Module):
         self._remember(design.weights, 1 / variance + design.total(information))
 
     def fit(self, bins: Tensor, output: Tensor, is_one: Tensor, *, sets_priors: bool) -> None:
-        """To binary labels. `sets_priors` finds how much each field matters (MacKay, 1992)."""
+        """To binary labels."""
+
+        def derivatives(logits: Tensor) -> tuple[Tensor, Tensor]:
+            p = logits.sigmoid()
+            return p - is_one.float(), p * (1 - p)
+
+        self.minimize(bins, output, derivatives, sets_priors=sets_priors)
+
+    def minimize(
+        self,
+        bins: Tensor,
+        output: Tensor,
+        derivatives: Callable[[Tensor], tuple[Tensor, Tensor]],
+        *,
+        sets_priors: bool,
+        last_rounds: int = _LAST_ROUNDS,
+    ) -> None:
+        """A loss with this slope and curvature by the rows' logits.
+
+        `sets_priors` finds how much each field matters (MacKay, 1992).
+        """
         design = self._design(bins, output)
         before = self.mean.view(-1)[design.weights]
         change, rounds = torch.zeros_like(before), _FIRST_ROUNDS + _PRIOR_ROUNDS * sets_priors
-        for number in range(rounds + _LAST_ROUNDS):
-            p = design.logits(before + change).sigmoid()
-            curvature, precision = p * (1 - p), 1 / self._variance_now(design.weights)
-            pull = design.total(is_one.float() - p) - precision * change
+        for number in range(rounds + last_rounds):
+            slope, curvature = derivatives(design.logits(before + change))
+            precision = 1 / self._variance_now(design.weights)
+            pull = design.total(-slope) - precision * change
             change += design.solve(curvature, pull, precision, _FIT_ITERATIONS).clamp(-1, 1)
             information = design.total(curvature)
             if _FIRST_ROUNDS <= number < rounds:

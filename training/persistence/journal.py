@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from gdfm.data_contracts.support.publishing import publish_file
+from gdfm.training.persistence.names import PREDICTIONS_NAME
 from gdfm.training.persistence.saved import damaged_error, save_tensors
 
 CHECKPOINT_NAME = "checkpoint.pt"
-PREDICTIONS_NAME = "predictions.parquet"
 UNFINISHED = "unfinished"
 
 _SCORES_NAME = "scores.bin"

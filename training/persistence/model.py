@@ -18,9 +18,10 @@ from gdfm.data_contracts.support.progress import log
 from gdfm.training.data.dataset import Dataset
 from gdfm.training.methods.alternative import ThroughActions
 from gdfm.training.networks.inference import evaluate
-from gdfm.training.networks.models import ConversionModel, Head, Scores
+from gdfm.training.networks.models import ConversionModel, Head, Scores, score_names
+from gdfm.training.networks.worth import WithWorth
 from gdfm.training.persistence.graph import Replay, UntraceableError, trace
-from gdfm.training.persistence.resuming import MODEL_NAME
+from gdfm.training.persistence.names import MODEL_NAME
 from gdfm.training.persistence.saved import (
     RUN_FORMAT_VERSION,
     damaged_error,
@@ -35,7 +36,8 @@ _PROBES = 64
 
 @dataclass(frozen=True)
 class SavedModel:
-    scores: Scores
+    scores: nn.Module
+    score_names: list[str]
     spec: Spec
     protocol: str
     bins: dict[str, dict[str, Any]]
@@ -47,7 +49,12 @@ class SavedModel:
 
 
 def save_model(
-    path: Path, model: nn.Module, dataset: Dataset, metrics: Mapping[str, Any], run: Path
+    path: Path,
+    model: nn.Module,
+    dataset: Dataset,
+    metrics: Mapping[str, Any],
+    run: Path,
+    worth: Mapping[str, Any],
 ) -> None:
     content: dict[str, Any] = {
         key: metrics[key]
@@ -60,6 +67,7 @@ def save_model(
         "spellings": dataset.manifest.spellings,
         "weights": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
     }
+    content |= {"worth": worth} if worth else {}
     save_tensors(path, content | _unless_standard(model, content, dataset.spec))
 
 
@@ -128,11 +136,14 @@ def load_model(run: Path) -> SavedModel:
         )
     try:
         spec = Spec.from_dict(saved["spec"])
-        network = _build(spec, saved)
+        scores: nn.Module = Scores(_build(spec, saved))
+        if worth := saved.get("worth", {}):
+            scores = WithWorth(scores, worth)
     except (KeyError, TypeError, ValueError, RuntimeError, UntraceableError) as error:
         raise damaged_error(path) from error
     return SavedModel(
-        Scores(network).eval().requires_grad_(False),
+        scores.eval().requires_grad_(False),
+        [*score_names(spec), *worth],
         spec,
         saved["protocol"],
         saved["bins"],

@@ -12,11 +12,11 @@ from gdfm.data_contracts.support.files import sha256_of
 from gdfm.training.methods import source_fingerprint
 from gdfm.training.methods.base import Method
 from gdfm.training.optimize.pretraining import Setup
-from gdfm.training.persistence.journal import PREDICTIONS_NAME, latest_checkpoint
+from gdfm.training.persistence.journal import latest_checkpoint
+from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME, PREDICTIONS_NAME
 from gdfm.training.persistence.saved import damaged_error, load_tensors, run_format_version
 from gdfm.training.settings import PRESETS
 
-MODEL_NAME, METRICS_NAME = "model.pt", "metrics.json"
 RUN_FILES = (MODEL_NAME, PREDICTIONS_NAME, "windows.parquet", METRICS_NAME)
 _ONLY_FOR_SPEED = ("cache_frozen", "mixed_precision", "cuda_graphs")
 

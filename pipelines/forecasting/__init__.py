@@ -1,0 +1,1 @@
+"""What the open clicks will come to: conversions, their value, and refunds."""

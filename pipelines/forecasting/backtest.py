@@ -1,0 +1,116 @@
+"""Replays past midnights with only what was known then, beside two simpler answers."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gdfm.data_contracts.store import Version
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.progress import progress
+from gdfm.data_contracts.support.times import format_duration
+from gdfm.pipelines.forecasting.curve import fit_curve
+from gdfm.pipelines.forecasting.outlook import outlook_at
+from gdfm.pipelines.forecasting.periods import Periods, periods_over
+from gdfm.pipelines.forecasting.recent import Floats, Recent
+from gdfm.pipelines.forecasting.rows import Columns, Rows
+from gdfm.pipelines.forecasting.table import labelled
+
+MANY = 10
+"""Coverage is given apart for the rows that expect so many conversions."""
+_LEAST_SHARE = 0.01
+
+
+def closed_days(version: Version, most: int) -> Periods:
+    """The latest whose clicks have all reached W."""
+    manifest, spec = version.manifest, version.manifest.spec
+    days = periods_over(spec, "day", manifest.parts[0].first_time_s, manifest.parts[-1].last_time_s)
+    ends_s = np.minimum(days.edges_s[1:] - 1, manifest.parts[-1].last_time_s)
+    closed = int((ends_s + spec.label_window_s <= manifest.complete_until).sum())
+    closed = min(closed, int((days.edges_s[1:] - 1 <= manifest.complete_until).sum()))
+    if not closed:
+        raise GdfmError(
+            f"No day of {version.folder} has been watched for all of its label window of "
+            f"{format_duration(spec.label_window_s)}, so there is no truth for a backtest. "
+            "Leave out --backtest."
+        )
+    first = max(0, closed - most)
+    return Periods(days.edges_s[first : closed + 1], days.names[first:closed])
+
+
+def replay(log: Recent, days: Periods) -> pl.DataFrame:
+    """Each day's forecast at its end, by segment, with `scaled` and the `final` truth."""
+    frames = []
+    with progress("Replaying", len(days), "day") as advance:
+        for day, (start_s, end_s) in enumerate(zip(days.edges_s, days.edges_s[1:], strict=False)):
+            if len(shown := log.between(start_s, end_s - 1)):
+                columns = _one_day(log, shown)
+                (used,) = columns["clicks"].nonzero()
+                columns = {name: values[used] for name, values in columns.items()}
+                frames.append(labelled(columns, days.names[[day] * len(used)], log.segments, used))
+            advance(1)
+    if not frames:
+        raise GdfmError("None of those days has a click. Give --backtest more days.")
+    return pl.concat(frames)
+
+
+def _one_day(log: Recent, shown: Recent) -> Columns:
+    outlook = outlook_at(log, shown.now_s)
+    rows = Rows(outlook, shown, shown.segment, shown.segment_count)
+    first = shown.first_click_id - log.first_click_id
+    is_its = (log.sold >= first) & (log.sold < first + len(shown))
+    columns = rows.counts()
+    columns["scaled"] = columns["seen"] / _usual_share(outlook.clicks, shown, None)
+    columns["final"] = log.by_segment(log.sold[is_its])
+    if log.spec.has_value:  # a blank has no truth, so it is left out on both sides
+        columns |= rows.values(fills_blanks=False)
+        share = _usual_share(outlook.clicks, shown, np.nan_to_num(outlook.clicks.value))
+        columns["scaled_value"] = columns["seen_value"] / share
+        columns["final_value"] = log.by_segment(log.sold[is_its], np.nan_to_num(log.value[is_its]))
+    return columns
+
+
+def _usual_share(past: Recent, day: Recent, values: Floats | None) -> float:
+    """That has arrived by the ages of the day's clicks, among the closed clicks if any sold."""
+    window_s = past.spec.label_window_s
+    closed = int(past.time_s.searchsorted(past.now_s - window_s, "right"))
+    clicks = closed if (past.sold < closed).any() else len(past)
+    is_used = past.sold < clicks
+    events, sizes = (
+        (past.sold[is_used], past.delay_s[is_used]),
+        None if values is None else values[is_used],
+    )
+    curve = fit_curve(window_s, past.age_s[:clicks], np.ones(clicks), events, sizes)
+    return max(_LEAST_SHARE, float(curve(day.age_s).mean() / curve.end))
+
+
+def accuracy(replayed: pl.DataFrame) -> dict[str, dict[str, Any]]:
+    """For conversions and for value. An error is the sum of absolute ones over the true total."""
+    measures = {"conversions": ("seen", "scaled", "expected", "low", "high", "final")}
+    if "final_value" in replayed:
+        measures["value"] = (
+            "seen_value",
+            "scaled_value",
+            "expected_value",
+            "value_low",
+            "value_high",
+            "final_value",
+        )
+    found, is_many = {}, pl.col("expected") >= MANY
+    for measure, names in measures.items():
+        seen, scaled, expected, low, high, final = map(pl.col, names)
+        holds = final.is_between(low * (1 - 1e-9), high * (1 + 1e-9))
+        errors = {"seen_error": seen, "scaled_error": scaled, "error": expected}
+        figures = replayed.drop_nulls(names).select(
+            **{name: (guess - final).abs().sum() / final.sum() for name, guess in errors.items()},
+            bias=expected.sum() / final.sum() - 1,
+            large_rows=is_many.sum(),
+            large_coverage=holds.filter(is_many).mean(),
+            small_rows=(~is_many).sum(),
+            small_coverage=holds.filter(~is_many).mean(),
+        )
+        found[measure] = {
+            name: value if value is None or np.isfinite(value) else None
+            for name, value in figures.row(0, named=True).items()
+        }
+    return found

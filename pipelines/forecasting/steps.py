@@ -1,0 +1,100 @@
+"""`gdfm forecast`: reads the recent clicks, works out what they will come to, and writes that."""
+
+from pathlib import Path
+from typing import Any
+
+from gdfm.data_contracts.columns import kept_column
+from gdfm.data_contracts.spec.model import RawColumn, Spec
+from gdfm.data_contracts.store import Version, open_version
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.options import takes
+from gdfm.data_contracts.support.steps import step
+from gdfm.data_contracts.support.times import parse_moment
+from gdfm.pipelines.forecasting.backtest import accuracy, closed_days, replay
+from gdfm.pipelines.forecasting.files import Files, files_for
+from gdfm.pipelines.forecasting.outlook import outlook_at
+from gdfm.pipelines.forecasting.overview import overview_of
+from gdfm.pipelines.forecasting.page import render_page
+from gdfm.pipelines.forecasting.periods import Periods, periods_over
+from gdfm.pipelines.forecasting.recent import learning_start_s, read_recent
+from gdfm.pipelines.forecasting.scores import with_scores
+from gdfm.pipelines.forecasting.table import by_period_and_segment
+from gdfm.pipelines.options import Forecast
+
+
+@takes(Forecast)
+def forecast(options: Forecast) -> dict[str, Any]:
+    """Write the forecast of the dataset in `data` to the file `out`, and its page beside that.
+
+    Returns the `forecast` and the `backtest` as Polars tables, the latter's `accuracy`, the totals
+    of the `open_days`, `notes` on what to beware of, and the `files`.
+    """
+    version = open_version(Path(options.data).expanduser())
+    by, files = check_forecast(version, options)
+    return make_forecast(version, options, by, files)
+
+
+def check_forecast(version: Version, options: Forecast) -> tuple[list[RawColumn], Files]:
+    """The columns to group by and the files to write, or why they cannot be."""
+    names = [options.by] if isinstance(options.by, str) else options.by or []
+    by = {column.name: column for column in (kept_column(version.manifest.spec, n) for n in names)}
+    folders = [version.folder, *([Path(options.run).expanduser()] if options.run else [])]
+    inputs = [source.source for source in version.manifest.inputs]
+    return list(by.values()), files_for(options.out, inputs, folders)
+
+
+@step(may_retry=True)
+def make_forecast(
+    version: Version, options: Forecast, by: list[RawColumn], files: Files
+) -> dict[str, Any]:
+    manifest, spec = version.manifest, version.manifest.spec
+    periods = _periods(version, options)
+    days = closed_days(version, options.backtest) if options.backtest else None
+    first_s = learning_start_s(
+        spec, int(days.edges_s[0]) if days else manifest.parts[-1].last_time_s
+    )
+    log = then = read_recent(version, by, min(first_s, int(periods.edges_s[0])))
+    method = None
+    if options.run:
+        scored = with_scores(
+            log, version, Path(options.run).expanduser(), is_for_backtest=bool(days)
+        )
+        log, then, method = scored.now, scored.then, scored.method
+
+    outlook = outlook_at(log, log.now_s)
+    table = by_period_and_segment(outlook, log.between(periods.edges_s[0], log.now_s), periods)
+    replayed = replay(then, days) if days else None
+    figures = None if replayed is None else accuracy(replayed)
+    overview = overview_of(outlook, manifest)
+    files.write(table, replayed, render_page(manifest, overview, method, replayed, figures, files))
+    written = {"forecast": files.table, "page": files.page} | (
+        {"backtest": files.backtest} if days else {}
+    )
+    return {
+        "forecast": table,
+        "backtest": replayed,
+        "accuracy": figures,
+        "open_days": overview.open_days,
+        "notes": overview.notes,
+        "files": {name: str(path) for name, path in written.items()},
+    }
+
+
+def _periods(version: Version, options: Forecast) -> Periods:
+    spec, parts = version.manifest.spec, version.manifest.parts
+    first_s, last_s = parts[0].first_time_s, parts[-1].last_time_s
+    since_s = (
+        learning_start_s(spec, last_s)
+        if options.since is None
+        else _parse_since(options.since, spec)
+    )
+    if since_s > last_s:
+        raise GdfmError(f"--since {options.since} is after the last click of {version.folder}.")
+    return periods_over(spec, options.grain, max(first_s, since_s), last_s)
+
+
+def _parse_since(since: int | str, spec: Spec) -> int:
+    try:
+        return 0 if str(since).lower() == "start" else parse_moment(str(since), spec.time_zone)
+    except GdfmError as error:
+        raise GdfmError(f"--since: {error}") from None
