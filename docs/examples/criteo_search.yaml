@@ -6,8 +6,10 @@ time_format: seconds
 conversion_delay: time_delay_for_conversion  # -1 without a sale
 delay_unit: seconds
 converted: Sale
+value: SalesAmountInEuro
+blank_values: [0, -1]
 
-# product_price and SalesAmountInEuro are set only on sales, so they would give the label away.
+# product_price is set only on sales, so it would give the label away.
 features:
   nb_clicks_1week: {kind: number, bins: 64}
   partner_id: {kind: id, bins: 331}

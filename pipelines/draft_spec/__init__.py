@@ -9,6 +9,7 @@ from gdfm.data_contracts.support.options import takes
 from gdfm.pipelines.draft_spec.clock import suggest_clock
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.features import guess_features
+from gdfm.pipelines.draft_spec.money import guess_money
 from gdfm.pipelines.draft_spec.roles import guess_roles
 from gdfm.pipelines.draft_spec.sample import read_heads, read_samples
 from gdfm.pipelines.draft_spec.times import guess_time_formats
@@ -32,6 +33,7 @@ def init(options: Init) -> Path:
         samples = read_samples(engine, roles.files, roles.keys)
         guess_time_formats(roles.times, samples, draft, options.time_format, options.time_zone)
         trial = try_draft(engine, roles, samples, draft)
+    guess_money(samples, trial, draft)
     guess_features(roles, samples[0], trial, draft)
     suggest_clock(trial, samples[0].share, draft)
     draft.spec()  # never hand over a draft that does not load

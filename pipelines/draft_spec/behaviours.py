@@ -76,6 +76,9 @@ def guess_behaviours(
         draft.set("click", click)
     draft.set("conversion", conversion)
     rest = [value for value in values if value not in (click, conversion)]
+    if refunds := ranked(rest, names.REFUNDS, unless="request|view|click|page|polic|returning"):
+        draft.set("refund", refunds, "Guessed: these take a conversion back.")
+        rest = [value for value in rest if value not in refunds]
     usable = _about(log, column, item) if item else values
     usable = [value for value in rest if value in usable and not named([value], names.NOISE)]
     steps_first = sorted(usable, key=lambda value: not named([value], names.STEPS))

@@ -34,7 +34,11 @@ def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
     if len(delays_s):
         *reveals_s, needed_s = np.quantile(delays_s, [*_SHARES, _WINDOW_SHARE], method="higher")
         window_s = max(60, _round_up(needed_s))
-        if (whole_s := _round_up(delays_s.max())) <= min(_WORTH_WAITING * window_s, span_s / 4):
+        if len(refunds_s := trial.refund_delays_s.to_numpy()):  # these count only within it too
+            nearly_all_s = np.quantile(refunds_s, _WINDOW_SHARE, method="higher")
+            window_s = max(window_s, min(_round_up(nearly_all_s), quarter_s))
+        whole_s = _round_up(np.append(delays_s, refunds_s).max())
+        if whole_s <= min(_WORTH_WAITING * window_s, span_s / 4):
             window_s = max(window_s, whole_s)
         where = "" if sampled_share == 1 else " in a sample"
         note = (
@@ -42,6 +46,8 @@ def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
             f"{format_duration(reveals_s[2])} and 99% within {format_duration(needed_s)}. "
             f"This window holds {np.sum(delays_s <= window_s):,}; later ones count as none."
         )
+        if len(refunds_s):
+            note += f" It holds {np.sum(refunds_s <= window_s):,} of {len(refunds_s):,} refunds."
         if 2 * needed_s > span_s:
             note += " A longer log may show longer delays."
     else:

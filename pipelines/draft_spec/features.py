@@ -34,6 +34,8 @@ def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> Non
     keys, clicks = roles.keys[0], trial.clicks
     taken = {column.source for column in trial.spec.raw_columns if column.kind != "flag"}
     taken.update(log.clocks.values())
+    if draft.values["shape"] == "clicks":
+        taken.update(draft.values.get(field, "") for field in ("value", "refund_value"))
     taken -= set(keys) if draft.values["shape"] == "events" else set()
     columns = {
         name: cleaned(log[name].gather(clicks["input_row"]), "text")

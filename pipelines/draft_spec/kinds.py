@@ -8,6 +8,7 @@ from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.ingest.numbers import to_numbers, to_whole_numbers
+from gdfm.pipelines.ingest.values import cleaned
 
 _LIST_NAME = r"tags|labels|keywords|interests|categories|genres|topics|segments|ids|list"
 _SMALL_COUNTS = 12
@@ -24,15 +25,22 @@ def guess_kind(name: str, values: pl.Series, log: Sample, draft: Draft) -> str:
     if (wholes := to_whole_numbers(values)).count() == len(values):
         is_count = not names.has_word(name, names.LABEL) and _fall_like_counts(wholes)
         return "number" if names.is_quantity(name) or is_count else "category"
+    is_label = re.search(r"(?i)version|[\W_]id$", name)
+    return "category" if is_label or as_amounts(name, values, log, draft) is None else "number"
+
+
+def as_amounts(name: str, cells: pl.Series, log: Sample, draft: Draft) -> pl.Series | None:
+    """None unless nearly all are numbers. A guess at the decimal mark goes into the draft."""
+    values = cleaned(cells)
     readings = {mark: to_numbers(values, mark, "", name) for mark in ".,"}
     most = max(numbers.count() for numbers in readings.values())
-    if most < 0.999 * len(values) or re.search(r"(?i)version|[\W_]id$", name):
-        return "category"
+    if most < 0.999 * values.count():
+        return None
     marks = [mark for mark, numbers in readings.items() if numbers.count() == most]
     has_commas = log.table.dialect.separator == ";" or values.str.contains(",", literal=True).any()
     if len(marks) == 1 and has_commas and "decimal" not in draft.values:
         draft.set("decimal", marks[0], f"Guessed from {name}.")
-    return "number"
+    return readings[marks[0]]
 
 
 def _are_lists(name: str, values: pl.Series) -> bool:

@@ -6,7 +6,7 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DAY_S, EARLIEST_DATE_S
 from gdfm.pipelines.draft_spec import names, outcomes
 from gdfm.pipelines.draft_spec.draft import Draft
-from gdfm.pipelines.draft_spec.names import named
+from gdfm.pipelines.draft_spec.names import named, ranked
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.times import as_times
 
@@ -65,10 +65,21 @@ def well_filled(times: Times) -> Times:
     return {name: seconds for name, seconds in times.items() if seconds.count() >= 0.9 * most}
 
 
+def refund_times(times: Times, is_sale: pl.Series, draft: Draft) -> list[str]:
+    """Sets `refund_time`, and returns its column, if there is one that only some sales have."""
+    for name in [] if "refund" in draft.values else ranked(times, names.TAKEN_BACK):
+        of_sales = times[name].filter(is_sale).count()
+        if 0.9 * times[name].count() <= of_sales < is_sale.sum():
+            draft.set("refund_time", name, "Guessed: when a conversion was taken back.")
+            return [name]
+    return []
+
+
 def late_reports(log: Sample, times: Times, when: str, draft: Draft) -> list[str]:
     """Sets `reported_time` and `conversion_id`. Returns the former's column, if there is one."""
     # One time for all rows is when the file was loaded, not when each became known.
-    varying = [name for name in following(times, when) if times[name].drop_nulls().n_unique() > 2]
+    later = following(times, when) if when in times else []
+    varying = [name for name in later if times[name].drop_nulls().n_unique() > 2]
     if reported := named(varying, names.REPORTED, unless=names.DEVICE_CLOCK):
         note = "Guessed: when it became known, which drives the reveals."
         draft.set("reported_time", reported, note)

@@ -22,7 +22,9 @@ CONVERSION_ID = (
     r"^(ecommerce)?(conv(ersion)?|order|transaction|txn|purchase|booking)(id|number|no)$"
 )
 BEHAVIOUR = r"event|type|action|behavio|kind|conversionname|goal"
-UNDOING = r"remove|cancel|refund|return|un(fav|like|sub)"
+UNDOING = r"remove|cancel|refund|return|chargeback|reject|revers|un(fav|like|sub)"
+TAKEN_BACK = r"refund|chargeback|chargedback|cancel|reject|revers|returned"
+REFUNDS = rf"^(order|purchase|sale)?({TAKEN_BACK}|return)[a-z]{{0,6}}(order|purchase|sale)?$|refund"
 DELAY = r"delay|latency|^lag|lag$|(time|sec|secs|seconds|ms|min|minutes|hours|days)(to|until)"
 USER = (
     "user|^uid$",

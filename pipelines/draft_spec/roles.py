@@ -30,6 +30,7 @@ from gdfm.pipelines.draft_spec.moments import (
     following,
     late_reports,
     own_time,
+    refund_times,
     time_columns,
     well_filled,
 )
@@ -115,8 +116,9 @@ def _clicks(log: Sample, times: Times, click: str, draft: Draft) -> Roles:
     empty = [name for name in log.names if log.filled(name).is_empty()]
     # A time that every click has, such as the day of travel, is not of anything that it led to.
     sometimes = [name for name in later if times[name].count() < _NEARLY_ALL * len(log.cells)]
-    conversion = named(sometimes, names.BUYS, names.CONVERTS, unless=names.REPORTED) or named(
-        later, names.BUYS, names.CONVERTS, unless=names.REPORTED
+    other = f"{names.REPORTED}|{names.TAKEN_BACK}"
+    conversion = named(sometimes, names.BUYS, names.CONVERTS, unless=other) or named(
+        later, names.BUYS, names.CONVERTS, unless=other
     )
     if not (conversion or delay):
         conversion = named(
@@ -137,6 +139,7 @@ def _clicks(log: Sample, times: Times, click: str, draft: Draft) -> Roles:
             f"Nearly every row of {log.table.path} has a conversion, by {conversion or delay!r}. "
             "If it lists only the sales, pass the file of clicks too."
         )
+    used += refund_times(times, has_converted, draft)
     outcomes.guess_flag(log, has_converted, draft)
     if click_id := named(log.names, "^clickid$|^gclid$"):
         draft.set("click_id", click_id, "Guessed: rows that share it are one click.")
@@ -221,7 +224,8 @@ def _joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles:
     click_time = own_time(times[first], "click")
     later = finest(
         well_filled(
-            {n: s for n, s in times[second].items() if not named([n], "click")} or times[second]
+            {n: times[second][n] for n in ranked(times[second], unless=f"click|{names.TAKEN_BACK}")}
+            or times[second]
         )
     )
     when = named(later, names.CONVERTS, "", unless=names.REPORTED) or later[0]
@@ -237,6 +241,7 @@ def _joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles:
     elif hint := describe_kinds_of_row(conversions):
         draft.comment(f"Every row counts as a conversion. {hint}")
     used = [when, *late_reports(conversions, times[second], when, draft)]
+    used += refund_times(times[second], is_conversion, draft)
     others = _other_ids(clicks, draft) + _other_ids(conversions, draft)
     guess_blank_ids([clicks[click_id], conversions[reference]], others, draft)
     outcomes.point_at_status(conversions, is_conversion, draft)

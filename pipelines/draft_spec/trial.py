@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.spec.model import REFUNDED, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import END_OF_TIME_S
 from gdfm.pipelines.draft_spec.draft import Draft
@@ -16,7 +16,7 @@ from gdfm.pipelines.ingest.table import printable
 from gdfm.pipelines.prepare.matching import attach, distinct_clicks, match
 from gdfm.pipelines.prepare.repeats import first_reports
 from gdfm.pipelines.prepare.settling_times import after_first_clicks, with_actions_after_clicks
-from gdfm.pipelines.prepare.splitting import split_rows
+from gdfm.pipelines.prepare.splitting import join_key, split_rows
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Trial:
     spec: Spec
     clicks: pl.DataFrame
     """`input_row` in the sample, `click_time_s`, and `delay_s` of the conversion."""
+    refund_delays_s: pl.Series
+    """From the click."""
 
 
 def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft) -> Trial:
@@ -45,10 +47,30 @@ def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft)
         found.append(split_rows(engine, spec, rows, holds_actions=bool(place)))
     (clicks, _), (_, actions) = found[0], found[-1]
     assert clicks is not None
+    refunds = actions.filter(action=REFUNDED)
     if spec.click_key:
         clicks = distinct_clicks(spec, clicks)
-        once = first_reports(engine, spec, actions.drop_nulls("join_key"))
+        actions = actions.filter(pl.col("action") != REFUNDED).drop_nulls("join_key")
+        once = first_reports(engine, spec, actions)
         once = after_first_clicks(once, clicks, END_OF_TIME_S)
         clicks = attach(spec, clicks, match(engine, spec, clicks, once))
     delay_s = pl.col("conversion_time_s") - pl.col("click_time_s")
-    return Trial(spec, clicks.select("input_row", "click_time_s", delay_s=delay_s))
+    timed = clicks.select("input_row", "click_time_s", delay_s=delay_s)
+    return Trial(spec, timed, _refund_delays(spec, clicks, refunds))
+
+
+def _refund_delays(spec: Spec, clicks: pl.DataFrame, refunds: pl.DataFrame) -> pl.Series:
+    if refunds.is_empty():
+        return pl.Series(dtype=pl.Int64)
+    sales = clicks.drop_nulls("conversion_time_s").with_columns(join_key=join_key(spec))
+    has_ids = "conversion_id" in sales and refunds["sale_id"].count() > 0
+    ours, theirs = ("conversion_id", "sale_id") if has_ids else ("join_key", "join_key")
+    paired = refunds.sort("known_time_s").join_asof(
+        sales.select(ours, "click_time_s").sort("click_time_s"),
+        left_on="known_time_s",
+        right_on="click_time_s",
+        by_left=theirs,
+        by_right=ours,
+        check_sortedness=False,
+    )
+    return (paired["known_time_s"] - paired["click_time_s"]).drop_nulls()

@@ -91,11 +91,12 @@ class Rows:
         variance = self._noise.clumping * mean + self._shared_variance(self._chance)
         return _Rest(mean, variance, *intervals.count_interval(mean, variance))
 
-    def _money(self, amounts: Amounts, fills_blanks: bool) -> _Rest:
+    def _money(self, amounts: Amounts, fills_blanks: bool, left: Floats | int = 1) -> _Rest:
+        """`left` is the share of each sale that refunds have left so far."""
         segment, sale_segment = self._open_segment, self._sale_segment
         amount, count = amounts.later[self._open], self._conversions
         is_blank = np.isnan(self._shown.value) & fills_blanks
-        blank = is_blank * amounts.mean[sale_segment]
+        blank = is_blank * amounts.mean[sale_segment] * left
         coming = self._chance * amount * (1 if fills_blanks else amounts.known_share[segment])
         mean = self._of_open(coming) + self._of_sales(blank)
         variance = (
@@ -127,6 +128,7 @@ class Rows:
         )
         expected = gross["expected"] - gross["seen"] + seen - lost.mean
         low, high = _net_interval(expected, lost, gross["expected"], gross["low"], gross["high"])
+        low, high = _around(expected, low.round(), high.round())
         return {"net_seen": seen, "net_expected": expected, "net_low": low, "net_high": high}
 
     def _net_values(self, gross: Columns) -> Columns:
@@ -140,13 +142,13 @@ class Rows:
         values, amount = filled_values(shown, amounts), amounts.later[self._open]
         squares = amount**2 * (1 + amounts.spread[self._open_segment])
         lost = self._lost(losses, values, self._chance * amount, squares / (amount + 1e-300))
-        expected = gross["expected_value"] - self._of_sales(np.minimum(taken, values)) - lost.mean
+        rest = self._money(amounts, True, 1 - np.minimum(taken, values) / (values + 1e-300))
+        most = seen + rest.mean
+        expected = (most - lost.mean).clip(min=0)
         bounds = _net_interval(
-            expected, lost, gross["expected_value"], gross["value_low"], gross["value_high"]
+            expected, lost, most, *_around(most, seen + rest.low, seen + rest.high)
         )
-        return {"net_seen_value": seen} | dict(
-            zip(names, (expected.clip(min=0), *bounds), strict=True)
-        )
+        return {"net_seen_value": seen} | dict(zip(names, (expected, *bounds), strict=True))
 
     def _lost(self, losses: Losses, values: Floats, coming: Floats, sizes: Floats) -> _Rest:
         """To refunds that are still to come, of sales with these `values` and of later ones."""

@@ -48,6 +48,10 @@ BY_MINUTE = pl.col("click_time_s") // 60
 _BETWEEN_IDS = "\x1f"  # as in sql/staging/open_clicks.sql
 
 
+def join_key(spec: Spec) -> pl.Expr:
+    return pl.concat_str(spec.click_key, separator=_BETWEEN_IDS)
+
+
 def click_rows(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
     """Of a file with clicks: the rows that are clicks, with their time as `click_time_s`."""
     if spec.shape != "events":
@@ -81,7 +85,7 @@ def split_rows(
         staged = rows.select("click_time_s", "input_row", conversion_id=its_id)
         keys = engine.query(render("staging/click_keys", spec), spec, {"staged": staged})
         rows = rows.with_columns(keys.to_series().alias(MADE_UP_KEY))
-    rows = rows.with_columns(join_key=pl.concat_str(spec.click_key, separator=_BETWEEN_IDS))
+    rows = rows.with_columns(join_key=join_key(spec))
     # A click with a placeholder gets a key of its own, and an action with one gets none.
     own_key = pl.col("join_key")
     has_no_id = reduce(or_, (is_placeholder(rows[name], spec) for name in spec.click_key))

@@ -95,12 +95,15 @@ def describe_forecast(result: Mapping[str, Any]) -> str:
                 lines.append(f"{title:<16}{seen:>14}{expected:>14}  {low} to {high}")
     for measure, figures in (result["accuracy"] or {}).items():
         share = {name: "n/a" if v is None else f"{v:.1%}" for name, v in figures.items()}
+        held = [
+            f"{share[f'{size}_coverage']} of {figures[f'{size}_rows']:,} rows that expected {many}"
+            for size, many in (("large", "10 conversions or more"), ("small", "fewer than 10"))
+            if figures[f"{size}_rows"]
+        ]
         lines.append(
             f"Backtest of {measure}: the error is {share['error']}, against "
             f"{share['scaled_error']} for simple scaling and {share['seen_error']} for what was "
-            f"seen.\n  The interval held {share['large_coverage']} of {figures['large_rows']:,} "
-            f"rows that expected 10 conversions or more, and {share['small_coverage']} of "
-            f"{figures['small_rows']:,} others."
+            f"seen.\n  The interval held {', and '.join(held) or 'n/a'}."
         )
     lines += [f"Note: {note}" for note in result["notes"]]
     lines += [f"{name.capitalize() + ':':<10}{path}" for name, path in result["files"].items()]
