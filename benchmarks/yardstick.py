@@ -10,24 +10,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
-import yaml
 from peers import Log, lightgbm_scores, online_logistic_scores
-from shocks import SHOCKS, SPEC, ratios_by_segment, simulate_shock
+from real_logs import FOLDER, LOGS, SHOCK_CLICKS_A_DAY, prepare
+from shocks import SHOCKS, ratios_by_segment, simulate_shock
 from sklearn.metrics import roc_auc_score
 
-from gdfm.pipelines import init, preprocess
 from gdfm.training import train
 
-EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
-TIMES = {"pretraining": "14d", "stream_window": "2h"}
-DRAFTED = {
-    "criteo_search": {
-        "label_window": "14d",
-        "revealing_times": ["2min", "10min", "30min", "1h", "7d"],
-    },
-    "ga4_funnel": {"label_window": "3d", "revealing_times": ["5min", "15min", "30min", "1h", "1d"]},
-}
-LOGS = (*DRAFTED, "talkingdata", "taobao", *SHOCKS)
 OURS = "sequential"
 RUNS = {
     OURS: ("sequential", "adaptive", {}),
@@ -45,24 +34,7 @@ ABLATIONS = {
         method: (method, "adaptive", {}) for method in ("vanilla", "fnw", "esdfm", "gdfm", "oracle")
     },
 }
-SHOCK_CLICKS_A_DAY = 20_000
 _BLOCKS, _RESAMPLES = 20, 4_000
-
-
-def prepare(name: str, logs: Path, folder: Path) -> Path:
-    data = folder / "data"
-    if data.exists():
-        return data
-    if name in SHOCKS:
-        preprocess(SPEC, simulate_shock(name, SHOCK_CLICKS_A_DAY, 0).clicks.drop("rate"), data)
-    elif name in DRAFTED:
-        draft = yaml.safe_load(init(logs / f"{name}.parquet", folder / "draft.yaml").read_text())
-        preprocess(draft | TIMES | DRAFTED[name], logs / f"{name}.parquet", data)
-    elif name == "taobao":
-        preprocess(name, logs / "taobao_head.csv.gz", data, protocol="strict")
-    else:
-        preprocess(EXAMPLES / f"{name}.yaml", logs / f"{name}_sample.csv.gz", data)
-    return data
 
 
 def scores(entry: str, log: Log, folder: Path, options: argparse.Namespace) -> list[np.ndarray]:
@@ -129,7 +101,7 @@ def main() -> None:
     parser.add_argument("--other-seeds", type=int, default=1)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--logs", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--folder", type=Path, default=Path("data/benchmarks/yardstick"))
+    parser.add_argument("--folder", type=Path, default=FOLDER)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     for name in options.only:
