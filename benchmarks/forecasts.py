@@ -4,6 +4,7 @@ It shares its datasets and runs with yardstick.py, and makes those that are miss
 """
 
 import argparse
+import io
 import statistics
 import tempfile
 import time
@@ -17,7 +18,9 @@ import torch
 from real_logs import FOLDER, prepare
 from shocks import DAY_S, SPEC, START_S
 
-from gdfm.pipelines import forecast, preprocess, query
+from gdfm.pipelines import forecast, preprocess
+from gdfm.pipelines.reports.query import write_query
+from gdfm.sql import connect
 from gdfm.training import train
 
 SEGMENTS = {"criteo_search": "partner_id", "ga4_funnel": "medium"}
@@ -41,13 +44,13 @@ def print_backtests(name: str, data: Path, run: Path, out: Path) -> None:
 def print_values(name: str, data: Path, run: Path) -> None:
     """Each click was scored before it was learned from. Blank amounts have no truth."""
     scores = pl.read_parquet(run / "predictions.parquet").select("click_id", "p", "expected_value")
-    clicks = query(data, "select click_id, click_time_s, label, value from clicks order by 1")
-    sales = query(
-        data,
+    views = connect(data)
+    clicks = views.sql("select click_id, click_time_s, label, value from clicks order by 1").pl()
+    sales = views.sql(
         "select click_time_s + delay_s as click_time_s, "
         "avg(value) over (order by click_time_s + delay_s) as mean "
-        "from delays where value is not null order by 1",
-    )
+        "from delays where value is not null order by 1"
+    ).pl()
     clicks = (
         clicks.join_asof(sales, on="click_time_s", check_sortedness=False)
         .join(scores, on="click_id", maintain_order="left")
@@ -105,7 +108,7 @@ def steady_log(folder: Path, days: int) -> Path:
 
 def print_speeds(folder: Path, data: Path, run: Path, out: Path) -> None:
     by = SEGMENTS["criteo_search"]
-    base = partial(query, data, "delay_by_segment", by=by)
+    base = partial(write_query, data, "delay_by_segment", by, "csv", io.StringIO())
     print_ratio("Delays alone, over the query", partial(forecast, data, out, by=[by]), base)
     print_ratio("With a run, over the query", partial(forecast, data, out, by=[by], run=run), base)
     by = next(iter(SPEC["features"]))

@@ -6,7 +6,7 @@ import shutil
 import polars as pl
 import pytest
 
-from gdfm.pipelines import Predictor, append, refresh, report, rollback, validate
+from gdfm.pipelines import Predictor, append, preprocess, refresh, report, rollback, validate
 from gdfm.pipelines.serving.registry import read_index
 from gdfm.training import train
 
@@ -94,3 +94,15 @@ def test_a_network_that_format_2_holds_as_a_graph_scores():
     folder, clicks = STORED / "v2" / "graph", pl.read_csv(STORED / "v2" / "clicks-0.csv").tail(5)
     expected = json.loads((folder / "expected.json").read_text())["scores"]
     assert Predictor(folder).score(clicks)["p"].to_list() == pytest.approx(expected, abs=1e-5)
+
+
+def test_money_and_refunds_of_format_2_open_score_and_grow(tmp_path):
+    folder = shutil.copytree(STORED / "v2" / "money", tmp_path / "copy")
+    log, expected = folder / "log.csv", json.loads((folder / "expected.json").read_text())
+    scores = Predictor(folder / "run").score(pl.read_csv(log).tail(3))
+    assert scores.rows() == [pytest.approx(row, rel=1e-4) for row in expected["scores"]]
+    append(folder / "dataset", [], until="8d")
+    preprocess(folder / "shop.yaml", log, tmp_path / "at-once", until="8d")
+    for sql in ("from clicks", "select * exclude (source) from refunds"):
+        assert rows(folder / "dataset", sql) == rows(tmp_path / "at-once", sql) != []
+    assert train(folder / "dataset", folder / "run", resume=True)["format_version"] == 2

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from playwright.sync_api import sync_playwright
 
-from gdfm.pipelines import compare, init, preprocess, report
+from gdfm.pipelines import compare, forecast, init, preprocess, report
 
 from helpers import SMALL_NETWORK, rows
 from own_logs import START
@@ -66,7 +66,7 @@ def visit():
             page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
             assert len([url for url in requests if not url.startswith("data:")]) == 1
             assert not complaints and page.title() != "hit"
-            assert page.locator("script, u, i").count() == 0
+            assert page.locator("script, u, i:not([class])").count() == 0
             assert (
                 page.evaluate("[...document.images].map(image => image.naturalWidth > 100)")
                 == [True] * images
@@ -96,6 +96,13 @@ def test_the_validation_report_opens_with_its_verdict_and_accounting(data, visit
 def test_the_comparison(data, visit, tmp_path):
     compare(data, tmp_path, methods="vanilla", seeds=1, references=False, settings=SMALL_NETWORK)
     assert "<u>shop" in visit(tmp_path / "index.html", images=2)
+
+
+def test_the_forecast(data, visit, tmp_path):
+    forecast(data, tmp_path / "<u>soon.csv", by=NAMES[:3], backtest=2)
+    text = visit(tmp_path / "<u>soon.html", images=0)
+    assert text.index("Expect") < text.index("change rank") < text.index("Error of this forecast")
+    assert "<u>shop" in text and "<u>soon.csv" in text
 
 
 def test_names_and_values_stay_text_in_sql_and_csv(data, gdfm):

@@ -149,12 +149,14 @@ with LocalCluster(n_workers=1, processes=False, dashboard_address="127.0.0.1:0")
     options = dict(until="3d", settings=settings, cluster=dask.scheduler_address)
     print(flows.refresh("shop", "raw", "run", "models", **options)["version"])
 print(*flows.compare("shop", "both", "vanilla", seeds=1, references=False, settings=settings))
+flows.forecast("shop", "soon.csv", run="models")
 """
     # A step is tried again after a disk error, but not after bad input.
     assert (
         subprocess.run([sys.executable, "-c", script], **shell).stdout == "Failed 1\n1\nvanilla\n"
     )
     assert call_api(port, "task_runs/count", {"task_runs": {"name": {"like_": "shard-"}}}) > 3
+    assert "soon.csv" in artifact(port, "shop-forecast") and (folder / "soon.html").exists()
     assert "vanilla" in artifact(port, "comparison")
     assert "Appended" in artifact(port, "shop-refresh-dataset")
     assert "Log loss" in artifact(port, "shop-refresh-metrics")

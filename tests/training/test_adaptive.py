@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from sales_log import SPEC as SALES_SPEC
+from sales_log import sales_log
 from shocks import SPEC, ratios_by_segment, simulate_shock
 from sklearn.linear_model import LogisticRegression
 from torch import nn
@@ -156,3 +158,21 @@ def test_a_folder_keeps_its_preset_and_the_released_ones_their_format(binary_sho
     assert "adaptive" not in json.loads((tmp_path / "old" / "metrics.json").read_text())["settings"]
     with pytest.raises(GdfmError, match="was trained with"):
         run("old", resume=True, settings={"adaptive": True})
+
+
+@pytest.mark.parametrize("method", ["fnw", "esdfm"])
+def test_late_conversions_teach_no_hour_to_convert(method, tmp_path):
+    log = sales_log(days=12, a_day=2_400)
+    spec = {key: SALES_SPEC[key] for key in ("shape", "click_time", "conversion_time")} | {
+        "time_format": "seconds",
+        "features": {"campaign": {"kind": "category", "bins": 8}},
+        "time_features": ["hour", "weekday"],
+        "label_window": "2d",
+        "pretraining": "2d",
+    }
+    preprocess(spec, log, tmp_path / "data")
+    settings = SMALL_NETWORK | {"learning_rate": 0.01}
+    metrics = train(
+        tmp_path / "data", tmp_path / "run", method=method, preset="tuned", settings=settings
+    )
+    assert metrics["calibration"] == pytest.approx(1, abs=0.2)
