@@ -18,13 +18,17 @@ import torch
 from real_logs import FOLDER, prepare
 from shocks import DAY_S, SPEC, START_S
 
+from gdfm.data_contracts.store import read_manifest
 from gdfm.pipelines import forecast, preprocess
 from gdfm.pipelines.reports.query import write_query
 from gdfm.sql import connect
 from gdfm.training import train
+from gdfm.training.networks.inference import evaluate
+from gdfm.training.persistence.model import load_model
 
 SEGMENTS = {"criteo_search": "partner_id", "ga4_funnel": "medium"}
 _BLOCKS, _RESAMPLES, _ROUNDS = 20, 4_000, 9
+_HELD_OUT_FROM = "60d"
 _CLICKS_A_DAY, _AGES_DAYS = 20_000, (60, 360)
 
 
@@ -41,34 +45,27 @@ def print_backtests(name: str, data: Path, run: Path, out: Path) -> None:
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def print_values(name: str, data: Path, run: Path) -> None:
-    """Each click was scored before it was learned from. Blank amounts have no truth."""
-    scores = pl.read_parquet(run / "predictions.parquet").select("click_id", "p", "expected_value")
-    views = connect(data)
-    clicks = views.sql("select click_id, click_time_s, label, value from clicks order by 1").pl()
-    sales = views.sql(
-        "select click_time_s + delay_s as click_time_s, "
-        "avg(value) over (order by click_time_s + delay_s) as mean "
-        "from delays where value is not null order by 1"
-    ).pl()
-    clicks = (
-        clicks.join_asof(sales, on="click_time_s", check_sortedness=False)
-        .join(scores, on="click_id", maintain_order="left")
-        .filter((pl.col("label") == 0) | pl.col("value").is_not_null())
-        .drop_nulls(["label", "mean"])
-    )
-    truth = clicks["value"].fill_null(0).to_numpy()
-    guesses = {"expected_value": clicks["expected_value"], "p x mean": clicks["p"] * clicks["mean"]}
+def print_values(name: str, data: Path, early_run: Path) -> None:
+    """On the clicks after the end of the run's dataset. Blank amounts have no truth."""
+    model, early = load_model(early_run), read_manifest(early_run.with_name("data"))
+    views = connect(early_run.with_name("data"))
+    [(mean,)] = views.sql("select avg(value) from clicks").fetchall()
+    is_later = f"click_time_s > {early.complete_until}"
+    has_truth = "(label = 0 or value is not null)"
+    clicks = connect(data).sql(f"from clicks where {is_later} and {has_truth}").pl()
+    bins = clicks.select(feature.name for feature in model.spec.features).cast(pl.Int32)
+    p, value = evaluate(model.scores, bins.to_numpy(order="c"), torch.device("cpu")).T[:2]
+    truth, guesses = clicks["value"].fill_null(0).to_numpy(), {"ours": value, "p x mean": p * mean}
     draws = np.random.default_rng(0).integers(_BLOCKS, size=(_RESAMPLES, _BLOCKS))
     for title, loss in (("squared error", _squared), ("Poisson deviance", _deviance)):
         ours, plain = (
             np.array([block.mean() for block in np.array_split(loss(truth, guess), _BLOCKS)])
-            for guess in (guess.to_numpy().astype(float) for guess in guesses.values())
+            for guess in guesses.values()
         )
         low, high = np.quantile(ours[draws].sum(1) / plain[draws].sum(1), [0.025, 0.975])
         print(f"{name}, {title}: {ours.sum() / plain.sum():.3f} ({low:.3f} to {high:.3f})")
     for title, guess in guesses.items():
-        top = truth[np.argsort(-guess.to_numpy())[: len(truth) // 10]].sum() / truth.sum()
+        top = truth[np.argsort(-guess)[: len(truth) // 10]].sum() / truth.sum()
         print(f"{name}, {title}: its top tenth of {len(truth):,} clicks has {top:.1%} of the value")
 
 
@@ -116,6 +113,12 @@ def print_speeds(folder: Path, data: Path, run: Path, out: Path) -> None:
     print_ratio(f"A simulated log of {_AGES_DAYS[1]} days, over one of {_AGES_DAYS[0]}", old, young)
 
 
+def trained(data: Path) -> Path:
+    if not (run := data.with_name("sequential-seed0")).exists():
+        train(data, run, method="sequential", preset="adaptive", seed=0)
+    return run
+
+
 def main() -> None:
     parts = ("backtests", "values", "speeds")
     parser = argparse.ArgumentParser(description=__doc__)
@@ -127,13 +130,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch) / "forecast.parquet"
         for name in SEGMENTS:
-            data = prepare(name, options.logs, options.folder / name)
-            if not (run := data.with_name("sequential-seed0")).exists():
-                train(data, run, method="sequential", preset="adaptive", seed=0)
+            run = trained(data := prepare(name, options.logs, options.folder / name))
             if "backtests" in options.only:
                 print_backtests(name, data, run, out)
             if "values" in options.only:
-                print_values(name, data, run)
+                early = prepare(
+                    name, options.logs, options.folder / f"{name}-early", _HELD_OUT_FROM
+                )
+                print_values(name, data, trained(early))
             if "speeds" in options.only and name == "criteo_search":
                 print_speeds(options.folder, data, run, out)
 

@@ -21,7 +21,8 @@ LOGS = (*DRAFTED, "talkingdata", "taobao", *SHOCKS)
 SHOCK_CLICKS_A_DAY = 20_000
 
 
-def prepare(name: str, logs: Path, folder: Path) -> Path:
+def prepare(name: str, logs: Path, folder: Path, until: str | None = None) -> Path:
+    """`until` is for the logs whose spec is drafted."""
     data = folder / "data"
     if data.exists():
         return data
@@ -29,7 +30,7 @@ def prepare(name: str, logs: Path, folder: Path) -> Path:
         preprocess(SPEC, simulate_shock(name, SHOCK_CLICKS_A_DAY, 0).clicks.drop("rate"), data)
     elif name in DRAFTED:
         draft = yaml.safe_load(init(logs / f"{name}.parquet", folder / "draft.yaml").read_text())
-        preprocess(draft | TIMES | DRAFTED[name], logs / f"{name}.parquet", data)
+        preprocess(draft | TIMES | DRAFTED[name], logs / f"{name}.parquet", data, until=until)
     elif name == "taobao":
         preprocess(name, logs / "taobao_head.csv.gz", data, protocol="strict")
     else:
