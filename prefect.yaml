@@ -44,6 +44,22 @@ deployments:
     parameters: {data: data/live, raw: data/incoming, run: runs/live, models: models/live}
     schedules:
       - cron: "10 * * * *"
-    # Each run takes all that is new, so one that finds another still running is not needed.
-    concurrency_limit: {limit: 1, collision_strategy: CANCEL_NEW}
+    # The flow skips a run that finds another at work. Its lock ends with its process, while a
+    # slot of Prefect's would stay taken after a hard kill.
+    concurrency_limit: null
+    work_pool: {name: gdfm}
+
+  - name: append-live
+    entrypoint: gdfm.pipelines.flows.append
+    parameters: {data: data/live, raw: data/incoming, until: latest}
+    work_pool: {name: gdfm}
+
+  - name: rebuild-live
+    entrypoint: gdfm.pipelines.flows.rebuild
+    parameters: {data: data/live, raw: data/incoming, run: runs/live, models: models/live}
+    work_pool: {name: gdfm}
+
+  - name: forecast-live
+    entrypoint: gdfm.pipelines.flows.forecast
+    parameters: {data: data/live, out: data/live-forecast.csv}
     work_pool: {name: gdfm}

@@ -97,11 +97,12 @@ def lost_conversions_check(at_most: float) -> Check:
     )
 
 
-def click_checks(spec: Spec) -> list[Check]:
-    """On each click, beside its outcome."""
+def click_checks(spec: Spec, nameless: Iterable[str] = ()) -> list[Check]:
+    """On each click, beside its outcome. The columns `nameless` have had ids forgotten."""
     delay = identifier(delay_name(CONVERSION))
     mature = f"click_time_s + {spec.label_window_s} <= complete_until"
     columns = {column.name: column for column in outcome_columns(spec) + click_columns(spec)}
+    columns |= {name: replace(columns[name], nullable=True) for name in nameless if name in columns}
     return [
         _rule(
             "numbered_in_order",

@@ -198,9 +198,9 @@ def kept_column(spec: Spec, name: str | None) -> RawColumn:
             if name and plain_name(name) == plain_name(getattr(column, spelling)):
                 return column
     raise GdfmError(
-        f"Give --by one of the raw columns that this dataset keeps: {', '.join(spec.ids)}."
+        f"Name one of the raw columns that this dataset keeps: {', '.join(spec.ids)}."
         f"{suggestion(name or '', spec.ids)}\nTo keep {repr(name) if name else 'another'}, list it "
-        "under the spec's `segments`, and run `gdfm preprocess` again."
+        "under the spec's `segments`, and run `gdfm preprocess` or `gdfm rebuild` with that."
     )
 
 

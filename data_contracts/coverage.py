@@ -40,7 +40,7 @@ def why_too_short(manifest: Manifest, *, needs_scores: bool = True) -> str | Non
         )
     else:
         return None
-    remedy = "Prepare more of the log, or give a later --until."
+    remedy = "Prepare more of the log, or up to a later time."
     if needs_scores and manifest.protocol == "strict" and not spec.is_fully_observed:
         remedy = (
             f"Training needs more than {age(start_s + spec.label_window_s)} of log: the "

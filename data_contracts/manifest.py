@@ -6,11 +6,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.support.shapes import check_shape
 
 FORMAT_VERSION = 2
 """In version 1 a part lies within one day, and the fields that have a default may be absent."""
 PART_TABLES = ("clicks", "outcomes", "snapshots")
-TABLES = (*PART_TABLES, "counts", "quarantine", "refunds")
+TABLES = (*PART_TABLES, "counts", "quarantine", "refunds", "forgotten")
 
 FATES = {
     "click": "Kept as clicks",
@@ -120,6 +121,10 @@ class Manifest:
     """The last has those that an append may still change."""
     refunds_settled_s: list[int] = field(default_factory=list)
     """For each of the others, the time up to which it reaches."""
+    forgotten_files: list[str] = field(default_factory=list)
+    """Of the salted hashes of the ids that must not be stored."""
+    forgotten_columns: list[str] = field(default_factory=list)
+    salt: str = ""
     format_version: int = FORMAT_VERSION
 
     @property
@@ -131,6 +136,10 @@ class Manifest:
         """Its lines, and the further rows that `unnest` made of them."""
         return self.input_lines + self.summary.get("unnested_rows", 0)
 
+    def grew_from(self, version_id: str) -> bool:
+        """Or is that version. Its click ids then mean the same."""
+        return version_id == self.version_id or version_id in self.earlier_versions
+
     def lines(self, *fates: str) -> int:
         return sum(self.accounting.get(fate, 0) for fate in fates)
 
@@ -138,7 +147,7 @@ class Manifest:
         if table in PART_TABLES:
             return [part.files[table] for part in self.parts]
         others = {"counts": self.counts_files, "quarantine": self.quarantine_files}
-        return (others | {"refunds": self.refund_files})[table]
+        return (others | {"refunds": self.refund_files, "forgotten": self.forgotten_files})[table]
 
     def refund_files_since(self, time_s: int) -> list[str]:
         """Those with the refunds that became known from this time."""
@@ -163,7 +172,16 @@ class Manifest:
             "held": [Held(**held) for held in fields.get("held", [])],
             "parts": [Part(**part) for part in fields["parts"]],
         }
-        return cls(**(fields | nested))
+        manifest = cls(**(fields | nested))
+        check_shape(manifest, cls, "it")
+        spec = manifest.spec
+        if not (manifest.parts and spec.revealing_times_s and spec.actions and spec.features):
+            raise ValueError("it lists no parts, features, actions or revealing times")
+        lacking = [name for name in manifest.all_files() if name not in manifest.file_sizes]
+        lacking += [feature.name for feature in spec.features if feature.name not in manifest.bins]
+        if lacking:
+            raise ValueError(f"it lacks the entry of {lacking[0]}")
+        return manifest
 
 
 def pretraining_parts(spec: Spec, parts: Iterable[Part]) -> list[Part]:

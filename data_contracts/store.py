@@ -4,10 +4,11 @@ Files never change. A new version is built in a scratch folder, moved in under n
 current by swapping the manifest. Old files are deleted once nobody is reading them.
 """
 
-import json
 import math
+import os
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -16,15 +17,15 @@ from pathlib import Path
 
 from gdfm.data_contracts.manifest import FORMAT_VERSION, TABLES, Held, HeldKind, Manifest, Part
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.files import check_version, sha256_of, write_json
+from gdfm.data_contracts.support.files import check_version, read_json, sha256_of, write_json
+from gdfm.data_contracts.support.locks import READERS, Reading, without_readers
 from gdfm.data_contracts.support.output import claim_output, is_ours
 from gdfm.data_contracts.support.publishing import (
-    Reading,
     publish_files,
     publish_folder,
     publish_together,
-    without_readers,
 )
+from gdfm.data_contracts.support.times import DAY_S
 
 MANIFEST_NAME, VIEWS_NAME = "manifest.json", "views.sql"
 VALIDATION, REPORT, PAGE = "validation", "report", "index.html"
@@ -49,12 +50,13 @@ def read_manifest(folder: Path) -> Manifest:
             "Make one with `gdfm preprocess`."
         )
     try:
-        fields = json.loads(path.read_bytes())
+        fields = read_json(path)
         check_version(path, fields["format_version"], FORMAT_VERSION)
         return Manifest.from_dict(fields)
     except (ValueError, KeyError, TypeError) as error:
         raise GdfmError(
-            f"{path} is damaged or is not a gdfm manifest ({error}). Run `gdfm preprocess` again."
+            f"{path} is damaged or is not a gdfm manifest ({error}).\nRestore it from a copy, or "
+            "run `gdfm preprocess` again."
         ) from error
 
 
@@ -100,16 +102,21 @@ class Version:
                 raise self._changed(name)
         return self
 
-    def sweep(self) -> None:
-        """Delete the files of earlier versions and killed runs, unless someone may be reading."""
+    def sweep(self, *, spares_readers: bool = True) -> None:
+        """Delete the files of earlier versions and killed runs, unless someone may be reading.
+
+        Where no lock can tell, a reader gets a day.
+        """
         listed = {self.folder / name for name in self.manifest.file_sizes}
         with without_readers(self.folder) as is_unread:
-            if not is_unread:
+            if is_unread is False and spares_readers:
                 return
+            before_s = time.time() - DAY_S if is_unread is None and spares_readers else math.inf
             for table in (*TABLES, "held"):
                 for path in sorted((self.folder / table).rglob("*"), reverse=True):
                     if _OUR_FILE.fullmatch(path.name) and path not in listed:
-                        path.unlink()
+                        if path.stat().st_mtime < before_s:
+                            path.unlink()
                     elif path.is_dir() and not any(path.iterdir()):
                         path.rmdir()
 
@@ -125,6 +132,11 @@ def open_version(folder: Path, *, check_files: bool = True) -> Version:
     reading, stamp = Reading(folder), _manifest_stamp(folder)
     version = Version(folder, read_manifest(folder), reading, stamp)
     return version.check_files() if check_files else version
+
+
+def glance_at(folder: Path) -> Version:
+    """For a reader that stays for months. Its files may go once it is no longer current."""
+    return replace(open_version(folder), _reading=None)
 
 
 def _manifest_stamp(folder: Path) -> tuple[int, int] | None:
@@ -200,6 +212,13 @@ class NewVersion:
     def held_file(self, kind: HeldKind) -> str:
         return f"held/{kind}-{self.version_id}-{uuid.uuid4().hex[:12]}.parquet"
 
+    def rewritten_file(self, name: str) -> str:
+        """The name for a file's new content."""
+        if not self.is_stored(name):
+            return name
+        folder, _, file = name.removesuffix(".parquet").rpartition("/")
+        return f"{folder}/{file.partition('-')[0]}-{uuid.uuid4().hex[:12]}.parquet"
+
     def is_stored(self, name: str) -> bool:
         return self.previous is not None and name in self.previous.manifest.file_sizes
 
@@ -243,12 +262,16 @@ class NewVersion:
         (self._built / VIEWS_NAME).write_text(views_script, encoding="utf-8")
         new = [name for name in manifest.file_sizes if not self.is_stored(name)]
         publish_files(self._built, self.folder, new)
+        (self.folder / READERS).touch()
+        replaced = self.previous or readable_version(self.folder)
         publish_validation(self.validation_folder, self.folder)
         (self.folder / REPORT / PAGE).unlink(missing_ok=True)  # it shows the old version
         publish_together(self._built, self.folder, [VIEWS_NAME, MANIFEST_NAME])
+        for name in replaced.manifest.file_sizes.keys() - manifest.file_sizes if replaced else ():
+            with suppress(OSError):
+                os.utime(self.folder / name)  # from when its readers' day counts
         Version(self.folder, manifest).sweep()
-        if is_ours(self._failed, "report"):
-            shutil.rmtree(self._failed)
+        clear_failure(self.folder)
 
     def keep_as_failed(self) -> Path:
         """Puts its report and its quarantine beside the dataset, and returns the report's page."""
@@ -266,5 +289,18 @@ class NewVersion:
 
     @property
     def _failed(self) -> Path:
-        named = self.folder if self.folder.name not in ("", "..") else self.folder.resolve()
-        return named.with_name(f"{named.name}.failed")
+        return failed_folder(self.folder)
+
+
+def beside(folder: Path, suffix: str) -> Path:
+    named = folder if folder.name not in ("", "..") else folder.resolve()
+    return named.with_name(f"{named.name}.{suffix}")
+
+
+def failed_folder(folder: Path) -> Path:
+    return beside(folder, "failed")
+
+
+def clear_failure(folder: Path) -> None:
+    if is_ours(failed_folder(folder), "report"):
+        shutil.rmtree(failed_folder(folder))

@@ -7,12 +7,15 @@ from gdfm.data_contracts.support.lazy import lazy_exports
 if TYPE_CHECKING:
     from gdfm.pipelines.draft_spec import init
     from gdfm.pipelines.forecasting.steps import forecast
+    from gdfm.pipelines.operating.forgetting import forget
+    from gdfm.pipelines.operating.rebuilding import rebuild
+    from gdfm.pipelines.operating.refreshing import refresh
+    from gdfm.pipelines.operating.status import status
     from gdfm.pipelines.prepare.commands import append, preprocess
     from gdfm.pipelines.reports.comparison.steps import compare
     from gdfm.pipelines.reports.delays import report
     from gdfm.pipelines.serving.exporting import export
     from gdfm.pipelines.serving.predictor import Predictor
-    from gdfm.pipelines.serving.refreshing import refresh
     from gdfm.pipelines.serving.registry import rollback
     from gdfm.pipelines.serving.scoring import predict
     from gdfm.pipelines.simulation import simulate
@@ -24,13 +27,16 @@ __all__ = [
     "compare",
     "export",
     "forecast",
+    "forget",
     "init",
     "predict",
     "preprocess",
+    "rebuild",
     "refresh",
     "report",
     "rollback",
     "simulate",
+    "status",
     "validate",
 ]
 __getattr__ = lazy_exports(
@@ -41,13 +47,16 @@ __getattr__ = lazy_exports(
         "compare": "reports.comparison.steps",
         "export": "serving.exporting",
         "forecast": "forecasting.steps",
+        "forget": "operating.forgetting",
         "init": "draft_spec",
         "predict": "serving.scoring",
         "preprocess": "prepare.commands",
-        "refresh": "serving.refreshing",
+        "rebuild": "operating.rebuilding",
+        "refresh": "operating.refreshing",
         "report": "reports.delays",
         "rollback": "serving.registry",
         "simulate": "simulation",
+        "status": "operating.status",
         "validate": "validation.steps",
     },
 )

@@ -1,16 +1,17 @@
 """The Prefect flows. Each has its command's options as parameters, and its steps as tasks."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gdfm import pipelines, training
-from gdfm.pipelines.options import Compare, Forecast, Preprocess, Refresh
+from gdfm.pipelines.options import Append, Compare, Forecast, Preprocess, Rebuild, Refresh
 from gdfm.pipelines.orchestration.tasks import flow_of, log_summary, publish_summary
-from gdfm.pipelines.reports import summaries
+from gdfm.pipelines.reports import operations, summaries
 from gdfm.training.evaluation.summary import describe_run
 from gdfm.training.options import Train
 
-__all__ = ["compare", "forecast", "preprocess", "refresh", "train"]
+__all__ = ["append", "compare", "forecast", "preprocess", "rebuild", "refresh", "train"]
 
 
 @flow_of(Preprocess)
@@ -18,6 +19,13 @@ def preprocess(**options: Any) -> dict[str, Any]:
     manifest = pipelines.preprocess(**options)
     summary = summaries.describe_dataset(manifest, Path(options["out"]))
     publish_summary(f"{manifest['spec']['name']}-dataset", summary)
+    return manifest
+
+
+@flow_of(Append)
+def append(**options: Any) -> dict[str, Any]:
+    manifest, data = pipelines.append(**options), Path(options["data"])
+    publish_summary(f"{data.name}-append", summaries.describe_append(manifest, data))
     return manifest
 
 
@@ -47,11 +55,20 @@ def forecast(**options: Any) -> dict[str, Any]:
     return {name: result[name] for name in ("open_days", "accuracy", "notes", "files")}
 
 
-@flow_of(Refresh)
+@flow_of(Refresh, yields=True)
 def refresh(**options: Any) -> dict[str, Any]:
-    def show(topic: str, summary: str) -> None:
-        publish_summary(f"{Path(options['data']).name}-refresh-{topic}", summary)
-
-    result = pipelines.refresh(**options, _notify=show)
-    log_summary(summaries.describe_publication(result, Path(options["models"])))
+    result = pipelines.refresh(**options, _notify=partial(_show, options["data"], "refresh"))
+    log_summary(operations.describe_publication(result, Path(options["models"])))
     return result
+
+
+@flow_of(Rebuild)
+def rebuild(**options: Any) -> dict[str, Any]:
+    result = pipelines.rebuild(**options, _notify=partial(_show, options["data"], "rebuild"))
+    if options.get("models"):
+        log_summary(operations.describe_publication(result, Path(options["models"])))
+    return result
+
+
+def _show(data: str, command: str, topic: str, summary: str) -> None:
+    publish_summary(f"{Path(data).name}-{command}-{topic}", summary)

@@ -17,6 +17,7 @@ LATEST = "latest"
 MEMORY_LIMIT = "2GB"
 MAX_BAD_SHARE = 0.01
 MAX_LOST_CONVERSIONS = 0.1
+MAX_LOSS_INCREASE, MAX_MISCALIBRATION = 0.01, 1.5
 GRAINS = ("day", "hour", "week")
 _MOST_BACKTEST_DAYS = 366
 
@@ -49,6 +50,7 @@ CompleteUntil = Annotated[
         "TIME",
     ),
 ]
+Subfolders = Annotated[bool, Flag("also read the logs in a folder's subfolders, at any depth")]
 MemoryLimit = Annotated[str, Flag("for each process", "SIZE")]
 MaxBadShare = Annotated[float, Flag("fail if more than this share of the rows is bad", "SHARE")]
 MaxLostConversions = Annotated[
@@ -67,6 +69,36 @@ Cluster = Annotated[
 
 def _columns(help_text: str) -> Flag:
     return Flag(help_text, "COLUMN", nargs="+", plain_type=list[str] | None)
+
+
+Holdout = Annotated[
+    str | None,
+    Flag(
+        "the newest clicks, which judge the model before it learns from them (default: three "
+        "stream windows and the first revealing time)",
+        "DURATION",
+    ),
+]
+MaxLossIncrease = Annotated[
+    float, Flag("over the published model's log loss on early reveals", "SHARE")
+]
+MaxMiscalibration = Annotated[
+    float, Flag("between the expected and the seen conversions of a segment", "RATIO")
+]
+Segments = Annotated[
+    Sequence[str] | None,
+    _columns("raw columns to check calibration by (default: the five with the fewest values)"),
+]
+LiveRun = Annotated[AnyPath | None, Flag("the run that trains on DATA", "RUN")]
+LiveModels = Annotated[AnyPath | None, Flag("where its models are published", "DIR")]
+
+
+def _check_gate(max_loss_increase: float, max_miscalibration: float) -> None:
+    if not (0 <= max_loss_increase < math.inf and 1 <= max_miscalibration < math.inf):
+        raise GdfmError(
+            "--max-loss-increase is a share from 0, such as 0.01, and --max-miscalibration a "
+            "ratio from 1, such as 1.5."
+        )
 
 
 def _parse_predictions(given: list[str]) -> dict[str, str]:
@@ -98,6 +130,7 @@ class Init:
         ),
     ] = None
     time_zone: Annotated[str | None, Flag("of times that name none (default: UTC)", "ZONE")] = None
+    subfolders: Subfolders = False
 
 
 @dataclass(frozen=True)
@@ -135,6 +168,7 @@ class Preprocess:
     cluster: Cluster = None
     max_lost_conversions: MaxLostConversions = None
     force: Annotated[bool, Flag("even if DATA is up to date or appended to")] = False
+    subfolders: Subfolders = False
 
     def __post_init__(self) -> None:
         _check_shares(self.max_bad_share, self.max_lost_conversions)
@@ -152,6 +186,7 @@ class Append:
     max_bad_share: MaxBadShare = MAX_BAD_SHARE
     cluster: Cluster = None
     max_lost_conversions: MaxLostConversions = None
+    subfolders: Subfolders = False
 
     def __post_init__(self) -> None:
         _check_shares(self.max_bad_share, self.max_lost_conversions)
@@ -218,11 +253,14 @@ class Predict:
     raw: Annotated[AnyLogs, _logs("clicks, in the form of the log", "+")]
     out: Annotated[AnyPath, Flag(".csv or .parquet", "FILE", name="--out")]
     _: KW_ONLY
-    data: Annotated[
-        AnyPath | None, Flag("for Taobao's history, if the dataset has moved", "DATA")
-    ] = None
+    data: Annotated[AnyPath | None, Flag("for history, if the dataset has moved", "DATA")] = None
     device: Device = AUTO_DEVICE
     max_bad_share: MaxBadShare = MAX_BAD_SHARE
+    keep: Annotated[
+        Sequence[str] | None,
+        _columns("of the input, beside the scores; `source` is the row's file"),
+    ] = None
+    subfolders: Subfolders = False
 
     def __post_init__(self) -> None:
         _check_shares(self.max_bad_share)
@@ -246,24 +284,10 @@ class Refresh:
     run: Annotated[AnyPath, Flag("where training carries on", "RUN")]
     models: Annotated[AnyPath, Flag("where models are published", "DIR")]
     until: CompleteUntil = LATEST
-    holdout: Annotated[
-        str | None,
-        Flag(
-            "the newest clicks, which judge the model before it learns from them (default: three "
-            "stream windows and the first revealing time)",
-            "DURATION",
-        ),
-    ] = None
-    max_loss_increase: Annotated[
-        float, Flag("over the published model's log loss on early reveals", "SHARE")
-    ] = 0.01
-    max_miscalibration: Annotated[
-        float, Flag("between the expected and the seen conversions of a segment", "RATIO")
-    ] = 1.5
-    segments: Annotated[
-        Sequence[str] | None,
-        _columns("raw columns to check calibration by (default: the five with the fewest values)"),
-    ] = None
+    holdout: Holdout = None
+    max_loss_increase: MaxLossIncrease = MAX_LOSS_INCREASE
+    max_miscalibration: MaxMiscalibration = MAX_MISCALIBRATION
+    segments: Segments = None
     method: Annotated[str | None, Flag("default: the run's, or else sequential", "NAME")] = None
     device: Device = AUTO_DEVICE
     settings: Changes = None
@@ -275,17 +299,83 @@ class Refresh:
         AnyPath | None, Flag("also write the forecast, to this .csv or .parquet", "FILE")
     ] = None
     forecast_by: Annotated[Sequence[str] | None, _columns("the forecast's segments")] = None
+    subfolders: Subfolders = False
     _notify: Callable[[str, str], None] | None = None
     """Gets the topic and the summary of each stage as it ends."""
 
     def __post_init__(self) -> None:
-        if not (0 <= self.max_loss_increase < math.inf and 1 <= self.max_miscalibration < math.inf):
-            raise GdfmError(
-                "--max-loss-increase is a share from 0, such as 0.01, and --max-miscalibration a "
-                "ratio from 1, such as 1.5."
-            )
+        _check_gate(self.max_loss_increase, self.max_miscalibration)
         if self.forecast_by and not self.forecast:
             raise GdfmError("--forecast-by needs --forecast, the file to write.")
+
+
+@dataclass(frozen=True)
+class Status:
+    """Say how fresh a dataset, its run and its published model are, and what last failed."""
+
+    data: Data
+    _: KW_ONLY
+    run: LiveRun = None
+    models: LiveModels = None
+    max_age: Annotated[
+        str | None,
+        Flag("fail if any is older (default: fail if the last run did)", "DURATION"),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """Make a dataset and its run anew from corrected logs or a changed spec, and swap them in."""
+
+    data: Data
+    raw: Annotated[AnyLogs, _logs("all the logs, not only those that changed", "+")]
+    _: KW_ONLY
+    spec: Annotated[
+        AnyPath | Mapping[str, Any] | None,
+        Flag("default: the dataset's own", "SPEC", plain_type=str | None),
+    ] = None
+    run: LiveRun = None
+    models: LiveModels = None
+    until: Annotated[
+        int | str | None,
+        Flag("hold back what comes later (default: where the dataset ends)", "TIME"),
+    ] = None
+    hash_width: Annotated[int, Flag("give each id N times the spec's bins", "N")] = 1
+    force: Annotated[bool, Flag("even if the logs lack days that the dataset has")] = False
+    holdout: Holdout = None
+    max_loss_increase: MaxLossIncrease = MAX_LOSS_INCREASE
+    max_miscalibration: MaxMiscalibration = MAX_MISCALIBRATION
+    segments: Segments = None
+    method: Annotated[str | None, Flag("default: the run's, or else sequential", "NAME")] = None
+    device: Device = AUTO_DEVICE
+    settings: Changes = None
+    memory_limit: MemoryLimit = MEMORY_LIMIT
+    max_bad_share: MaxBadShare = MAX_BAD_SHARE
+    cluster: Cluster = None
+    max_lost_conversions: MaxLostConversions = None
+    subfolders: Subfolders = False
+    _notify: Callable[[str, str], None] | None = None
+
+    def __post_init__(self) -> None:
+        _check_shares(self.max_bad_share, self.max_lost_conversions)
+        _check_gate(self.max_loss_increase, self.max_miscalibration)
+        if self.models and not self.run:
+            raise GdfmError("--models needs --run, where the new model is trained.")
+
+
+@dataclass(frozen=True)
+class Forget:
+    """Blank some ids in all that is stored, and in whatever is read later."""
+
+    data: Data
+    _: KW_ONLY
+    column: Annotated[str, Flag("that holds the ids, such as the user's", "COLUMN")]
+    values: Annotated[
+        AnyPath | Sequence[str | int],
+        Flag("one id on each line, or a table with that column", "FILE", plain_type=str),
+    ]
+    run: LiveRun = None
+    models: LiveModels = None
 
 
 @dataclass(frozen=True)
@@ -293,6 +383,18 @@ class Rollback:
     """Put the previous published model back in use."""
 
     models: Annotated[AnyPath, Flag("a folder of published models", "DIR")]
+    _: KW_ONLY
+    only_lists: Annotated[
+        bool, Flag("show the kept versions, and change nothing", name="--list")
+    ] = False
+    to: Annotated[int | None, Flag("this kept version, in place of the previous", "VERSION")] = None
+    stay: Annotated[bool, Flag("publish no later model until --release")] = False
+    release: Annotated[bool, Flag("end a --stay, and keep the version in use")] = False
+
+    def __post_init__(self) -> None:
+        has_more = self.to is not None or self.stay or self.release
+        if (self.only_lists and has_more) or (self.stay and self.release):
+            raise GdfmError("--list goes alone, and --stay does not go with --release.")
 
 
 @dataclass(frozen=True)
@@ -325,6 +427,7 @@ class Compare:
             combine=_parse_predictions,
         ),
     ] = None
+    force: Annotated[bool, Flag("train again, even where the same run is in DIR")] = False
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ from gdfm.training.optimize.worth import fit_worth
 from gdfm.training.options import Train
 from gdfm.training.persistence.journal import CHECKPOINT_NAME, UNFINISHED, Journal, Position
 from gdfm.training.persistence.model import save_model
-from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME, PREDICTIONS_NAME
+from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME, PREDICTIONS_NAME, WINDOWS_NAME
 from gdfm.training.persistence.resuming import (
     RUN_FILES,
     Checkpoint,
@@ -49,6 +49,7 @@ from gdfm.training.persistence.resuming import (
     find_checkpoint,
     finished_metrics,
     identify,
+    judged_windows,
     preset_of,
 )
 from gdfm.training.settings import DEFAULT_PRESETS, make_settings
@@ -172,7 +173,7 @@ def _run(
     except DivergedError:  # it would only diverge again
         _discard(journal.folder, scratch)
         raise
-    scorer = score_predictions(setup.dataset, journal)
+    scorer = score_predictions(setup.dataset, journal, judged_windows(out, checkpoint, setup.spec))
     metrics = {
         **header,
         "device": str(setup.device),
@@ -185,7 +186,7 @@ def _run(
         **scorer.summary(),
         **trainer.method.details(),
     }
-    pq.write_table(pa.Table.from_pylist(scorer.windows), scratch / "windows.parquet")
+    pq.write_table(pa.Table.from_pylist(scorer.windows), scratch / WINDOWS_NAME)
     save_run(setup, trainer, journal, metrics, scratch, out)
     return metrics
 
@@ -196,14 +197,14 @@ def _restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer) -> None:
     if has_grown and trainer.method.schedule().final_label:
         raise GdfmError(
             f"{trainer.method.name} learns from labels that were not yet known, so it cannot carry "
-            "on after an append. Train without --resume."
+            "on after an append. Train it into a new folder."
         )
     try:
         trainer.load_state_dict(content)
     except (KeyError, RuntimeError, ValueError) as error:
         raise GdfmError(
             f"{checkpoint.path} does not fit {trainer.method.name} as it is now ({error}).\n"
-            "Train without --resume."
+            "Train it into a new folder."
         ) from error
 
 

@@ -1,12 +1,9 @@
 """Puts finished files in place, so that a reader sees all of the old ones or all of the new."""
 
-import fcntl
 import os
 import shutil
-import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _SWAP = ".swap"
@@ -82,31 +79,6 @@ def finish_publishing(folder: Path) -> None:
                 path.unlink()
     sync(folder)
     shutil.rmtree(swap)
-
-
-class Reading:
-    """While one exists, writers leave the files of earlier versions in `folder` alone."""
-
-    def __init__(self, folder: Path) -> None:
-        with suppress(OSError):  # a missing folder is reported by whoever reads it
-            handle = os.open(folder, os.O_RDONLY)
-            weakref.finalize(self, os.close, handle)
-            fcntl.flock(handle, fcntl.LOCK_SH)
-
-
-@contextmanager
-def without_readers(folder: Path) -> Iterator[bool]:
-    """Yield whether nobody is `Reading`. If so, nobody starts until the block ends."""
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        is_unread = True
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:  # some network mounts have no such locks
-            is_unread = not isinstance(error, BlockingIOError)
-        yield is_unread
-    finally:
-        os.close(handle)
 
 
 def _link(path: Path, to: str, swap: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-Runner = Callable[[str, Callable[[], Any], bool], Any]
+Runner = Callable[[str, "functools.partial[Any]", bool], Any]
 """Runs a step, given its name, its call, and whether it may be tried again."""
 
 _RUNNER: ContextVar[Runner] = ContextVar("runner", default=lambda name, call, may_retry: call())

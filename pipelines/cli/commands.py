@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from gdfm import pipelines
+from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import Flag
-from gdfm.pipelines.reports import summaries
+from gdfm.pipelines.reports import operations, summaries
 from gdfm.pipelines.reports.formats import Format
 
 
 def init(**options: Any) -> None:
     path = pipelines.init(**options)
     command = ["gdfm", "preprocess", str(path), *options["raw"], "--out", f"data/{path.stem}"]
+    command += ["--subfolders"] * options["subfolders"]
     print(f"{path.read_text(encoding='utf-8')}\nWrote {path}. Check its guesses, then run:")
     print(f"  {shlex.join(command)}")
 
@@ -52,20 +54,52 @@ def predict(**options: Any) -> None:
 
 def export(**options: Any) -> None:
     from gdfm.pipelines.serving.exporting import EXPORT_FILES
+    from gdfm.pipelines.serving.registry import WEIGHTS_FILE
 
-    print(f"Wrote {', '.join(EXPORT_FILES)} to {pipelines.export(**options)}")
+    folder = pipelines.export(**options)
+    names = [name for name in (*EXPORT_FILES, WEIGHTS_FILE) if (folder / name).exists()]
+    print(f"Wrote {', '.join(names)} to {folder}")
+
+
+def _show(topic: str, summary: str) -> None:
+    print(summary, end="\n\n", flush=True)
 
 
 def refresh(**options: Any) -> None:
-    def show(topic: str, summary: str) -> None:
-        print(summary, end="\n\n", flush=True)
-
-    result = pipelines.refresh(**options, _notify=show)
-    print(summaries.describe_publication(result, Path(options["models"])))
+    result = pipelines.refresh(**options, _notify=_show)
+    print(operations.describe_publication(result, Path(options["models"])))
 
 
-def rollback(models: str) -> None:
-    print(f"Version {pipelines.rollback(models)['number']} is in use again in {models}.")
+def rebuild(**options: Any) -> None:
+    result = pipelines.rebuild(**options, _notify=_show)
+    print(
+        f"{options['data']} is rebuilt{', and so is ' + options['run'] if options['run'] else ''}."
+    )
+    if options["models"]:
+        print(operations.describe_publication(result, Path(options["models"])))
+
+
+def forget(**options: Any) -> None:
+    print(operations.describe_forgetting(pipelines.forget(**options), options))
+
+
+def status(**options: Any) -> None:
+    result = pipelines.status(**options)
+    print(operations.describe_status(result), flush=True)
+    if result["problems"]:
+        raise GdfmError(" ".join(result["problems"]))
+
+
+def rollback(**options: Any) -> None:
+    entry = pipelines.rollback(**options)
+    if options["only_lists"]:
+        print(operations.describe_versions(entry))
+    elif options["release"] and options["to"] is None:
+        print(f"Version {entry['number']} is in use in {options['models']}.")
+    else:
+        print(f"Version {entry['number']} is in use again in {options['models']}.")
+    if entry["stays"]:
+        print(f"It stays until `gdfm rollback {shlex.quote(options['models'])} --release`.")
 
 
 def compare(**options: Any) -> None:

@@ -22,7 +22,8 @@ from gdfm.pipelines.sources.finding import find_sources
 @takes(Init)
 def init(options: Init) -> Path:
     """Write a draft spec for the files, folders or globs `raw` to the new file `out`."""
-    path, sources = Path(options.out).expanduser(), find_sources(options.raw).sources
+    path = Path(options.out).expanduser()
+    sources = find_sources(options.raw, subfolders=options.subfolders).sources
     if path.exists():
         raise GdfmError(f"{path} exists, so it is left alone. Give --out a new file's name.")
     draft = Draft()

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from importlib.metadata import version
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it on import
 
@@ -23,6 +25,7 @@ from distributed.comm import CommClosedError
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
+from prefect.settings import get_current_settings
 from prefect_dask import PrefectDaskClient
 
 from gdfm.data_contracts.support.errors import GdfmError
@@ -37,9 +40,7 @@ _MUST_MATCH = ("gdfm", "duckdb", "polars", "pyarrow")  # rows are sharded by Pol
 class Cluster:
     def __init__(self, client: PrefectDaskClient, address: str, folder: Path) -> None:
         self._client, self._address, self._folder = client, address, folder
-        # In a flow each shard is a task run. A command needs no Prefect server.
-        as_task = task(name="shard", cache_policy=NO_CACHE)(_run_shard)
-        self._run = as_task if FlowRunContext.get() else _run_shard
+        self._in_flow = FlowRunContext.get() is not None
 
     def threads(self) -> int:
         """Of all the workers, once there is one."""
@@ -57,13 +58,21 @@ class Cluster:
     def starter(self, work: Callable[[Any], Any]) -> Callable[[Any], Callable[[], Any]]:
         """A function that starts `work` on an item, and returns one that waits for the result."""
         work_file, versions = self._put(work), _versions()
+        as_task = task(name="shard", cache_policy=NO_CACHE)(_run_shard)
+        run = as_task if self._in_flow and self._reaches_prefect() else _run_shard
 
         def start(item: Any) -> Callable[[], Any]:
             item_file = self._put(item)
-            future = self._client.submit(self._run, work_file, item_file, versions, pure=False)
+            future = self._client.submit(run, work_file, item_file, versions, pure=False)
             return partial(self._result, future, item_file)
 
         return start
+
+    def _reaches_prefect(self) -> bool:
+        """A task's worker calls the flow's server, and a loopback address would mean itself."""
+        workers = list(self._client.nthreads())
+        is_local = bool(workers) and all(map(_is_on_this_machine, workers))
+        return is_local or not _is_on_this_machine(get_current_settings().api.url or "")
 
     def _put(self, content: object) -> str:
         path = self._folder / f"{uuid.uuid4().hex}.shard"
@@ -116,6 +125,14 @@ def _quietly() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
+
+
+def _is_on_this_machine(address: str) -> bool:
+    url = urlsplit(address)
+    try:
+        return url.scheme == "inproc" or ip_address(url.hostname or "127.0.0.1").is_loopback
+    except ValueError:
+        return url.hostname == "localhost"
 
 
 def _versions() -> str:

@@ -96,10 +96,10 @@ def as_arrow(frame: pl.DataFrame) -> pa.Table:
 
 @contextmanager
 def open_engine(
-    scratch: Path, memory_limit: str = "2GB", cluster: str | None = None
+    scratch: Path, memory_limit: str | None = None, cluster: str | None = None
 ) -> Iterator[Engine]:
     """With the address of a Dask scheduler, the limit is that of each process."""
-    memory_bytes = _parse_size(memory_limit)
+    memory_bytes = _parse_size(memory_limit or "2GB")
     with ExitStack() as stack:
         joined = None
         if cluster:
@@ -115,6 +115,8 @@ def open_engine(
         except duckdb.OutOfMemoryException as error:
             raise GdfmError(
                 f"--memory-limit {memory_limit} is too small for this log. Raise it."
+                if memory_limit
+                else "These rows do not fit in memory. Pass fewer at a time."
             ) from error
 
 

@@ -1,6 +1,5 @@
 """Where a forecast's tables and its page go. Each file appears whole or not at all."""
 
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +7,9 @@ import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import AnyPath
+from gdfm.data_contracts.support.output import scratch_beside
 from gdfm.data_contracts.support.publishing import publish_file
-from gdfm.pipelines.reports.formats import FORMULA_STARTS
+from gdfm.pipelines.reports.spreadsheets import as_plain_text
 
 _OUR_PAGE = b'<meta name="generator" content="gdfm forecast">'
 _DECIMALS = 6
@@ -28,9 +28,8 @@ class Files:
         return self.table.with_stem(f"{self.table.stem}-backtest")
 
     def write(self, table: pl.DataFrame, backtest: pl.DataFrame | None, page: str) -> None:
-        self.table.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".gdfm-", dir=self.table.parent) as folder:
-            scratch, written = Path(folder), [self.page]
+        with scratch_beside(self.table) as scratch:
+            written = [self.page]
             (scratch / self.page.name).write_text(page, encoding="utf-8")
             for path, rows in ((self.backtest, backtest), (self.table, table)):
                 if rows is not None:
@@ -67,8 +66,5 @@ def _write_table(path: Path, rows: pl.DataFrame) -> None:
     if path.suffix.lower() == ".parquet":
         rows.write_parquet(path)
         return
-    text = pl.col(pl.String)
-    starts = f"^([{''.join(map(pl.escape_regex, FORMULA_STARTS))}])"
-    rows = rows.with_columns(text.str.replace(starts, "'$1"), pl.col(pl.Float64).round(_DECIMALS))
-    rows = rows.rename(lambda name: f"'{name}" if name.startswith(FORMULA_STARTS) else name)
+    rows = as_plain_text(rows).with_columns(pl.col(pl.Float64).round(_DECIMALS))
     rows.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S%:z", float_scientific=False)

@@ -4,7 +4,6 @@ The score that the run gave a click when it happened is preferred. It knew nothi
 backtest can use it, and reading it needs no torch.
 """
 
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import polars as pl
 
 from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.files import read_json
 from gdfm.pipelines.forecasting.recent import Floats, Recent, read_columns
 from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME, PREDICTIONS_NAME
 
@@ -55,12 +55,9 @@ def _identify(run: Path, version: Version) -> tuple[str, bool]:
             f"{run} holds no {MODEL_NAME}. Make one with `gdfm train`, or leave out --run."
         )
     try:
-        metrics, manifest = json.loads((run / METRICS_NAME).read_bytes()), version.manifest
+        metrics, manifest = read_json(run / METRICS_NAME), version.manifest
         method, learned_until_s = str(metrics["method"]), metrics.get("learned_until_s") or 0
-        is_its_own = metrics["dataset_version_id"] in (
-            manifest.version_id,
-            *manifest.earlier_versions,
-        )
+        is_its_own = manifest.grew_from(metrics["dataset_version_id"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise GdfmError(f"{run / METRICS_NAME} is missing or damaged. Train again.") from error
     if learned_until_s > manifest.complete_until:

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
@@ -27,6 +28,7 @@ from gdfm.pipelines.ingest.table import (
 )
 
 _OBJECTS = "from lines where starts_with(text, '{') and json_valid(text)"
+_MOST_LEVELS = 200
 _DEEPEST = 8
 
 
@@ -62,10 +64,29 @@ def _stripped(block: Block) -> pl.DataFrame:
     return block.numbered_lines().with_columns(pl.col("text").str.strip_chars())
 
 
+def _without_the_deep(lines: pl.DataFrame) -> pl.DataFrame:
+    """Whatever walks through such a line would run out of stack."""
+    text = pl.col("text")
+    long = lines.filter(text.str.len_bytes() > 2 * _MOST_LEVELS)
+    brackets = (
+        long.filter(text.str.count_matches(r"[\[{]") > _MOST_LEVELS)
+        .with_columns(text.str.replace_all(r'"(?:[^"\\]|\\.)*"|[^\[\]{}"]+', ""))
+        .iter_rows(named=True)
+    )
+    deep = [row["line"] for row in brackets if _depth(row["text"]) > _MOST_LEVELS]
+    return lines.filter(~pl.col("line").is_in(deep)) if deep else lines
+
+
+def _depth(brackets: str) -> int:
+    opens = np.isin(np.frombuffer(brackets.encode(), np.uint8), list(b"[{"))
+    return int((2 * opens - 1).cumsum().max(initial=0))
+
+
 def _pointers(
     engine: Engine, lines: pl.DataFrame, path: str
 ) -> tuple[dict[str, str], dict[str, Filled]]:
     """The JSON pointer of every field in these lines with its name, and where each has values."""
+    lines = _without_the_deep(lines)
     found = "json_structure(text), count(*), min(line), max(line), arg_min(text, line)"
     query = f"select {found} {_OBJECTS} group by 1"
     pointers: dict[str, str] = {}
@@ -110,7 +131,7 @@ def _split(engine: Engine, block: Block, wanted: list[str], path: str) -> Parsed
     found, filled = _pointers(engine, texts, path)
     spellings = [_spellings(name, found, wanted) for name in wanted]
     pointers = list(dict.fromkeys(pointer for group in spellings for pointer in group)) or ["/"]
-    with engine.cursor(lines=texts) as cursor:
+    with engine.cursor(lines=_without_the_deep(texts)) as cursor:
         query = f"select line, json_extract_string(text, $pointers) as fields {_OBJECTS}"
         rows = cursor.sql(query, params={"pointers": pointers}).pl()
     values = (
@@ -123,7 +144,9 @@ def _split(engine: Engine, block: Block, wanted: list[str], path: str) -> Parsed
     return Parsed(
         rows.with_columns(values).drop("fields"),
         partial(texts_among, texts),
-        fault(bad, "bad_json", "the line is not one whole JSON object"),
+        fault(
+            bad, "bad_json", f"the line is not one whole JSON object of up to {_MOST_LEVELS} levels"
+        ),
         Counter(blank=len(lines) - len(texts)),
         frozenset(name for name, group in zip(wanted, spellings, strict=True) if not group),
         fields=filled,

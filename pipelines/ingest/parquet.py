@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import os
 import shutil
 import uuid
 from collections import Counter
@@ -145,5 +146,7 @@ def _naming_faults(path: str) -> Iterator[None]:
     except (duckdb.OutOfMemoryException, MemoryError):
         raise
     except (duckdb.Error, pa.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and error.errno:  # the disk's fault, which may pass
+            raise OSError(error.errno, os.strerror(error.errno), path) from error
         cause = str(error).splitlines()[0]
         raise GdfmError(f"{path} is cut off or damaged ({cause}). Copy it again.") from error

@@ -127,5 +127,6 @@ def _check_columns(table: Table, columns: list[RawColumn], kind: str, spec: Spec
     raise GdfmError(
         f"{table.path}{as_what} has no column {', '.join(map(repr, missing[:_MOST_LISTED]))}."
         f"{suggestion(missing[0], table.names)}\nIts columns are: {found}."
+        "\nIf it was renamed, the spec's `columns` can take either name, with coalesce."
         + ("\nThe spec's `conversion_files` can name the conversion files." if as_what else "")
     )

@@ -1,5 +1,6 @@
 """Starts and stops Prefect's own processes, with their state under the working folder."""
 
+import base64
 import json
 import os
 import signal
@@ -18,6 +19,7 @@ from gdfm.data_contracts.support.errors import GdfmError
 HOST = "127.0.0.1"
 STATE_FOLDER = Path(".gdfm")
 PREFECT = [sys.executable, "-m", "prefect"]
+CLIENT_AUTH, _SERVER_AUTH = "PREFECT_API_AUTH_STRING", "PREFECT_SERVER_API_AUTH_STRING"
 
 _START_TIMEOUT_S = 180
 _STOP_TIMEOUT_S = 15
@@ -33,6 +35,14 @@ def prefect_settings(port: int) -> dict[str, str]:
         "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
         "DO_NOT_TRACK": "1",
     }
+
+
+def auth_settings() -> dict[str, str]:
+    """If the server is to ask for a password, our own commands and the worker need it too."""
+    from prefect.settings import Settings
+
+    secret = Settings().server.api.auth_string
+    return dict.fromkeys((CLIENT_AUTH, _SERVER_AUTH), secret.get_secret_value()) if secret else {}
 
 
 def free_port(wanted: int = 0) -> int:
@@ -96,6 +106,8 @@ def server_for_this_process() -> Iterator[None]:
     """A server for flows called here. Import Prefect only inside, as it then reads its settings."""
     port = free_port()
     os.environ.update(prefect_settings(port), PREFECT_LOGGING_LEVEL="WARNING")
+    if secret := os.environ.get(_SERVER_AUTH):
+        os.environ[CLIENT_AUTH] = secret
     with interrupted_by_signals(), prefect_server(port, dict(os.environ)):
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogHandler
@@ -119,11 +131,21 @@ def interrupted_by_signals() -> Iterator[None]:
             signal.signal(stop, handler)
 
 
-def call_api(port: int, path: str, body: dict[str, Any] | None = None) -> Any:
-    """GET, or POST `body`. Prefect's own client would take seconds to import."""
+def call_api(
+    port: int,
+    path: str,
+    body: dict[str, Any] | None = None,
+    *,
+    method: str = "POST",
+    auth: str | None = None,
+) -> Any:
+    """GET, or send `body`. Prefect's own client would take seconds to import."""
+    headers = {"Content-Type": "application/json"}
+    if auth:
+        headers["Authorization"] = f"Basic {base64.b64encode(auth.encode()).decode()}"
     with closing(HTTPConnection(HOST, port, timeout=10)) as connection:
-        method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
-        connection.request(method, f"/api/{path}", content, {"Content-Type": "application/json"})
+        method, content = ("GET", None) if body is None else (method, json.dumps(body))
+        connection.request(method, f"/api/{path}", content, headers)
         response = connection.getresponse()
         if response.status >= 400:
             raise ConnectionError(f"Prefect answered {response.status} to {path}")

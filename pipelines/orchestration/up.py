@@ -2,16 +2,22 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from gdfm.data_contracts.store import is_dataset
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.orchestration.server import (
+    CLIENT_AUTH,
     HOST,
     STATE_FOLDER,
+    auth_settings,
     call_api,
     free_port,
     interrupted_by_signals,
@@ -19,6 +25,8 @@ from gdfm.pipelines.orchestration.server import (
     prefect_server,
     prefect_settings,
 )
+
+Api = Callable[..., Any]
 
 _POOL = "gdfm"
 _DEPLOYMENTS = Path(__file__).parents[1] / "prefect.yaml"
@@ -31,6 +39,7 @@ def run_server_and_worker(port: int, prefect_file: Path | None) -> None:
     if not deployments.is_file():
         raise GdfmError(f"{deployments} does not exist.")
     port = free_port(port)
+    os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it on import
     environment = {
         "PREFECT_WORKER_QUERY_SECONDS": "2",
         # These let `prefect deployment run --watch` show a run's summary or its error.
@@ -38,16 +47,19 @@ def run_server_and_worker(port: int, prefect_file: Path | None) -> None:
         "PREFECT_SERVER_LOGS_STREAM_PUBLISHING_ENABLED": "true",
         **os.environ,
         **prefect_settings(port),
+        **auth_settings(),
         "GDFM_WORKING_FOLDER": str(Path.cwd()),
     }
     with interrupted_by_signals(), suppress(KeyboardInterrupt), ExitStack() as stack:
         log.info("Starting a Prefect server on %s:%s", HOST, port)
         server = stack.enter_context(prefect_server(port, environment))
+        api = partial(call_api, port, auth=environment.get(CLIENT_AUTH))
+        _close_interrupted_runs(api)  # of one that was killed
         log.info("Deploying %s", deployments.name)
         _run(["work-pool", "create", _POOL, "--type", "process", "--overwrite"], environment)
         _run(["--no-prompt", "deploy", "--all", "--prefect-file", str(deployments)], environment)
-        _pause_idle_schedules(port)
-        stack.callback(_close_interrupted_runs, port)
+        _tend_deployments(api, deployments)
+        stack.callback(_close_interrupted_runs, api)
         # One run at a time, so that training which is queued after preprocessing waits for it.
         arguments = [
             "worker",
@@ -61,6 +73,8 @@ def run_server_and_worker(port: int, prefect_file: Path | None) -> None:
         ]
         worker = stack.enter_context(prefect_process(arguments, environment, None))
         export = stack.enter_context(_client_file(environment["PREFECT_API_URL"]))
+        if CLIENT_AUTH in environment.keys() - os.environ.keys():
+            export += f"  export {CLIENT_AUTH}=...  # as the server's\n"
         print(
             f"Ready. Dashboard: http://{HOST}:{port}\nIn another terminal, in this folder:\n"
             f"{export}  prefect deployment run preprocess/preprocess-criteo --watch\n"
@@ -82,22 +96,28 @@ def _run(arguments: list[str], environment: dict[str, str]) -> None:
             raise GdfmError(f"`prefect {' '.join(arguments)}` failed. See {log_file}.")
 
 
-def _pause_idle_schedules(port: int) -> None:
-    """Without its dataset, a scheduled run could only fail, every time."""
-    for deployment in call_api(port, "deployments/filter", {}):
-        data = deployment["parameters"].get("data")
-        if deployment["schedules"] and data:
+def _tend_deployments(api: Api, prefect_file: Path) -> None:
+    """Of those in the file that run our flows. The server may hold other people's too."""
+    listed = yaml.safe_load(prefect_file.read_bytes()).get("deployments") or []
+    ours = {(its.get("name"), its.get("entrypoint")) for its in listed}
+    names = {"deployments": {"name": {"any_": [name for name, _ in ours if name]}}}
+    for deployment in api("deployments/filter", names):
+        entrypoint = deployment["entrypoint"] or ""
+        if (deployment["name"], entrypoint) not in ours or "gdfm.pipelines" not in entrypoint:
+            continue
+        if limit := deployment.get("global_concurrency_limit"):
+            # A slot's lease was in the killed server's memory, so nothing would give it back.
+            api(f"v2/concurrency_limits/{limit['id']}", {"active_slots": 0}, method="PATCH")
+        if deployment["schedules"] and (data := deployment["parameters"].get("data")):
+            # Without its dataset, a scheduled run could only fail, every time.
             is_ready = is_dataset(Path(data).expanduser())
-            call_api(
-                port,
-                f"deployments/{deployment['id']}/{'resume' if is_ready else 'pause'}_deployment",
-                {},
-            )
+            change = "resume" if is_ready else "pause"
+            api(f"deployments/{deployment['id']}/{change}_deployment", {})
             state = "runs on its schedule" if is_ready else f"is paused: {data} is no dataset yet"
             log.info("%s %s", deployment["name"], state)
 
 
-def _close_interrupted_runs(port: int) -> None:
+def _close_interrupted_runs(api: Api) -> None:
     """A stopping worker kills its runs, which would otherwise show as running for ever."""
     unfinished = {
         "flow_runs": {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}},
@@ -105,8 +125,8 @@ def _close_interrupted_runs(port: int) -> None:
     }
     crashed = {"state": {"type": "CRASHED", "message": "`gdfm up` was stopped."}, "force": True}
     with suppress(OSError):  # the server may be what stopped
-        for run in call_api(port, "flow_runs/filter", unfinished):
-            call_api(port, f"flow_runs/{run['id']}/set_state", crashed)
+        for run in api("flow_runs/filter", unfinished):
+            api(f"flow_runs/{run['id']}/set_state", crashed)
 
 
 @contextmanager

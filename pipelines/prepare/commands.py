@@ -17,6 +17,8 @@ from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.engine.local import Engine, open_engine
 from gdfm.pipelines.ingest.computed.planning import check_sql
 from gdfm.pipelines.options import Append, Preprocess
+from gdfm.pipelines.prepare.failures import recording_failure
+from gdfm.pipelines.prepare.forgotten import Forgotten, inherited
 from gdfm.pipelines.prepare.period import parse_lag, parse_until
 from gdfm.pipelines.prepare.steps import add_logs
 from gdfm.pipelines.prepare.tables import empty_manifest
@@ -33,10 +35,15 @@ def preprocess(options: Preprocess) -> dict[str, Any]:
     take the shards.
     """
     spec = load_spec(options.dataset).with_wider_hashes(options.hash_width)
+    return prepare(spec, options).to_dict()
+
+
+def prepare(spec: Spec, options: Preprocess, heir_of: store.Version | None = None) -> Manifest:
+    """It forgets what the dataset that it replaces has forgotten, or else `heir_of`."""
     protocol = _protocol(options.protocol, spec)
     check_sql(spec)
     parse_until(options.until, spec)  # so that a typo fails before the logs are read
-    found = find_sources(options.raw, spec)
+    found = find_sources(options.raw, spec, subfolders=options.subfolders)
     with _writing(options.out, options) as (folder, engine):
         settings = [
             installed_version("gdfm"),
@@ -46,19 +53,23 @@ def preprocess(options: Preprocess) -> dict[str, Any]:
             options.max_bad_share,
             options.max_lost_conversions,
         ]
+        existing = store.readable_version(folder)
+        forgotten = inherited(heir_of or existing, spec)
         stamps = [(source.name, source.stamp) for source in found.sources]
+        stamps += [(name, "") for name in heir_of.manifest.forgotten_files] if heir_of else []
         recipe = hashlib.sha256(repr([settings, stamps]).encode()).hexdigest()
-        if not options.force and (existing := store.readable_version(folder)):
+        if existing and not options.force:
             _check_never_appended(existing)
             if existing.manifest.recipe == recipe and existing.is_whole():
-                log.info("%s was made from the same files already. --force makes it again.", folder)
+                again = "" if heir_of else " --force makes it again."
+                log.info("%s was made from the same files already.%s", folder, again)
                 existing.sweep()
-                return existing.manifest.to_dict()
+                return existing.manifest
         version = store.NewVersion(folder, engine.scratch, None, spec.can_grow(protocol))
-        empty = empty_manifest(spec, protocol, recipe)
-        manifest = add_logs(engine, version, empty, found, options)
+        empty = forgotten.stored_in(version, empty_manifest(spec, protocol, recipe))
+        manifest = add_logs(engine, version, empty, found, options, forgotten)
     assert manifest
-    return manifest.to_dict()
+    return manifest
 
 
 @takes(Append)
@@ -69,14 +80,16 @@ def append(options: Append) -> dict[str, Any]:
     """
     data = Path(options.data).expanduser()
     _check_can_grow(store.read_manifest(data), data)
-    with _writing(data, options) as (folder, engine):
+    with recording_failure(data, "append"), _writing(data, options) as (folder, engine):
         previous = store.current_version(folder).check_files()
         before = previous.manifest
         if parse_lag(options.until) is None:
             parse_until(options.until, before.spec)
-        found = find_sources(options.raw, before.spec, may_be_none=True)
+        found = find_sources(
+            options.raw, before.spec, may_be_none=True, subfolders=options.subfolders
+        )
         version = store.NewVersion(folder, engine.scratch, previous, can_grow=True)
-        manifest = add_logs(engine, version, before, found, options)
+        manifest = add_logs(engine, version, before, found, options, Forgotten.of(previous))
         if manifest is None:
             previous.sweep()
             return before.to_dict() | {"appended": None}
@@ -110,7 +123,7 @@ def _check_never_appended(existing: store.Version) -> None:
     if appends := len(existing.manifest.earlier_versions):
         raise GdfmError(
             f"{existing.folder} has been appended to {appends:,} time(s), and preparing it again "
-            "would discard that.\nUse `gdfm append`, another --out, or --force."
+            "would discard that.\nUse `gdfm append`, `gdfm rebuild`, another --out, or --force."
         )
 
 
@@ -122,7 +135,7 @@ def _check_can_grow(manifest: Manifest, folder: Path) -> None:
     if not manifest.spec.can_grow(manifest.protocol):
         raise GdfmError(
             f"{folder} follows the paper protocol, whose bins need the whole log.\n"
-            "Prepare it with --protocol strict and --until, and append to that."
+            "Append to one from `gdfm preprocess --protocol strict --until TIME`."
         )
 
 

@@ -30,6 +30,12 @@ def arrow_schema(columns: list[Column]) -> pa.Schema:
     return pa.schema({column.name: _ARROW_TYPES[column.sql_type] for column in columns})
 
 
+def columns_of(schema: pa.Schema) -> list[Column]:
+    """Of a file that `write_table` wrote."""
+    sql_types = {kind: name for name, kind in _ARROW_TYPES.items()}
+    return [Column(field.name, sql_types.get(field.type, "VARCHAR"), "") for field in schema]
+
+
 def conform(rows: pl.DataFrame, columns: list[Column]) -> pa.Table:
     schema = arrow_schema(columns)
     return as_arrow(rows.select(schema.names)).cast(schema)

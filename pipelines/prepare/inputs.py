@@ -17,6 +17,8 @@ from gdfm.pipelines.sources.source import Source
 
 _HEAD_BYTES = 2**16
 _LATEST_NAMESAKES = 3
+_MAY_HAVE_ROTATED = 500
+"""So many of the latest files are looked for under other names, with more lines."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,13 @@ class Inputs:
         for source in self._stored:
             self._by_name.setdefault(Path(source.source).name, []).append(source)
         self.added: list[Input] = []
-        self.rewritten: list[str] = []
-        """The files that were read before, and have changed otherwise than by growing."""
+        self._replaced: dict[str, Input] = {}
+        self._met_again: set[str] = set()
+
+    @property
+    def rewritten(self) -> list[Input]:
+        """The files that have changed otherwise than by growing, and were not just rotated."""
+        return [old for old in self._replaced.values() if old.text_sha256 not in self._met_again]
 
     def changed(self, sources: list[Source]) -> list[Source]:
         return [source for source in sources if (source.name, source.stamp) not in self._stamps]
@@ -57,15 +64,16 @@ class Inputs:
             head = start[0][1].content[:_HEAD_BYTES] if start else b""
             lines_read: int | None = 0
             if self._is_append and len(start) < 2:
-                lines_read = self._lines_read(path, start)
+                lines_read = self._lines_read(path, head, start)
             elif self._is_append and self._may_be_known(path, start[0][1].content):
-                lines_read = self._lines_read(path, read_log(self._engine, source, self._spec))
+                again = read_log(self._engine, source, self._spec)
+                lines_read = self._lines_read(path, head, again)
             if lines_read is None:
                 log.info("%s is in the dataset already.", path)
                 continue
-            namesakes = self._by_name.get(Path(path).name, [])
-            if not lines_read and any(other.source == path for other in namesakes):
-                self.rewritten.append(path)
+            for other in self._by_name.get(Path(path).name, []):
+                if other.source == path:
+                    self._replaced[path] = other
 
             digest, lines, size = hashlib.sha256(), 0, 0
             for file, chunk in chain(_emptying(start), chunks):
@@ -88,11 +96,18 @@ class Inputs:
                 return True
         return False
 
-    def _lines_read(self, path: str, chunks: Iterable[tuple[LogFile, Chunk]]) -> int | None:
+    def _lines_read(
+        self, path: str, head: bytes, chunks: Iterable[tuple[LogFile, Chunk]]
+    ) -> int | None:
         """How many of a file's first lines the dataset has, or None if it has the whole file."""
         namesakes = self._by_name.get(Path(path).name, [])
         at_this_path = [source for source in namesakes if source.source == path]
         origins = namesakes[-_LATEST_NAMESAKES:] + at_this_path[-1:]
+        origins += [
+            source
+            for source in self._stored[-_MAY_HAVE_ROTATED:]
+            if source.lines > 1 and source.head_sha256 == _sha256(head[: source.text_bytes])
+        ]
         digest, size, lines_read = hashlib.sha256(), 0, 0
         for _, chunk in chunks:
             for earlier in origins:
@@ -101,8 +116,10 @@ class Inputs:
                     start.update(chunk.content[: earlier.text_bytes - size])
                     if start.hexdigest() == earlier.text_sha256:
                         lines_read = max(lines_read, earlier.lines)
+                        self._met_again.add(earlier.text_sha256)
             digest.update(chunk.content)
             size += len(chunk.content)
+        self._met_again.add(digest.hexdigest())
         return None if digest.hexdigest() in self._known else lines_read
 
     def _add(self, source: Input) -> None:

@@ -45,11 +45,11 @@ BY_CLICK = pl.col("join_key").hash() % BUCKETS
 BY_REPEAT = pl.coalesce("repeat_key", "join_key").hash() % BUCKETS
 BY_MINUTE = pl.col("click_time_s") // 60
 
-_BETWEEN_IDS = "\x1f"  # as in sql/staging/open_clicks.sql
+BETWEEN_IDS = "\x1f"  # as in sql/staging/open_clicks.sql
 
 
 def join_key(spec: Spec) -> pl.Expr:
-    return pl.concat_str(spec.click_key, separator=_BETWEEN_IDS)
+    return pl.concat_str(spec.click_key, separator=BETWEEN_IDS)
 
 
 def click_rows(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
@@ -91,7 +91,7 @@ def split_rows(
     has_no_id = reduce(or_, (is_placeholder(rows[name], spec) for name in spec.click_key))
     if has_no_id.any():
         rows = rows.with_columns(only_where(rows["join_key"], ~has_no_id))
-        own_key = own_key.fill_null(_BETWEEN_IDS + pl.col("input_row").cast(pl.String))
+        own_key = own_key.fill_null(BETWEEN_IDS + pl.col("input_row").cast(pl.String))
         rows = rows if spec.has_action_rows else rows.with_columns(own_key)
     clicks = None if holds_actions else click_rows(spec, rows).select(*kept, own_key)
     if spec.shape == "joined" and not holds_actions:
@@ -109,7 +109,7 @@ def _actions(spec: Spec, rows: pl.DataFrame, action: str) -> pl.DataFrame:
     if "conversion_id" in rows and _is_reported(spec, action):
         repeat_key = f"{action}:" + pl.col("conversion_id")
         for item in spec.click_key[1:]:  # one order's items are different conversions
-            repeat_key += _BETWEEN_IDS + pl.col(item).cast(pl.String)
+            repeat_key += BETWEEN_IDS + pl.col(item).cast(pl.String)
     # Of the rows of several clicks that claim one conversion, the lowest wins.
     precedence = pl.lit(0)
     if spec.shape == "clicks":

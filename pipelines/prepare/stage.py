@@ -59,8 +59,10 @@ class Staged:
     unknown_behaviours: Counter[str] = field(default_factory=Counter)
 
     inputs: list[Input] = field(default_factory=list)
-    rewritten: list[str] = field(default_factory=list)
+    rewritten: list[Input] = field(default_factory=list)
     reasons: Counter[str] = field(default_factory=Counter)
+    late_clicks: Counter[str] = field(default_factory=Counter)
+    """By file."""
     first_rejected: str = ""
     """Where the first bad row is and what is wrong with it, for messages."""
     has_action_files: bool = False
@@ -187,6 +189,8 @@ def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
 def _quarantine(rejected: pl.DataFrame, writer: pq.ParquetWriter, staged: Staged) -> None:
     writer.write_table(conform(rejected, QUARANTINE_COLUMNS))
     staged.reasons.update(dict(rejected["reason"].value_counts().iter_rows()))
+    late = rejected.filter(reason="late_click")["source"]
+    staged.late_clicks.update(dict(late.value_counts().iter_rows()))
     first = rejected.filter(pl.col("reason") != "late_click").head(1)
     if len(first) and not staged.first_rejected:
         staged.first_rejected = describe_fault(first, first["source"].item())

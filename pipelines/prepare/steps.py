@@ -22,11 +22,13 @@ from gdfm.pipelines.features.spellings import learn_spellings
 from gdfm.pipelines.options import MAX_LOST_CONVERSIONS, Append, Preprocess
 from gdfm.pipelines.prepare.cautions import cautions_of_input
 from gdfm.pipelines.prepare.clicks import make_clicks
+from gdfm.pipelines.prepare.forgotten import Forgotten
 from gdfm.pipelines.prepare.histories import make_histories
 from gdfm.pipelines.prepare.overlaps import warn_of_overlaps
 from gdfm.pipelines.prepare.period import settle_append, settle_period
 from gdfm.pipelines.prepare.planning import plan_parts
 from gdfm.pipelines.prepare.refunds import add_refunds
+from gdfm.pipelines.prepare.scrubbing import scrub
 from gdfm.pipelines.prepare.stage import Staged, stage
 from gdfm.pipelines.prepare.tables import write_tables
 from gdfm.pipelines.prepare.vanishing import check_conditions, check_fields
@@ -38,6 +40,9 @@ from gdfm.pipelines.validation.scope import Scope
 from gdfm.pipelines.validation.steps import check_and_report
 from gdfm.sql.connection import views_script
 
+_STRAGGLERS = 0.02
+_FEW_BAD_ROWS = 5
+
 
 def add_logs(
     engine: Engine,
@@ -45,6 +50,7 @@ def add_logs(
     before: Manifest,
     found: Found,
     options: Preprocess | Append,
+    forgotten: Forgotten,
 ) -> Manifest | None:
     """Publishes `before` with the logs added, and returns its manifest: None if nothing is new."""
     spec, protocol, until = before.spec, before.protocol, options.until
@@ -52,6 +58,8 @@ def add_logs(
     if max_lost is None:
         max_lost = max(MAX_LOST_CONVERSIONS, max_bad_share)
     staged = stage(engine, version, spec, found.sources)
+    if forgotten and forgotten.is_named_in(detail := staged.first_rejected.partition(" (")[2]):
+        staged.first_rejected = staged.first_rejected.removesuffix(f" ({detail}")
     if version.previous:
         until_s = settle_append(version, spec, until, staged.click_times)
         if not staged.inputs and until_s <= before.complete_until:
@@ -88,11 +96,17 @@ def add_logs(
     )
     if spec.has_refunds:
         manifest = add_refunds(engine, version, manifest, staged.refunds, until_s)
+    if forgotten:
+        new = [name for name in manifest.all_files() if not version.is_stored(name)]
+        manifest = scrub(version, manifest, forgotten, new).manifest
     manifest = version.with_fingerprints(manifest, engine.map)
     cautions += warn_of_overlaps(spec, manifest.inputs, overlaps)
     cautions += cautions_of_input(staged, found.unread, clicks.crowds)
+    if forgotten:
+        cautions = [c for c in cautions if not forgotten.is_named_in(f"{c.summary} {c.rows}")]
     previous = version.previous.manifest if version.previous else None
-    scope = Scope(manifest, version.path, max_bad_share, previous, max_lost, cautions)
+    allowed = _bad_share_allowed(before, staged, max_bad_share)
+    scope = Scope(manifest, version.path, allowed, previous, max_lost, cautions)
     with ThreadPoolExecutor(1) as meanwhile:
         meanwhile.submit(delete_runs, clicks.runs)
         manifest = check_contracts(engine, version, scope, staged)
@@ -123,6 +137,8 @@ def check_contracts(engine: Engine, version: NewVersion, scope: Scope, staged: S
             )
         else:
             lines.append(f"- {describe_failure(suite, finding)}")
+    if staged.first_rejected:
+        lines.append("Repair that file or move it away, or raise the limit. Then run this again.")
     raise GdfmError("\n".join([*lines, f"Report: {version.keep_as_failed()}"]))
 
 
@@ -152,16 +168,25 @@ def _check_can_append(version: NewVersion, spec: Spec, staged: Staged, until_s: 
         end = format_moment(version.closed_until_s, spec.time_zone)
         raise GdfmError(
             f"{version.folder} is complete up to {end} already, so --until cannot be earlier.\n"
-            "If it is not really, prepare it again with the --until at which its log ends."
+            "If it is not really, run `gdfm rebuild` with the --until at which its log ends."
         )
     # Without click ids, a file that was written anew would add its held clicks a second time.
-    repeats_clicks = staged.rewritten and staged.reasons["late_click"]
-    if repeats_clicks and version.stored_held("clicks") and not has_click_ids(spec):
-        raise GdfmError(
-            f"{staged.rewritten[0]} has changed since it was read, and seems to repeat its clicks, "
-            "which would count twice.\n"
-            "Put only the new rows in a file, or give the spec a click_id."
-        )
+    if version.stored_held("clicks") and not has_click_ids(spec):
+        for earlier in staged.rewritten:
+            if staged.late_clicks[earlier.source] > _STRAGGLERS * earlier.lines:
+                raise GdfmError(
+                    f"{earlier.source} has changed since it was read, and seems to repeat its "
+                    "clicks, which would count twice.\nPut only the new rows in a file, and move "
+                    "this one away. If it corrects the earlier one, run `gdfm rebuild`."
+                )
+
+
+def _bad_share_allowed(before: Manifest, staged: Staged, max_bad_share: float) -> float:
+    """A few bad rows are a large share of a quiet hour, so they count against the whole log."""
+    bad_rows = staged.reasons.total() - staged.reasons["late_click"]
+    earlier = before.lines("quarantined") - before.quarantine_reasons.get("late_click", 0)
+    is_rare = bad_rows + earlier <= max_bad_share * before.lines("click", "action")
+    return 1.0 if 0 < bad_rows <= _FEW_BAD_ROWS and is_rare else max_bad_share
 
 
 def _no_click_error(fates: Mapping[str, int], staged: Staged) -> GdfmError:

@@ -11,7 +11,6 @@ from gdfm.data_contracts.support.times import format_moment
 from gdfm.pipelines.reports.formats import format_amount
 from gdfm.training.evaluation.summary import METRICS
 
-_LISTED_SHARE = 0.05
 _FORECAST_ROWS = {
     "Conversions": ("seen", "expected", "low", "high"),
     "Net conversions": ("net_seen", "net_expected", "net_low", "net_high"),
@@ -129,39 +128,3 @@ def describe_comparison(rows: list[dict[str, Any]], out: Path) -> str:
         for row in rows
     ]
     return "\n".join([*lines, f"Results: {out / 'results.csv'}", f"Page:    {out / 'index.html'}"])
-
-
-def describe_publication(result: Mapping[str, Any], models: Path) -> str:
-    if result["comparison"] is None:
-        return f"There is no new model, so version {result['version']} stays in use in {models}."
-    return f"Published version {result['version']} in {models}."
-
-
-def describe_gate(comparison: Mapping[str, Any]) -> str:
-    lines: list[str] = [
-        f"Compared with {comparison['rival']} on {comparison['clicks']:,} young clicks, "
-        f"{comparison['conversions']:,} of which have shown a conversion."
-    ]
-    if comparison.get("is_weak"):
-        lines[0] += " That is too few to tell any but a large difference."
-    if not comparison["clicks"]:
-        return lines[0]
-    loss = comparison["log_loss"]
-    lines += [
-        f"Log loss on early reveals: {loss['candidate']:.4f} against {loss['published']:.4f} "
-        f"(standard error of the difference {comparison['standard_error']:.4f}).",
-        f"{'Early conversions':<40}{'Clicks':>10}{'Seen':>8}{'New model':>11}{'Rival':>9}",
-    ]
-    for row in comparison["calibration"]:
-        if row["clicks"] < _LISTED_SHARE * comparison["clicks"] and not row["fails"]:
-            continue
-        name = (
-            "all clicks"
-            if row["segment"] == "all" and row["value"] is None
-            else f"{row['segment']} {row['value']!r}"
-        )
-        lines.append(
-            f"{name[:39]:<40}{row['clicks']:>10,}{row['seen']:>8,}{row['candidate']:>11,.1f}"
-            f"{row['published']:>9,.1f}{'  fails' if row['fails'] else ''}"
-        )
-    return "\n".join(lines)

@@ -26,11 +26,14 @@ from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.ingest.values import blanks_of
 from gdfm.pipelines.options import Export
 from gdfm.pipelines.serving.inputs import derived_column
+from gdfm.pipelines.serving.registry import WEIGHTS_FILE
 from gdfm.training.networks.inference import evaluate
 from gdfm.training.persistence.model import SavedModel, load_model
 
 EXPORT_FILES = ["model.onnx", "features.json", "test_vectors.json"]
 
+_MOST_BYTES_IN_ONE_FILE = 2**30
+"""Protobuf holds 2 GB, and PyTorch moves the weights out by itself at 1.5 GB."""
 _VECTORS = 64
 _OPSET = 18
 _VALUES = {"number": "number", "integer": "whole", "id": "whole", "hash": "hexadecimal"}
@@ -64,11 +67,20 @@ def export(options: Export) -> Path:
     model, folder = load_model(Path(options.run)), Path(options.out).expanduser()
     with claim_output(folder, "export") as scratch:
         write_export(model, scratch)
-        publish_together(scratch, folder, EXPORT_FILES)
+        weights = [WEIGHTS_FILE] * (scratch / WEIGHTS_FILE).exists()
+        publish_together(scratch, folder, [*weights, *EXPORT_FILES])
+        if not weights:
+            (folder / WEIGHTS_FILE).unlink(missing_ok=True)
     return folder
 
 
 def write_export(model: SavedModel, folder: Path) -> None:
+    write_description(model, folder)
+    _write_onnx(model, folder / "model.onnx")
+
+
+def write_description(model: SavedModel, folder: Path) -> None:
+    """`features.json` and `test_vectors.json`."""
     spec = model.spec
     columns = [_column(model, feature) for feature in spec.features]
     features = [
@@ -98,7 +110,6 @@ def write_export(model: SavedModel, folder: Path) -> None:
     write_json(folder / "features.json", description)
     vectors = _test_vectors(model, features, columns, folder)
     write_json(folder / "test_vectors.json", {"format_version": version, "vectors": vectors})
-    _write_onnx(model, folder / "model.onnx")
 
 
 def _column(model: SavedModel, feature: Feature) -> RawColumn:
@@ -187,4 +198,5 @@ def _write_onnx(model: SavedModel, path: Path) -> None:
     assert program
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
-    program.save(path, external_data=False)
+    size = sum(tensor.nbytes for tensor in model.scores.state_dict().values())
+    program.save(path, external_data=size > _MOST_BYTES_IN_ONE_FILE)

@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
+import duckdb
 import polars as pl
 
 from gdfm.data_contracts.spec.derived import history_inputs
 from gdfm.data_contracts.spec.model import Spec
-from gdfm.data_contracts.store import Version, open_version
+from gdfm.data_contracts.store import Version, glance_at
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.datasets.history import with_history
 from gdfm.pipelines.engine.local import Engine
@@ -23,7 +24,10 @@ from gdfm.training.persistence.model import SavedModel
 
 
 class Past:
-    """The dataset is opened when it is first needed, and again after each append."""
+    """The dataset is opened when it is first needed, and again after each append.
+
+    It is not held, or no old file could be deleted for as long as a service runs.
+    """
 
     def __init__(self, model: SavedModel, data: str | os.PathLike[str] | None) -> None:
         self._spec, self._protocol = model.spec, model.protocol
@@ -33,9 +37,10 @@ class Past:
             self.version()
 
     def version(self) -> Version:
-        if self._opened is None or not self._opened.is_current():
-            self._opened = self._open()
-        return self._opened
+        opened = self._opened
+        if opened is None or not opened.is_current():
+            self._opened = opened = self._open()
+        return opened
 
     def lacking_keys(self, rows: pl.DataFrame) -> list[str]:
         """Those whose history the rows do not bring."""
@@ -43,14 +48,20 @@ class Past:
         return [k for k in spec.history if history_inputs([k], spec.actions)[0].name not in rows]
 
     def added_to(self, engine: Engine, rows: pl.DataFrame) -> pl.DataFrame:
-        if self._spec.events_of:
-            return self._with_previous_clicks(engine, rows)
-        for key in self.lacking_keys(rows):
-            rows = rows.hstack(self._history(key, rows))
+        keys = self.lacking_keys(rows)
+        while self._spec.events_of or keys:
+            version = self.version()
+            try:
+                if self._spec.events_of:
+                    return self._with_previous_clicks(engine, version, rows)
+                return rows.hstack([c for key in keys for c in self._history(version, key, rows)])
+            except (OSError, duckdb.IOException, pl.exceptions.PolarsError):
+                if version.is_current():
+                    raise
         return rows
 
-    def _history(self, key: str, rows: pl.DataFrame) -> pl.DataFrame:
-        spec, version, times_s = self._spec, self.version(), rows["click_time_s"]
+    def _history(self, version: Version, key: str, rows: pl.DataFrame) -> pl.DataFrame:
+        spec, times_s = self._spec, rows["click_time_s"]
         keys = key_hashes(spec, rows[key])
         span_s = times_s.sort().gather([0, -1]).to_list()
         pieces = [pl.DataFrame([keys, times_s]).with_columns(is_asked=True, happened=False)]
@@ -61,8 +72,10 @@ class Past:
             pieces.append(past.with_columns(is_asked=False, happened=True))
         return history_of(spec, key, pl.concat(pieces, how="diagonal"))
 
-    def _with_previous_clicks(self, engine: Engine, rows: pl.DataFrame) -> pl.DataFrame:
-        spec, version = self._spec, self.version()
+    def _with_previous_clicks(
+        self, engine: Engine, version: Version, rows: pl.DataFrame
+    ) -> pl.DataFrame:
+        spec = self._spec
         stored = part_tables(version.path, version.manifest.parts)
         clicks = rows.select("line", *spec.ids, click_time_s="event_time_s")
         query = render("serving/past_clicks", spec, stored=stored)
@@ -77,9 +90,9 @@ class Past:
                 "This model needs its users' history. Give its dataset with --data"
                 + (f", or pass the columns {names}." if names else ".")
             )
-        version = open_version(root)
+        version = glance_at(root)
         stored = version.manifest
-        if (_history_rules(stored.spec), stored.protocol) != (_history_rules(spec), self._protocol):
+        if not (has_history_for(spec, stored.spec) and stored.protocol == self._protocol):
             raise GdfmError(
                 f"{root} is not a {spec.name} dataset under {self._protocol}, like the one on "
                 "which the model was trained. Give that with --data."
@@ -87,10 +100,17 @@ class Past:
         return version
 
 
-def _history_rules(spec: Spec) -> object:
-    if spec.events_of:
-        return spec.events_of
-    keys = [
-        (column.name, column.kind) for column in spec.raw_columns if column.name in spec.history
-    ]
-    return sorted(keys), spec.history_window_s, spec.actions, spec.label_window_s
+def has_history_for(model: Spec, dataset: Spec) -> bool:
+    """A rebuilt dataset may have more keys, more actions and a longer window than the model."""
+    if model.events_of or not model.history:
+        return model.events_of == dataset.events_of
+
+    def kept(spec: Spec) -> set[tuple[str, str]]:
+        texts = ("text", "category", "key")
+        return {(c.name, "text" if c.kind in texts else c.kind) for c in spec.id_columns}
+
+    return (
+        {key for key in kept(model) if key[0] in model.history} <= kept(dataset)
+        and set(model.actions) <= set(dataset.actions)
+        and model.label_window_s <= dataset.label_window_s
+    )

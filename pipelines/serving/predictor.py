@@ -1,32 +1,24 @@
-"""Scores raw clicks with the very code that binned the training data."""
+"""A model for a service: safe across threads, and able to follow a published folder."""
 
 import os
-import tempfile
+import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.pipelines.engine.local import Engine, open_engine
-from gdfm.pipelines.features.bins import binned_features
-from gdfm.pipelines.ingest.parquet import open_in_memory
-from gdfm.pipelines.ingest.reading import read_table
-from gdfm.pipelines.ingest.rows import sources_of
-from gdfm.pipelines.ingest.table import printable
-from gdfm.pipelines.serving.inputs import spellings_by_source, to_score
-from gdfm.pipelines.serving.past import Past
-from gdfm.pipelines.serving.records import as_table
-from gdfm.training.devices import find_device
-from gdfm.training.networks.inference import evaluate
-from gdfm.training.persistence.model import load_model
+from gdfm.data_contracts.support.progress import log
+from gdfm.pipelines.serving.scorer import Scorer
+from gdfm.training.persistence.names import MODEL_NAME
 
 
 class Predictor:
     """The model in a run's folder, or in a folder of published models.
 
-    `data` is the dataset from which history comes, if it has moved since training.
+    `data` is the dataset from which history comes, if it has moved since training. With `follow`,
+    a model that is published or rolled back to is used from the next call on.
     """
 
     def __init__(
@@ -35,11 +27,14 @@ class Predictor:
         *,
         data: str | os.PathLike[str] | None = None,
         device: str = "auto",
+        follow: bool = False,
     ) -> None:
-        self._device, self._model = find_device(device), load_model(Path(run))
-        self._model.scores.to(self._device)
-        self._past = Past(self._model, data)
-        self._spellings = spellings_by_source(self._model.spec, self._model.spellings)
+        given = Path(run).expanduser()
+        self._path = (given if given.is_file() else given / MODEL_NAME).absolute()
+        self._data, self._device = data and Path(data).expanduser().absolute(), device
+        self._follows, self._loading = follow, threading.Lock()
+        self._stamp = self._look()
+        self._scorer = Scorer(given, self._data, device)
 
     def score(self, clicks: Any) -> pl.DataFrame:
         """`p` and the model's other scores, such as `expected_value`, in the order given.
@@ -47,41 +42,34 @@ class Predictor:
         `clicks` is a list of dicts, or a Polars, pandas or Arrow table, with the log's own columns.
         If the spec unnests a list, each element gets a score, and `index` says of which row.
         """
-        with tempfile.TemporaryDirectory() as scratch, open_engine(Path(scratch)) as engine:
-            rows = self._read(engine, clicks)
-            scores = self._scores(engine, rows)
-        return (
-            scores.insert_column(0, rows["line"].alias("index"))
-            if self._model.spec.unnest
-            else scores
-        )
+        if self._follows and self._look() != self._stamp:
+            self._load_again()
+        return self._scorer.score(clicks)
 
-    def _read(self, engine: Engine, clicks: Any) -> pl.DataFrame:
-        """`line` counts from 0."""
-        whole = self._model.spec
-        with engine.cursor() as cursor:
-            given = as_table(cursor, clicks, whole, self._spellings)
-        table = open_in_memory(engine, "The table", given)
-        table, spec = to_score(engine, table, whole, self._spellings, is_log=False)
-        missing = [name for source in sources_of(spec.raw_columns) for name in table.lacks(source)]
-        if missing:
-            listed = ", ".join(map(repr, dict.fromkeys(missing)))
-            is_time = whole.raw_columns[0].source in missing
-            advice = "This model needs each click's time." if is_time else "Give None for a blank."
-            raise GdfmError(f"The clicks have no {listed}. {advice}")
-        [(file, chunk)] = read_table(table, spec)
-        parsed, index = file.typed(chunk.split(), spec), pl.col("line") // spec.rows_per_line - 1
-        if len(parsed.faults):
-            line, _, detail = parsed.faults.with_columns(index).sort("line").row(0)
-            raise GdfmError(f"The click at index {line}: {printable(detail)}.")
-        return parsed.rows.with_columns(index)
+    def _load_again(self) -> None:
+        """Meanwhile other threads go on with the old model, which also outlasts a damaged one."""
+        if not self._loading.acquire(blocking=False):
+            return
+        try:
+            if (stamp := self._look()) != self._stamp:
+                try:
+                    self._scorer = Scorer(self._path, self._data, self._device)
+                except GdfmError as error:
+                    log.warning("The earlier model stays in use. %s", error)
+                self._stamp = stamp
+        except OSError as error:  # which may pass, so the next call tries again
+            log.warning("The earlier model stays in use. %s", error)
+        finally:
+            self._loading.release()
 
-    def _scores(self, engine: Engine, rows: pl.DataFrame) -> pl.DataFrame:
-        model = self._model
-        schema = dict.fromkeys(model.score_names, pl.Float32)
-        if rows.is_empty():
-            return pl.DataFrame(np.empty((0, len(schema))), schema=schema, orient="row")
-        rows = self._past.added_to(engine, rows)
-        columns = binned_features(engine, rows, model.spec, model.bins)
-        bins = rows.select(column.cast(pl.Int32) for column in columns).to_numpy(order="c")
-        return pl.DataFrame(evaluate(model.scores, bins, self._device), schema=schema, orient="row")
+    def _look(self) -> tuple[int, ...] | None:
+        with suppress(OSError):
+            status = self._path.stat()
+            return status.st_ino, status.st_mtime_ns, status.st_size
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_loading"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _loading=threading.Lock())

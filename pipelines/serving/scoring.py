@@ -1,6 +1,5 @@
 """`gdfm predict`: from files of raw clicks to a file of scores, a chunk at a time."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +13,7 @@ from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import CLICK, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import takes
+from gdfm.data_contracts.support.output import scratch_beside
 from gdfm.data_contracts.support.progress import log, progress
 from gdfm.data_contracts.support.publishing import publish_file
 from gdfm.data_contracts.support.times import format_duration
@@ -22,8 +22,10 @@ from gdfm.pipelines.ingest.reading import LogFile, open_table, read_table
 from gdfm.pipelines.ingest.table import Chunk, Parsed, describe_fault
 from gdfm.pipelines.options import Predict
 from gdfm.pipelines.prepare.losses import are_totals
+from gdfm.pipelines.reports.spreadsheets import as_plain_text
 from gdfm.pipelines.serving.inputs import to_score
-from gdfm.pipelines.serving.predictor import Predictor
+from gdfm.pipelines.serving.kept import Kept
+from gdfm.pipelines.serving.scorer import Scorer
 from gdfm.pipelines.sources.finding import find_sources
 from gdfm.pipelines.sources.source import Source
 
@@ -35,17 +37,18 @@ def predict(options: Predict) -> dict[str, int]:
     A row that cannot be read keeps its place, with a null `p`. Returns the numbers of `clicks`
     and of `bad_rows`.
     """
-    predictor = Predictor(options.run, data=options.data, device=options.device)
+    scorer = Scorer(Path(options.run), options.data, options.device)
     path = Path(options.out).expanduser()
-    spec = predictor._model.spec
-    sources = find_sources(options.raw, spec).sources
+    spec = scorer.model.spec
+    kept = Kept(options.keep, spec, scorer.model.score_names)
+    sources = find_sources(options.raw, spec, subfolders=options.subfolders).sources
     _check_output(path, sources)
     clicks, bad_rows, left_out, last_s, first_bad = 0, 0, 0, 0, ""
     absent: frozenset[str] | None = None
 
     def score(task: tuple[LogFile, Chunk, Spec]) -> tuple[LogFile, int, pl.DataFrame, Parsed]:
         file, chunk, as_read = task
-        parsed = file.typed(chunk.split(), as_read)
+        parsed = file.typed(cells := chunk.split(), as_read)
         rows = parsed.rows
         if len(faults := parsed.faults):
             texts = pl.Series("text", parsed.texts_of(faults["line"]), pl.String)
@@ -53,9 +56,10 @@ def predict(options: Predict) -> dict[str, int]:
             parsed = replace(parsed, faults=faults.filter(~is_total))
         if "behaviour" in rows:
             rows = rows.filter(pl.col("behaviour").is_in(spec.behaviours_of(CLICK)))
-        scores = predictor._scores(engine, rows).insert_column(0, rows["line"])
+        scores = scorer.scores_of(engine, rows).insert_column(0, rows["line"])
         if len(parsed.faults):
             scores = pl.concat([scores, parsed.faults.select("line")], how="diagonal").sort("line")
+        scores = kept.beside(scores, cells, as_read, file.path)
         line, per_line = pl.col("line"), as_read.rows_per_line
         if spec.unnest:
             scores = scores.insert_column(1, (line % per_line + 1).alias("element"))
@@ -63,21 +67,20 @@ def predict(options: Predict) -> dict[str, int]:
         parsed = replace(parsed, rows=rows, faults=parsed.faults.with_columns(line // per_line))
         return file, chunk.file_bytes, scores, parsed
 
-    path.parent.mkdir(parents=True, exist_ok=True)
     with (
-        tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch,
-        open_engine(Path(scratch)) as engine,
+        scratch_beside(path) as scratch,
+        open_engine(scratch) as engine,
         progress("Scoring", sum(source.size for source in sources), "B") as advance,
     ):
-        with _writing(Path(scratch) / path.name) as write, _sharing_cores(engine.workers):
-            tasks = (task for source in sources for task in _read(engine, source, predictor))
+        with _writing(scratch / path.name) as write, _sharing_cores(engine.workers):
+            tasks = (task for source in sources for task in _read(engine, source, scorer, kept))
             for file, file_bytes, scores, parsed in engine.map(score, tasks):
                 if len(faults := parsed.faults):
                     first_bad = first_bad or describe_fault(faults, file.path)
                 write(scores)
                 clicks, bad_rows = clicks + len(scores), bad_rows + len(faults)
                 left_out += len(parsed.left_out)
-                if len(parsed.rows) and predictor._past.lacking_keys(parsed.rows):
+                if len(parsed.rows) and scorer.past.lacking_keys(parsed.rows):
                     last_s = max(last_s, parsed.rows["click_time_s"].sort()[-1])
                 absent = parsed.absent if absent is None else absent & parsed.absent
                 advance(file_bytes)
@@ -86,7 +89,7 @@ def predict(options: Predict) -> dict[str, int]:
         if left_out:
             log.info("The spec's where leaves out %s row(s).", f"{left_out:,}")
         if last_s:
-            _warn_of_stale_history(predictor._past.version().manifest, last_s)
+            _warn_of_stale_history(scorer.past.version().manifest, last_s)
         if absent:
             log.warning(
                 "No row has the field %s, so it is blank in all.", ", ".join(sorted(absent))
@@ -98,15 +101,15 @@ def predict(options: Predict) -> dict[str, int]:
                     f"{problem}\nRepair them, or raise --max-bad-share to leave their p empty."
                 )
             log.warning("%s Their p is empty.", problem)
-        publish_file(Path(scratch) / path.name, path)
+        publish_file(scratch / path.name, path)
     return {"clicks": clicks, "bad_rows": bad_rows}
 
 
 def _read(
-    engine: Engine, source: Source, predictor: Predictor
+    engine: Engine, source: Source, scorer: Scorer, kept: Kept
 ) -> Iterator[tuple[LogFile, Chunk, Spec]]:
     """Each chunk comes with the spec to type it by."""
-    spec = predictor._model.spec
+    spec = scorer.model.spec
     sought = spec
     if not spec.has_fixed_layout:  # the header need have no other column
         features = [c for c in spec.raw_columns if c.name in {f.source for f in spec.features}]
@@ -114,7 +117,8 @@ def _read(
     if (table := open_table(engine, source, sought)) is None:
         return
     if not spec.has_fixed_layout:
-        table, spec = to_score(engine, table, spec, predictor._spellings, is_log=True)
+        table, spec = to_score(engine, table, spec, scorer.spellings, is_log=True)
+    spec = kept.added_to(spec)
     for file, chunk in read_table(table, spec):
         yield file, chunk, spec
 
@@ -153,7 +157,7 @@ def _writing(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
 
         def write(scores: pl.DataFrame) -> None:
             if path.suffix.lower() == ".csv":
-                scores.write_csv(file, include_header=not file.tell())
+                as_plain_text(scores).write_csv(file, include_header=not file.tell())
                 return
             table = scores.to_arrow()
             writers[:] = writers or [pq.ParquetWriter(file, table.schema, use_dictionary=False)]

@@ -20,7 +20,8 @@ from gdfm.pipelines.sources.tables import is_table, table_source
 
 _NEVER_DATA = {DELTA_LOG, "_change_data", "_temporary"}
 HOW_TO_READ_MORE = (
-    "If any of them is part of the log, pass it by name, or use a glob such as 'logs/**/*.csv'."
+    "If any of them is part of the log, pass it by name, give --subfolders, or use a glob such as "
+    "'logs/**/*.csv'."
 )
 
 
@@ -31,7 +32,9 @@ class Found:
     """The other files and subfolders, but for a writer's leftovers."""
 
 
-def find_sources(raw: Any, spec: Spec | None = None, *, may_be_none: bool = False) -> Found:
+def find_sources(
+    raw: Any, spec: Spec | None = None, *, may_be_none: bool = False, subfolders: bool = False
+) -> Found:
     """A folder or a glob stands for its logs, in name order."""
     found, deltas = Found(), dict[str, dict[str, Source] | None]()
     for given in _each_given(raw):
@@ -42,11 +45,11 @@ def find_sources(raw: Any, spec: Spec | None = None, *, may_be_none: bool = Fals
         search = _Search(storage, deltas)
         is_folder = storage.is_folder(name)
         if is_folder:
-            search.add_folder(name)
+            search.add_folder(name, with_subfolders=subfolders)
         elif storage.is_file(name):
             search.add_file(name)
         else:
-            search.add_matches(name)
+            search.add_matches(name, subfolders)
         sources = sorted(search.found.sources, key=lambda source: PurePath(source.name))
         # A shell's `*` also gives a table's old files, and its writer's folders.
         may_be_empty = storage.is_file(name) or is_leftover(_last(name))
@@ -58,6 +61,8 @@ def find_sources(raw: Any, spec: Spec | None = None, *, may_be_none: bool = Fals
         found.unread += sorted(search.found.unread)
     if not found.sources and not may_be_none:
         raise GdfmError(f"No raw log was given.{_about(found.unread)}")
+    if subfolders:  # a folder may be given beside one that holds it
+        found.sources = list({s.full_name if s.path else id(s): s for s in found.sources}.values())
     if found.unread:
         log.warning("%s", _about(found.unread).strip())
     return found
@@ -88,6 +93,9 @@ class _Search:
         """Its own logs, and all that lies in partitions such as day=1."""
         if _last(folder) in _NEVER_DATA:
             return
+        if with_subfolders and any(Path(folder).glob(".gdfm-*")):
+            self.found.unread.append(f"{folder}/ (written by gdfm)")
+            return
         if self._storage.is_folder(f"{folder}/{DELTA_LOG}"):
             self.found.sources += current_files(self._storage, folder)
             return
@@ -113,7 +121,7 @@ class _Search:
         else:
             self.found.unread.append(f"{name} (not in its Delta table's current version)")
 
-    def add_matches(self, pattern: str) -> None:
+    def add_matches(self, pattern: str, subfolders: bool) -> None:
         parts = PurePath(pattern).parts
         fixed = next((n for n, part in enumerate(parts) if glob.has_magic(part)), 0)
         names = [
@@ -133,8 +141,8 @@ class _Search:
                 self._add_if_log(name)
             elif PurePath(name) in parents:
                 continue  # `**` has gone into it
-            elif is_partition(_last(name)) or not has_logs:
-                self.add_folder(name, with_subfolders=is_partition(_last(name)))
+            elif (is_whole := subfolders or is_partition(_last(name))) or not has_logs:
+                self.add_folder(name, with_subfolders=is_whole)
             else:
                 self.found.unread.append(f"{name}/")
 

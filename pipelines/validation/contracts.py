@@ -146,7 +146,7 @@ class Inspection:
         spec, parts = self._manifest.spec, self._scope.parts
         before = {later.first_click_id: part for part, later in pairwise(self._manifest.parts)}
         checks = {
-            "clicks": contracts.click_checks(spec),
+            "clicks": contracts.click_checks(spec, self._manifest.forgotten_columns),
             "snapshots": contracts.snapshot_checks(spec),
         }
         tables: Tables = {table: (of_table, {}) for table, of_table in checks.items()}

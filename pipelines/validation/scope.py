@@ -33,7 +33,9 @@ class Scope:
     @cached_property
     def parts(self) -> list[Part]:
         """The parts that were written, or else the last one, so that the checks have a file."""
-        changed = [part for part in self.manifest.parts if self.is_new(part.files["outcomes"])]
+        changed = [
+            part for part in self.manifest.parts if any(map(self.is_new, part.files.values()))
+        ]
         return changed or self.manifest.parts[-1:]
 
     @property

@@ -74,7 +74,7 @@ def _late_clicks(scope: Scope) -> Caution | None:
     return Caution(
         "late_clicks",
         f"{late:,} click(s) came after their time was closed, and are left out.",
-        "If exports overlap, this does no harm. If they lag, append with an earlier --until.",
+        "If exports overlap, this does no harm. If they lag, append up to `latest-2h` or so.",
     )
 
 
@@ -173,7 +173,7 @@ def _crowded_bins(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
                 )
     summary = f"Many ids of {_listed(rows)} share a bin."
     advice = (
-        "The model cannot tell them apart. Give them more bins in the spec, or use --hash-width. "
+        "The model cannot tell them apart. Give them more bins in the spec. "
         "If few bins are in use, the ids follow a pattern: choose a prime number of bins."
     )
     return Caution("crowded_bins", summary, advice, rows) if rows else None

@@ -11,6 +11,7 @@ with watched as (
         {% for feature in spec.features %}
         click.{{ feature.name | identifier }} as bin_{{ loop.index0 }},
         {% endfor %}
+        click.click_time_s,
         outcome.conversion_delay_s as delay_s,
         case
             {% for delta_s in spec.revealing_times_s | reverse %}

@@ -85,6 +85,19 @@ def test_deployments_take_a_benchmark_log_to_a_model(name, prefect, request):
     assert ("59,764 clicks" if is_real else "clicks") in artifact(prefect.port, f"{name}-dataset")
     tasks = {run["name"].split("-")[0] for run in call_api(prefect.port, "task_runs/filter", {})}
     assert {"stage", "check_contracts", "publish", "pretrain_model", "run_stream"} <= tasks
+    runs = {run["id"]: run for run in call_api(prefect.port, "task_runs/filter", {})}
+    edges = {
+        (runs[source["id"]]["name"].split("-")[0], argument, run["name"].split("-")[0])
+        for run in runs.values()
+        for argument, sources in run["task_inputs"].items()
+        for source in sources
+    }
+    assert edges >= {
+        ("stage", "staged", "make_clicks"),
+        ("make_clicks", "clicks", "write_tables"),
+        ("check_contracts", "manifest", "publish"),
+        ("pretrain_model", "model", "prepare_method"),
+    }
 
 
 def test_deployments_take_criteo_s_real_search_log_to_a_report_and_metrics(prefect):
@@ -130,7 +143,10 @@ from distributed import LocalCluster
 from prefect import flow
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import flows
-from gdfm.pipelines.orchestration.tasks import _run_as_task
+from gdfm.data_contracts.support.output import claim_output
+from pathlib import Path
+from functools import partial
+from gdfm.pipelines.orchestration.steps import StepsAsTasks
 
 errors = [OSError("flaky mount"), None, GdfmError("bad log"), None]
 
@@ -140,8 +156,8 @@ def stage():
 
 @flow
 def twice():
-    _run_as_task("stage", stage, True)
-    _run_as_task("stage", stage, True)
+    StepsAsTasks()("stage", partial(stage), True)
+    StepsAsTasks()("stage", partial(stage), True)
 
 print(twice(return_state=True).name, len(errors))
 settings = {SMALL_NETWORK!r}
@@ -150,13 +166,22 @@ with LocalCluster(n_workers=1, processes=False, dashboard_address="127.0.0.1:0")
     print(flows.refresh("shop", "raw", "run", "models", **options)["version"])
 print(*flows.compare("shop", "both", "vanilla", seeds=1, references=False, settings=settings))
 flows.forecast("shop", "soon.csv", run="models")
+flows.append("shop", "raw", until="73h")
+flows.rebuild("shop", "raw", run="run", models="models", max_loss_increase=9)
+with claim_output(Path("models"), "models"):
+    print(flows.refresh("shop", "raw", "run", "models", return_state=True).name)
 """
     # A step is tried again after a disk error, but not after bad input.
     assert (
-        subprocess.run([sys.executable, "-c", script], **shell).stdout == "Failed 1\n1\nvanilla\n"
+        subprocess.run([sys.executable, "-c", script], **shell).stdout
+        == "Failed 1\n1\nvanilla\nSkipped\n"
     )
     assert call_api(port, "task_runs/count", {"task_runs": {"name": {"like_": "shard-"}}}) > 3
     assert "soon.csv" in artifact(port, "shop-forecast") and (folder / "soon.html").exists()
+    names = {its["name"] for its in call_api(port, "deployments/filter", {})}
+    assert names >= {"append-live", "rebuild-live", "forecast-live"}
+    assert "now has" in artifact(port, "shop-append")
+    assert "Prepared" in artifact(port, "shop-rebuild-dataset")
     assert "vanilla" in artifact(port, "comparison")
     assert "Appended" in artifact(port, "shop-refresh-dataset")
     assert "Log loss" in artifact(port, "shop-refresh-metrics")

@@ -10,7 +10,7 @@ import torch
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import Predictor, predict, preprocess, refresh, rollback
-from gdfm.pipelines.serving.gate import Thresholds, judge_candidate
+from gdfm.pipelines.operating.gate import Thresholds, judge_candidate
 from gdfm.training.persistence.model import load_model
 
 from helpers import SMALL_NETWORK, fingerprints, write_lines

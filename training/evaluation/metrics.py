@@ -1,5 +1,6 @@
 """AUC, PR-AUC and log loss, per window and pooled, in four bytes a click."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,9 @@ def _reliability(positives: Scores, negatives: Scores) -> list[dict[str, float]]
 
 
 class Scorer:
-    def __init__(self) -> None:
+    def __init__(self, judged: Iterable[dict[str, Any]] = ()) -> None:
+        """`judged` are earlier `windows` of the same scores."""
+        self._judged = {(window["start_s"], window["clicks"]): window for window in judged}
         self.windows: list[dict[str, Any]] = []
         self._positives: list[Scores] = []
         self._negatives: list[Scores] = []
@@ -75,6 +78,9 @@ class Scorer:
         positives, negatives = p[label > 0], p[label == 0]
         self._positives.append(positives)
         self._negatives.append(negatives)
+        if window := self._judged.get((start_s, len(p))):
+            self.windows.append(window)
+            return
         self.windows.append(
             {
                 "start_s": start_s,

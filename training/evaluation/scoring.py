@@ -1,6 +1,6 @@
 """Judges a run's predictions by the labels that are final now, whenever they were made."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -18,12 +18,14 @@ Scores = Callable[[int, NDArray[np.int64]], NDArray[np.float32]]
 
 
 @step(may_retry=False)
-def score_predictions(dataset: Dataset, journal: Journal) -> Scorer:
-    return judge_scores(dataset, lambda row, click_ids: journal.read(row, len(click_ids))["p"])
+def score_predictions(dataset: Dataset, journal: Journal, judged: list[dict[str, Any]]) -> Scorer:
+    return judge_scores(
+        dataset, lambda row, click_ids: journal.read(row, len(click_ids))["p"], judged
+    )
 
 
-def judge_scores(dataset: Dataset, read: Scores) -> Scorer:
-    scorer = Scorer()
+def judge_scores(dataset: Dataset, read: Scores, judged: Iterable[dict[str, Any]] = ()) -> Scorer:
+    scorer = Scorer(judged)
     for start_s, pieces in groupby(_pieces(dataset, read), key=lambda piece: piece[0]):
         _, scores, labels = zip(*pieces, strict=True)
         p = np.concatenate(scores)

@@ -28,5 +28,7 @@ def describe_run(metrics: Mapping[str, Any], out: Path) -> str:
         f"Run: {out} (metrics.json, predictions.parquet, model.pt)",
     ]
     if not metrics["scored_clicks"]:
-        lines[1:-1] = ["No scored click has a final label yet. A later --resume will score them."]
+        lines[1:-1] = [
+            "No scored click has a final label yet. Carry on when they have, to get metrics."
+        ]
     return "\n".join(lines)

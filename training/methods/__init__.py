@@ -1,11 +1,9 @@
 """The methods, by name, and a user's own by where it is defined."""
 
-import hashlib
 import importlib.util
 import inspect
 import re
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from gdfm.data_contracts.support.errors import GdfmError
@@ -42,13 +40,6 @@ def find_method(method: str | type[Method]) -> type[Method]:
             f"{found.__name__} needs a `name` of its own, in lower-case letters, digits and dashes."
         )
     return found
-
-
-def source_fingerprint(method: type[Method]) -> str | None:
-    """Of the file that defines a method, so that editing it makes its runs stale."""
-    with suppress(OSError, TypeError):  # a class typed into a notebook has no file
-        return hashlib.sha256(Path(inspect.getfile(method)).read_bytes()).hexdigest()
-    return None
 
 
 def _load(reference: str) -> object:

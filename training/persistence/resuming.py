@@ -1,23 +1,25 @@
 """Which earlier work in a run's folder can be used: a finished run, or a checkpoint."""
 
-import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
+
+from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.files import sha256_of
-from gdfm.training.methods import source_fingerprint
+from gdfm.data_contracts.support.files import read_json, sha256_of
 from gdfm.training.methods.base import Method
+from gdfm.training.methods.fingerprint import source_fingerprint
 from gdfm.training.optimize.pretraining import Setup
 from gdfm.training.persistence.journal import latest_checkpoint
-from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME, PREDICTIONS_NAME
+from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME, PREDICTIONS_NAME, WINDOWS_NAME
 from gdfm.training.persistence.saved import damaged_error, load_tensors, run_format_version
 from gdfm.training.settings import PRESETS
 
-RUN_FILES = (MODEL_NAME, PREDICTIONS_NAME, "windows.parquet", METRICS_NAME)
+RUN_FILES = (MODEL_NAME, PREDICTIONS_NAME, WINDOWS_NAME, METRICS_NAME)
 _ONLY_FOR_SPEED = ("cache_frozen", "mixed_precision", "cuda_graphs")
 
 
@@ -46,7 +48,7 @@ def identify(setup: Setup, method: type[Method]) -> dict[str, Any]:
 def finished_metrics(run: Path, identity: Mapping[str, Any]) -> dict[str, Any] | None:
     """Of the run in this folder, if it is whole and is the one that `identity` describes."""
     with suppress(OSError, ValueError, KeyError):
-        metrics: dict[str, Any] = json.loads((run / METRICS_NAME).read_bytes())
+        metrics = read_json(run / METRICS_NAME)
         is_same = identity["method_sha256"] and identity.items() <= metrics.items()
         if is_same and all(
             sha256_of(run / name) == sha for name, sha in metrics["file_sha256"].items()
@@ -59,7 +61,7 @@ def preset_of(runs: Iterable[Path]) -> str | None:
     """That of the first of these folders to hold a run, which a new default must not replace."""
     for run in runs:
         with suppress(OSError, ValueError, KeyError, TypeError):
-            if (preset := json.loads((run / METRICS_NAME).read_bytes())["preset"]) in PRESETS:
+            if (preset := read_json(run / METRICS_NAME)["preset"]) in PRESETS:
                 return str(preset)
     return None
 
@@ -74,12 +76,26 @@ def find_checkpoint(run: Path) -> Checkpoint | None:
     return Checkpoint(path, content)
 
 
+def judged_windows(run: Path, checkpoint: Checkpoint | None, spec: Spec) -> list[dict[str, Any]]:
+    """The metrics of the finished run's windows, as far as a resumed one keeps their scores."""
+    if checkpoint is None or checkpoint.path.parent != run:
+        return []
+    end_s = spec.stream_start_s + checkpoint.content["window"] * spec.stream_window_s
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        path = run / WINDOWS_NAME
+        if sha256_of(path) == read_json(run / METRICS_NAME)["file_sha256"][WINDOWS_NAME]:
+            with pq.ParquetFile(path) as file:
+                return [row for row in file.read().to_pylist() if row["start_s"] < end_s]
+    return []
+
+
 def check_continues(checkpoint: Checkpoint, setup: Setup, identity: Mapping[str, Any]) -> None:
     earlier, manifest = checkpoint.content, setup.dataset.manifest
-    if earlier["dataset_version_id"] not in (manifest.version_id, *manifest.earlier_versions):
+    if not manifest.grew_from(earlier["dataset_version_id"]):
         raise GdfmError(
             f"{checkpoint.path} is of another dataset: {setup.dataset.root} is neither the one it "
-            "was trained on nor appended from that.\nTrain without --resume, or into another --out."
+            "was trained on nor appended from that.\nTo start afresh, delete that run or name "
+            "another folder."
         )
     before, now = (
         {key: run[key] for key in ("method", "seed")} | run["settings"]
@@ -89,5 +105,5 @@ def check_continues(checkpoint: Checkpoint, setup: Setup, identity: Mapping[str,
         if ({"adaptive": False} | now).get(key) != value and key not in _ONLY_FOR_SPEED:
             raise GdfmError(
                 f"{checkpoint.path} was trained with {key} {value}, not {now.get(key)}.\n"
-                "Leave that option out to carry on, or train without --resume."
+                "Leave that option out to carry on. To start afresh, name another folder."
             )

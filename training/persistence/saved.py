@@ -52,5 +52,5 @@ def load_tensors(path: Path, device: torch.device | str = "cpu") -> dict[str, An
 def damaged_error(path: Path) -> GdfmError:
     return GdfmError(
         f"{path} is cut off, has changed, or was not written by gdfm.\n"
-        "Restore it from a copy, or train again without --resume."
+        "Restore it from a copy, or delete it and train again."
     )

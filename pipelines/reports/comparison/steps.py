@@ -55,7 +55,7 @@ def compare(options: Compare) -> list[dict[str, Any]]:
             pretrained = cache(partial(pretrain_model, setup))
             for method in chosen:
                 run = folder / "runs" / f"{method.name}-seed{seed}"
-                metrics = finished_metrics(run, identify(setup, method))
+                metrics = None if options.force else finished_metrics(run, identify(setup, method))
                 log.info(
                     "%s, seed %s%s", method.name, seed, ": finished earlier" if metrics else ""
                 )

@@ -14,10 +14,12 @@ import numpy as np
 import polars as pl
 import torch
 
-from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.steps import step
+from gdfm.pipelines.operating.feed import CHANCE_ERRORS, discrepancy, doubts_about_feed
+from gdfm.pipelines.operating.rebinning import bins_for
 from gdfm.sql.connection import open_dataset
 from gdfm.sql.loader import part_tables, render, run
 from gdfm.training.networks.inference import evaluate
@@ -27,8 +29,9 @@ _MOST_CLICKS = 1_000_000
 _MOST_SEGMENTS, _VALUES = 5, 10
 _PRIOR_CONVERSIONS = 20
 _FEW_CONVERSIONS = 20
-_LOSS_ERRORS, _CALIBRATION_ERRORS = 2, 4
+_LOSS_ERRORS = 2
 _CLEARLY_WORSE = 1.1
+_CONSTANT = "a constant rate"
 _MODELS = ("candidate", "published")
 
 
@@ -46,16 +49,16 @@ def judge_candidate(
     thresholds: Thresholds,
     segments: Sequence[str],
 ) -> dict[str, Any]:
-    """With no published model, the rival is the constant rate of the recent closed clicks."""
+    """With no published model that can score these clicks, the rival is the closed clicks' rate."""
     models = {"candidate": candidate, "published": published}
     after_s = max(model.learned_until_s or 0 for model in models.values() if model)
-    young, closed, manifest = _read(data, after_s)
-    spec = manifest.spec
+    young, closed, version = _read(data, after_s)
+    spec = version.manifest.spec
     result: dict[str, Any] = {
         "after_s": after_s,
         "clicks": len(young),
         "conversions": int(young["seen"].sum()),
-        "rival": "the published model" if published else "a constant rate",
+        "rival": "the published model" if published else _CONSTANT,
         "thresholds": asdict(thresholds),
         "failures": [],
         "calibration": [],
@@ -66,18 +69,16 @@ def judge_candidate(
         )
         return result
 
-    bins = (
-        young.select(f"bin_{n}" for n in range(len(spec.features)))
-        .cast(pl.Int32)
-        .to_numpy(order="c")
-    )
     base_rate = (closed["delay_s"].count() + 0.5) / (len(closed) + 1)
-    young = young.with_columns(
-        pl.Series(name, evaluate(model.scores, bins, torch.device("cpu"))[:, 0], pl.Float64)
-        if model
-        else pl.lit(base_rate).alias(name)
-        for name, model in models.items()
-    )
+    for name, model in models.items():
+        is_alike = model and model.spec.classes == spec.classes
+        bins = bins_for(model, candidate, young) if model and is_alike else None
+        if model and bins is not None:
+            features = bins.cast(pl.Int32).to_numpy(order="c")
+            p = evaluate(model.scores, features, torch.device("cpu"))[:, 0]
+            young = young.with_columns(pl.Series(name, p, pl.Float64))
+        else:
+            young, result["rival"] = young.with_columns(pl.lit(base_rate).alias(name)), _CONSTANT
     columns = _segment_columns(spec, closed, segments)
     shown = {name: _share_shown(young, closed, column, spec) for name, column in columns.items()}
     overall = (
@@ -90,19 +91,15 @@ def judge_candidate(
         result["calibration"] += _calibration(young, name, column, shown[name])
     result["failures"] = _failures(result, thresholds)
     everything = result["calibration"][0]
-    # A model that learns from a dead feed fits it better than the published one does.
-    off, errors = _discrepancy(everything["seen"], everything["published"])
-    if published and off > 2 * thresholds.max_miscalibration and errors > _CALIBRATION_ERRORS:
-        result["failures"].append(
-            f"There are {everything['seen']:,} early conversions where the published model expects "
-            f"{everything['published']:,.1f}, so their feed may be broken. If the change is real, "
-            f"raise --max-miscalibration above {off / 2:.1f} for one run."
-        )
+    if published:
+        usual = base_rate * float(np.sum(np.asarray(overall)))
+        doubts = doubts_about_feed(version, everything, usual, thresholds.max_miscalibration)
+        result["failures"] = doubts + result["failures"]
     result["is_weak"] = max(everything["seen"], everything["published"]) < _FEW_CONVERSIONS
     return result
 
 
-def _read(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, Manifest]:
+def _read(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, Version]:
     connection, version = open_dataset(data)
     manifest = version.manifest
     spec, until_s = manifest.spec, manifest.complete_until
@@ -120,7 +117,7 @@ def _read(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, Manifes
 
     with connection:
         young = clicks(after_s + 1, until_s - spec.revealing_times_s[0])
-        return young, clicks(closed_s - spec.pretraining_s, closed_s), manifest
+        return young, clicks(closed_s - spec.pretraining_s, closed_s), version
 
 
 def _segment_columns(spec: Spec, closed: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Expr]:
@@ -181,12 +178,6 @@ def _calibration(
     return [{"segment": name, **row} for row in largest.to_dicts()]
 
 
-def _discrepancy(seen: int, expected: float) -> tuple[float, float]:
-    """As a ratio from 1, and in standard errors of a Poisson count."""
-    ratio = (seen + 0.5) / (expected + 0.5)
-    return max(ratio, 1 / ratio), 2 * abs(math.sqrt(seen + 3 / 8) - math.sqrt(expected + 3 / 8))
-
-
 def _failures(result: dict[str, Any], thresholds: Thresholds) -> list[str]:
     """A difference counts only if it is past its threshold, and more than chance explains."""
     failures, (new, old) = [], (result["log_loss"][name] for name in _MODELS)
@@ -197,10 +188,10 @@ def _failures(result: dict[str, Any], thresholds: Thresholds) -> list[str]:
         )
     for row in result["calibration"]:
         seen, expected = row["seen"], row["candidate"]
-        (off, errors), (rival_off, _) = (_discrepancy(seen, row[name]) for name in _MODELS)
+        (off, errors), (rival_off, _) = (discrepancy(seen, row[name]) for name in _MODELS)
         row["fails"] = (
             off > max(thresholds.max_miscalibration, _CLEARLY_WORSE * rival_off)
-            and errors > _CALIBRATION_ERRORS
+            and errors > CHANCE_ERRORS
         )
         if row["fails"]:
             where = (

@@ -1,0 +1,1 @@
+"""Keeps a model in service: `refresh` and its gate, `status`, `rebuild` and `forget`."""

@@ -1,0 +1,122 @@
+"""`gdfm forget`: takes ids out of a dataset, its run and its published models.
+
+Each of the three changes in one step, and running it again finishes what a kill left.
+"""
+
+import shutil
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gdfm.data_contracts import store
+from gdfm.data_contracts.manifest import FORMAT_VERSION
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.files import read_json, sha256_of, write_json
+from gdfm.data_contracts.support.options import takes
+from gdfm.data_contracts.support.output import claim_output, is_ours
+from gdfm.data_contracts.support.publishing import publish_file
+from gdfm.pipelines.engine.local import Engine, open_engine
+from gdfm.pipelines.operating.requests import column_named, read_ids
+from gdfm.pipelines.operating.swapping import discard, finish_swap, staging
+from gdfm.pipelines.options import Forget
+from gdfm.pipelines.prepare.forgotten import Forgotten
+from gdfm.pipelines.prepare.scrubbing import Scrubbed, scrub
+from gdfm.pipelines.prepare.stage import Staged
+from gdfm.pipelines.prepare.steps import check_contracts, publish
+from gdfm.pipelines.serving.exporting import write_description
+from gdfm.pipelines.serving.registry import kept_versions, put_in_use, read_index, version_folder
+from gdfm.pipelines.validation.scope import Scope
+from gdfm.training.persistence.editing import edit_run
+from gdfm.training.persistence.model import load_model
+from gdfm.training.persistence.names import MODEL_NAME
+from gdfm.training.persistence.saved import load_tensors, save_tensors
+
+_COMPARISON = "comparison.json"
+_MAY_NAME_IDS = (MODEL_NAME, "features.json", "test_vectors.json", _COMPARISON)
+
+
+@takes(Forget)
+def forget(options: Forget) -> dict[str, Any]:
+    """Returns the `column`, the number of `ids`, and how many `clicks` and `files` had any."""
+    data = Path(options.data).expanduser()
+    run, models = (Path(p).expanduser() if p else None for p in (options.run, options.models))
+    spec = store.read_manifest(data).spec
+    column = column_named(spec, options.column)
+    ids = read_ids(options.values, column, spec)
+    for folder in (run, models):
+        if folder and not (folder / MODEL_NAME).is_file():
+            raise GdfmError(f"{folder} holds no {MODEL_NAME}, so nothing was forgotten.")
+    with ExitStack() as locks:
+        locks.enter_context(claim_output(staging(data), "rebuild"))
+        if models:
+            for_models = locks.enter_context(claim_output(models, "models"))
+        scratch = locks.enter_context(store.lock_for_writing(data))
+        _discard_rebuild(data, run)
+        previous = store.current_version(data).check_files()
+        gone = Forgotten.of(previous).plus(column.name, ids)
+        with open_engine(scratch) as engine:
+            scrubbed = _from_dataset(engine, previous, gone)
+        if run:
+            with claim_output(run, "run") as for_run:
+                _from_run(run, for_run, gone)
+        if models:
+            _from_models(models, for_models, gone)
+    counts = {"ids": len(ids), "clicks": scrubbed.clicks, "files": scrubbed.files}
+    return {"column": column.source} | counts
+
+
+def _discard_rebuild(data: Path, run: Path | None) -> None:
+    """One that was cut short has the ids too."""
+    for left in staging(data).glob("dataset*"):
+        shutil.rmtree(left)
+    if run:
+        finish_swap(data, run)
+        if is_ours(staging(run), "run"):
+            discard(staging(run))
+
+
+def _from_dataset(engine: Engine, previous: store.Version, gone: Forgotten) -> Scrubbed:
+    before = previous.manifest
+    version = store.NewVersion(previous.folder, engine.scratch, previous, can_grow=True)
+    scrubbed = scrub(version, before, gone, before.all_files())
+    manifest = replace(
+        gone.stored_in(version, scrubbed.manifest),
+        format_version=FORMAT_VERSION,
+        version_id=version.version_id,
+        earlier_versions=[*before.earlier_versions, before.version_id],
+        recipe="",
+    )
+    manifest = version.with_fingerprints(manifest, engine.map)
+    scope = Scope(manifest, version.path, 1.0)
+    manifest = check_contracts(engine, version, scope, Staged())
+    publish(version, manifest)
+    store.Version(previous.folder, manifest).sweep(spares_readers=False)
+    return scrubbed
+
+
+def _from_run(run: Path, scratch: Path, gone: Forgotten) -> None:
+    model = load_model(run)
+    if (bins := gone.out_of(model.spec, model.bins)) != model.bins:
+        edit_run(run, run, scratch, {"bins": bins})
+
+
+def _from_models(models: Path, scratch: Path, gone: Forgotten) -> None:
+    index = read_index(models)
+    for entry in kept_versions(index):
+        folder, new = version_folder(models, entry["number"]), scratch / str(entry["number"])
+        new.mkdir()
+        model = load_model(folder)
+        if (bins := gone.out_of(model.spec, model.bins)) != model.bins:
+            write_description(replace(model, bins=bins), new)
+            save_tensors(new / MODEL_NAME, load_tensors(folder / MODEL_NAME) | {"bins": bins})
+        comparison = read_json(folder / _COMPARISON)
+        for row in comparison["calibration"]:
+            if row["segment"] in gone.hashes and gone.is_named_in(row["value"] or ""):
+                row["value"] = None
+        write_json(new / _COMPARISON, comparison)
+        for name in reversed(_MAY_NAME_IDS):  # the model last: it tells that the others are done
+            if (new / name).exists():
+                publish_file(new / name, folder / name)
+            entry["file_sha256"][name] = sha256_of(folder / name)
+    put_in_use(models, scratch, index)

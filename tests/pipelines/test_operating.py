@@ -1,0 +1,116 @@
+"""The gate on good and bad days, `status`, and staying on a version. Logs are simulated."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+from live_shop import CLICK, Shop
+
+from gdfm.data_contracts import GdfmError
+from gdfm.pipelines import Predictor, preprocess, rollback, status
+
+import plain_log
+from helpers import write_lines
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    return Shop(tmp_path_factory.mktemp("live")).start().folder
+
+
+@pytest.fixture
+def shop(started, tmp_path):
+    return Shop(shutil.copytree(started, tmp_path / "shop"))
+
+
+def p_of(shop):
+    return Predictor(shop.models).score([CLICK])["p"][0]
+
+
+def test_a_rate_that_doubles_for_good_is_published_every_time(shop):
+    for number, hour in enumerate(range(14, 26, 2), start=2):
+        shop.log([hour, hour + 1], rate=2)
+        assert shop.refresh()["version"] == number
+    assert p_of(shop) == pytest.approx(0.6, rel=0.15)
+
+
+def test_a_great_sale_and_its_end_are_no_broken_feed(shop):
+    shop.log(range(14, 22), rate=3.3)
+    shop.refresh()
+    assert p_of(shop) > 0.7
+    shop.log(range(22, 30), rate=0.8)
+    shop.refresh()
+    assert p_of(shop) < 0.4
+
+
+def test_a_dead_feed_is_refused_from_its_first_hour_until_it_is_back(shop, gdfm):
+    for hours in ([14], range(15, 40)):
+        shop.log(hours, rate=0)
+        with pytest.raises(GdfmError, match=r"(?s)version 1 stays.*feed may be broken"):
+            shop.refresh()
+    code, out, error = gdfm("status", shop.data, "--run", shop.run, "--models", shop.models)
+    assert code == 1 and "No conversion has come since 2024-03-01 14:" in out
+    assert "version 1, learned up to" in out and "The last refresh failed." in error
+    shop.log(range(40, 70))
+    assert shop.refresh()["version"] == 2 and p_of(shop) == pytest.approx(0.3, rel=0.2)
+    assert gdfm("status", shop.data, "--run", shop.run, "--models", shop.models)[0] == 0
+
+
+def test_a_feed_that_loses_most_conversions_is_refused(shop):
+    shop.log(range(14, 18), rate=0.1)
+    with pytest.raises(GdfmError, match="raise --max-miscalibration above"):
+        shop.refresh()
+
+
+def test_status_tells_what_is_stale(shop):
+    def stale(max_age):
+        return [
+            text.split(" is ")[0]
+            for text in status(shop.data, **shop.live, max_age=max_age)["problems"]
+        ]
+
+    assert stale("1h") == ["The dataset"]  # whose log ends in 2024
+    os.utime(shop.models / "versions" / "000001" / "metrics.json", (0, time.time() - 7_200))
+    assert stale("1h") == ["The dataset", "The published model"] and stale("99999d") == []
+    rollback(shop.models, to=1, stay=True)
+    assert stale("1h") == ["The dataset"]
+    preprocess(plain_log.SPEC, plain_log.clicks(50), shop.data, force=True)
+    assert "another dataset" in status(shop.data, run=shop.run)["problems"][0]
+    script = "import sys, gdfm.pipelines as p; p.status('data'); print('torch' in sys.modules)"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], cwd=shop.folder, text=True)
+        == "False\n"
+    )
+
+
+def test_going_to_a_version_and_staying_there(shop, gdfm):
+    scores = [p_of(shop)]
+    service = Predictor(shop.models, follow=True)
+    for hour in (14, 15):
+        shop.log([hour])
+        shop.refresh()
+        scores.append(service.score([CLICK])["p"][0])
+    assert len(set(scores)) == 3 and scores[-1] == p_of(shop)
+
+    assert "--release" in gdfm("rollback", shop.models, "--to", 1, "--stay")[1]
+    listed = [line.split() for line in gdfm("rollback", shop.models, "--list")[1].splitlines()[1:4]]
+    assert [(words[0], words[-1]) for words in listed] == [
+        ("3", "withdrawn"),
+        ("2", "withdrawn"),
+        ("1", "use"),
+    ]
+    shop.log([16])
+    result = shop.refresh()
+    assert (result["version"], result["stays"]) == (1, True)
+    assert service.score([CLICK])["p"][0] == scores[0]
+    assert rollback(shop.models, to=3)["stays"] and p_of(shop) == scores[2]
+    assert "only 1, 2, 3" in gdfm("rollback", shop.models, "--to", 9)[2]
+    assert rollback(shop.models, release=True)["number"] == 3
+    assert shop.refresh()["version"] == 4
+
+    last = service.score([CLICK])
+    write_lines(shop.models / "model.pt", ["damaged"])
+    assert service.score([CLICK]).equals(last)
