@@ -9,6 +9,7 @@ from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.names import named, ranked
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.times import as_times
+from gdfm.pipelines.ingest.values import cleaned
 
 Times = dict[str, pl.Series]
 """Each time column, in seconds."""
@@ -83,6 +84,10 @@ def late_reports(log: Sample, times: Times, when: str, draft: Draft) -> list[str
     if reported := named(varying, names.REPORTED, unless=names.DEVICE_CLOCK):
         note = "Guessed: when it became known, which drives the reveals."
         draft.set("reported_time", reported, note)
-    if repeat := named(log.names, names.CONVERSION_ID):
+    repeat = named(log.names, names.CONVERSION_ID)
+    if not repeat and (bare := named(log.names, "^(order|transaction|booking)$")):
+        ids = cleaned(log[bare]).drop_nulls()  # it may also be a position, or a flag
+        repeat = bare if ids.n_unique() > max(20, len(ids) / 2) else None
+    if repeat:
         draft.set("conversion_id", repeat, "Guessed: reports that share it count once.")
     return [reported] if reported else []

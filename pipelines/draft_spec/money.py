@@ -9,6 +9,7 @@ from gdfm.pipelines.draft_spec.kinds import as_amounts
 from gdfm.pipelines.draft_spec.names import has_word, named, ranked
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.trial import Trial
+from gdfm.pipelines.ingest.numbers import currencies_in
 from gdfm.pipelines.ingest.values import cleaned
 
 _WORTH = (
@@ -56,14 +57,22 @@ def _are_sales(log: Sample, trial: Trial, draft: Draft) -> pl.Series:
 def _value(log: Sample, is_sale: pl.Series, draft: Draft) -> tuple[str | None, pl.Series]:
     usable = [name for name in log.names if not has_word(name, f"{names.BEFOREHAND}|id")]
     converted = [name for name in usable if named([name], _ONE_CURRENCY)]
+    unreadable: list[str] = []
     for name in ranked([*converted, *usable], *_WORTH, unless=_NOT_WORTH):
         amounts = as_amounts(name, log[name].filter(is_sale), log, draft)
+        if amounts is None and log[name].filter(is_sale).str.contains("[1-9]").any():
+            unreadable.append(name)
         if amounts is None or not (amounts > 0).any():
             continue
         # In a click's own row, a price that every click has says nothing of its order.
         others = log[name].filter(~is_sale)
         if draft.values["shape"] != "clicks" or _are_mostly_blank(others):
             return name, amounts
+    for name in unreadable[:1]:
+        draft.gap()
+        draft.comment(f"Not all of {name} are numbers. Until it is the value, any refund is whole:")
+        draft.offer(f"value: {inline(name)}")
+        draft.comment("Make it one under `columns`, with regexp_extract or try_cast.")
     return None, pl.Series()
 
 
@@ -71,7 +80,10 @@ def _set_value(
     log: Sample, name: str, amounts: pl.Series, is_sale: pl.Series, draft: Draft
 ) -> None:
     currency = None if named([name], _ONE_CURRENCY) else named(log.names, "currency(code)?$")
-    if currency and cleaned(log[currency].filter(is_sale)).drop_nulls().n_unique() > 1:
+    varies = currency and cleaned(log[currency].filter(is_sale)).drop_nulls().n_unique() > 1
+    if len(currencies_in(log[name])) > 1:
+        currency, varies = "The currency", True
+    if varies:
         draft.comment(f"{currency} varies. Bring {name} to one currency under `columns`, to use:")
         draft.offer(f"value: {inline(name)}")
         return

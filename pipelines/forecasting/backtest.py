@@ -38,6 +38,23 @@ def closed_days(version: Version, most: int) -> Periods:
     return Periods(days.edges_s[first : closed + 1], days.names[first:closed])
 
 
+def scored_days(days: Periods, log: Recent) -> Periods:
+    """Those from the one on which a run's scores start."""
+    assert log.p is not None
+    first_s = log.time_s[~np.isnan(log.p)][:1]
+    first = (
+        max(0, int(days.edges_s.searchsorted(first_s[0], "right")) - 1)
+        if len(first_s)
+        else len(days)
+    )
+    if first >= len(days):
+        raise GdfmError(
+            "The run has scored no day that has closed, so a backtest could not judge it. Leave "
+            "out --backtest or --run."
+        )
+    return Periods(days.edges_s[first:], days.names[first:])
+
+
 def replay(log: Recent, days: Periods) -> pl.DataFrame:
     """Each day's forecast at its end, by segment, with `scaled` and the `final` truth."""
     frames = []

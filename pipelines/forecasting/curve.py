@@ -12,6 +12,7 @@ _FEWEST_WATCHED = 0.02
 """An age that a smaller share has reached counts as never seen."""
 _UNSEEN_EVENTS = 0.5
 _FADING = 0.8
+_JUMP_SHARE = 0.005
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,11 @@ def fit_curve(
 
     `ages_s` must not rise. `events` has each one's place among those, and its delay.
     """
-    knots = np.unique(np.append(0, np.geomspace(1, window_s, _KNOTS).round()).astype(np.int64))
+    places, delays_s = events
+    knots = np.concatenate([[0], np.geomspace(1, window_s, _KNOTS).round(), _jumps(delays_s)])
+    knots = np.unique(knots.clip(0, window_s).astype(np.int64))
     older = len(ages_s) - ages_s[::-1].searchsorted(knots)
     at_risk = np.append(0, exposure.cumsum())[older]
-    places, delays_s = events
     step = knots.searchsorted(delays_s)
     is_known = places < older[step]
     counts = total(step[is_known], None if sizes is None else sizes[is_known], len(knots))
@@ -62,6 +64,14 @@ def fit_curve(
     reached = ((counts + unseen)[is_watched] / at_risk[is_watched]).cumsum()
     watched_s = int(knots[is_watched][-1])
     return Curve(knots, np.append(reached, _carried_on(knots, reached)), watched_s)
+
+
+def _jumps(delays_s: Whole) -> Whole:
+    """Both sides of each delay that many share, as where a log has only dates."""
+    sample = delays_s[:: 1 + len(delays_s) // 20_000]
+    shared, counts = np.unique(sample, return_counts=True)
+    shared = shared[counts >= max(3, _JUMP_SHARE * len(sample))]
+    return np.append(shared - 1, shared)
 
 
 def _carried_on(knots: Whole, reached: Floats) -> Floats:

@@ -46,7 +46,8 @@ def overview_of(outlook: Outlook, manifest: Manifest) -> Overview:
     last_s = int(clicks.time_s[-1])
     open_s = int(clicks.time_s[clicks.open[0]]) if len(clicks.open) else last_s
     shown, days = _since(clicks, max(open_s - _CLOSED_DAYS * DAY_S, last_s - _MOST_DAYS * DAY_S))
-    by_day = Rows(outlook, shown, days.of(shown.time_s), len(days), spans_segments=True).all()
+    rows = Rows(outlook, shown, days.of(shown.time_s), len(days), spans_segments=True)
+    by_day = rows.all() | rows.as_arrived()
     open_days = None
     if len(clicks.open):
         shown, its_days = _since(clicks, open_s)
@@ -72,7 +73,8 @@ def _ranking(outlook: Outlook) -> Ranking:
     """Of the last whole day and what follows it, or of more days if that is too thin."""
     for back in (1, 3, 7):
         shown, days = _since(outlook.clicks, int(outlook.clicks.time_s[-1]) - back * DAY_S + 60)
-        columns = Rows(outlook, shown, shown.segment, shown.segment_count).all()
+        sums = Rows(outlook, shown, shown.segment, shown.segment_count)
+        columns = sums.all() | sums.as_arrived()
         measure, so_far, in_all = _merits(columns)
         (ranked,) = ((columns["expected"] >= MANY) & np.isfinite(so_far + in_all)).nonzero()
         active = int(np.count_nonzero(columns["clicks"]))
@@ -102,7 +104,7 @@ def _merits(columns: Columns) -> tuple[str, Floats, Floats]:
     if has_costs and (columns.get("expected_value", below * 0) > 0).any():
         return (
             "return",
-            columns[f"{net}seen_value"] / below,
+            columns[f"{net}arrived_value"] / below,
             columns[f"{net}expected_value"] / below,
         )
     measure = "cost" if has_costs else "rate"
@@ -126,7 +128,7 @@ def _notes(outlook: Outlook, manifest: Manifest) -> list[str]:
     if len(clicks.open) and sales < _FEW_CONVERSIONS:
         notes.append(f"Only {sales} conversion(s) tell how late they come, so this is rough.")
     if spec.has_value and (blanks := int(np.isnan(clicks.value).sum())):
-        remedy = "The expected value has each at its segment's mean."
+        remedy = "The chart, the ranks and the expected value have each at its segment's mean."
         notes.append(
             f"{blanks:,} of {sales:,} recent conversions have no amount. "
             + (remedy if outlook.amounts else "So the expected value is unknown.")

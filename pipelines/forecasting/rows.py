@@ -85,6 +85,23 @@ class Rows:
             "value_high": high,
         }
 
+    def as_arrived(self) -> Columns:
+        """The value so far with its blanks estimated, so that only late money sets it apart."""
+        shown, amounts = self._shown, self._outlook.amounts
+        if not shown.spec.has_value:
+            return {}
+        values = filled_values(shown, amounts) if amounts else np.nan_to_num(shown.value)
+        return {
+            "arrived_value": self._of_sales(values),
+            "net_arrived_value": self._of_sales((values - self._taken()).clip(min=0)),
+        }
+
+    def _taken(self) -> Floats:
+        """Of each sale by refunds so far, and infinite for all of an unknown amount."""
+        shown = self._shown
+        sale = shown.sold.searchsorted(shown.refunds["click_id"].to_numpy() - shown.first_click_id)
+        return total(sale, shown.refunds["value"].fill_null(np.inf).to_numpy(), len(shown.sold))
+
     @cached_property
     def _conversions(self) -> _Rest:
         mean = self._of_open(self._chance)
@@ -133,8 +150,7 @@ class Rows:
 
     def _net_values(self, gross: Columns) -> Columns:
         shown, amounts, losses = self._shown, self._outlook.amounts, self._outlook.value_losses
-        sale = shown.sold.searchsorted(shown.refunds["click_id"].to_numpy() - shown.first_click_id)
-        taken = total(sale, shown.refunds["value"].fill_null(np.inf).to_numpy(), len(shown.sold))
+        taken = self._taken()
         seen = self._of_sales(np.nan_to_num(shown.value - taken).clip(min=0))
         names = ("net_expected_value", "net_value_low", "net_value_high")
         if not (amounts and losses):

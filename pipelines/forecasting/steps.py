@@ -10,7 +10,7 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.steps import step
 from gdfm.data_contracts.support.times import parse_moment
-from gdfm.pipelines.forecasting.backtest import accuracy, closed_days, replay
+from gdfm.pipelines.forecasting.backtest import accuracy, closed_days, replay, scored_days
 from gdfm.pipelines.forecasting.files import Files, files_for
 from gdfm.pipelines.forecasting.outlook import outlook_at
 from gdfm.pipelines.forecasting.overview import overview_of
@@ -54,18 +54,22 @@ def make_forecast(
         spec, int(days.edges_s[0]) if days else manifest.parts[-1].last_time_s
     )
     log = then = read_recent(version, by, min(first_s, int(periods.edges_s[0])))
-    method = None
+    method, notes = None, []
     if options.run:
         scored = with_scores(
             log, version, Path(options.run).expanduser(), is_for_backtest=bool(days)
         )
         log, then, method = scored.now, scored.then, scored.method
+        if days and len(its := scored_days(days, then)) < len(days):
+            notes.append(f"The backtest has only the {len(its)} day(s) that the run has scored.")
+            days = its
 
     outlook = outlook_at(log, log.now_s)
     table = by_period_and_segment(outlook, log.between(periods.edges_s[0], log.now_s), periods)
     replayed = replay(then, days) if days else None
     figures = None if replayed is None else accuracy(replayed)
     overview = overview_of(outlook, manifest)
+    overview.notes.extend(notes)
     files.write(table, replayed, render_page(manifest, overview, method, replayed, figures, files))
     written = {"forecast": files.table, "page": files.page} | (
         {"backtest": files.backtest} if days else {}

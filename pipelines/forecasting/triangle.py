@@ -63,12 +63,22 @@ def _least_s(clicks: Recent) -> int:
     return max(1, clicks.spec.label_window_s // 365, int(clicks.age_s[0]) // 1_000)
 
 
+def _mean_phases_s(clicks: Recent, edges: Whole, slot_s: int) -> Floats:
+    """How far into its slot each phase's clicks are. With only dates, all are at its very end."""
+    counts, sums = (
+        np.diff(running)[::-1].reshape(-1, _PHASES)
+        for running in (edges, np.append(0, clicks.age_s.cumsum())[edges])
+    )
+    sums = sums - counts * slot_s * np.arange(len(counts))[:, None]
+    return np.asarray(sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1))
+
+
 def make_triangle(clicks: Recent, p: Floats, curve: Curve, slot_s: int) -> Triangle:
     slots, segments = int(clicks.age_s[0] // slot_s) + 1, clicks.segment_count
     # The clicks are in time order, so each phase of each slot is one stretch of them.
     edges_s = np.arange(slots * _PHASES, -1, -1) * slot_s / _PHASES
     edges = clicks.time_s.searchsorted(clicks.now_s - edges_s, "right")
-    phases_s, lengths = (np.arange(_PHASES) + 0.5) * slot_s / _PHASES, np.diff(edges)
+    phases_s, lengths = _mean_phases_s(clicks, edges, slot_s), np.diff(edges)
     cell = clicks.segment * slots + np.repeat(np.arange(slots)[::-1], np.diff(edges[::_PHASES]))
     by_phase = np.diff(np.append(0, p.cumsum())[edges])[::-1].reshape(slots, _PHASES) + 1e-9
     early_share = np.repeat(np.tile(curve(phases_s)[::-1], slots), lengths)

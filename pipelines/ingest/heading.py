@@ -115,8 +115,8 @@ def _first_full_row(rows: Rows, path: str) -> int:
     if full:
         return full[0]
     raise GdfmError(
-        f"{path} has no columns in its first {MAX_HEADING_LINES} lines. Separate them with "
-        "commas, semicolons, tabs or bars, or save the log as JSON Lines or Parquet."
+        f"{path} has no columns in its first {MAX_HEADING_LINES} lines, or only one. Separate them "
+        "with commas, semicolons, tabs or bars, or save the log as JSON Lines or Parquet."
     )
 
 

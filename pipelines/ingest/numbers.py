@@ -16,6 +16,10 @@ _CURRENCY = r"^([+-]?)[€$£¥₹]\s*|\s*[€$£¥₹]$"
 _SPACES = " \u00a0\u202f'"
 
 
+def currencies_in(text: pl.Series) -> list[str]:
+    return text.str.extract("([€$£¥₹])").drop_nulls().unique().sort().to_list()
+
+
 def to_whole_numbers(text: pl.Series) -> pl.Series:
     return text.str.extract(WHOLE_NUMBER).cast(pl.Int64, strict=False)
 

@@ -11,11 +11,16 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from gdfm.data_contracts.spec.model import RawColumn, Spec
+from gdfm.data_contracts.spec.model import COST, REFUND_VALUE, VALUE, RawColumn, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DELAY_UNITS_S, END_OF_TIME_S, ISO, UNIX_UNITS
 from gdfm.pipelines.ingest.categories import canonical, canonical_lists
-from gdfm.pipelines.ingest.numbers import to_numbers, to_whole_numbers, with_round_ids_written_out
+from gdfm.pipelines.ingest.numbers import (
+    currencies_in,
+    to_numbers,
+    to_whole_numbers,
+    with_round_ids_written_out,
+)
 from gdfm.pipelines.ingest.table import PADDING, Dialect, printable
 from gdfm.pipelines.ingest.times import describe_format, fitting_formats, to_seconds, usual_seconds
 from gdfm.pipelines.ingest.vague_times import latest_readings, units_of, wall_clocks
@@ -77,6 +82,12 @@ def typed(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, sou
         case "delay":
             return _delays(cells, column, spec, dialect, source)
         case "number":
+            is_money = column.name in (VALUE, COST, REFUND_VALUE) and cells.dtype == pl.String
+            if is_money and len(signs := currencies_in(cells)) > 1:
+                raise GdfmError(
+                    f"{source}: {column.source} has amounts in {' and '.join(signs)}, which cannot "
+                    "be added up.\nBring them to one currency under the spec's `columns`."
+                )
             return _numbers(cells, spec, dialect, f"{source}: {column.source}")
         case "id" if dialect.is_plain:
             return read(

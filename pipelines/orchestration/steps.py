@@ -13,6 +13,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.options import set_parameters
 
 _RETRY_DELAYS_S = [2.0, 10.0]
 _REMEMBERED = 8
@@ -37,11 +38,19 @@ class StepsAsTasks:
         self._results: deque[Value] = deque(maxlen=_REMEMBERED)
 
     def __call__(self, name: str, call: "partial[Any]", may_retry: bool) -> Any:
-        arguments = inspect.signature(call.func).bind(*call.args, **call.keywords).arguments
+        bound = inspect.signature(call.func).bind(*call.args, **call.keywords)
+        bound.apply_defaults()
+        arguments = bound.arguments
         values = {key: self._value_of(argument) for key, argument in arguments.items()}
         sources = [r for r in self._results if any(map(r.holds, arguments.values()))]
 
-        @task(
+        def body(*given: Value, **by_name: Value) -> Value:
+            contents = {key: value.content for key, value in by_name.items()}
+            return Value(call.func(*(value.content for value in given), **contents))
+
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        set_parameters(body, [inspect.Parameter(key, kind, annotation=Value) for key in values])
+        run = task(
             name=name,
             description=inspect.getdoc(call.func),
             cache_policy=NO_CACHE,
@@ -49,10 +58,7 @@ class StepsAsTasks:
             retries=len(_RETRY_DELAYS_S) if may_retry else 0,
             retry_delay_seconds=_RETRY_DELAYS_S,
             retry_condition_fn=_is_input_output_error,
-        )
-        def run(**given: Value) -> Value:
-            return Value(call.func(**{key: value.content for key, value in given.items()}))
-
+        )(body)
         # Each also follows the step before it, whose files it may read.
         earlier: list[Any] = [*sources, *list(self._results)[-1:]]
         self._results.append(result := run(**values, wait_for=earlier))  # type: ignore[call-overload]

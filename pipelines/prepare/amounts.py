@@ -4,7 +4,7 @@ from collections import Counter
 
 import polars as pl
 
-from gdfm.data_contracts.spec.model import COST, REFUND_VALUE, VALUE, Spec
+from gdfm.data_contracts.spec.model import COST, REFUND_TIME, REFUND_VALUE, VALUE, Spec
 
 MOST_MONEY = 1e15
 
@@ -18,6 +18,9 @@ def with_blank_amounts(spec: Spec, rows: pl.DataFrame) -> tuple[pl.DataFrame, Co
     if spec.has_refunds and REFUND_VALUE in rows:
         amount = pl.col(REFUND_VALUE).abs().clip(upper_bound=MOST_MONEY)
         rows = rows.with_columns(pl.when(amount > 0).then(amount))
+        if REFUND_TIME in rows:
+            has_no_time = pl.col(REFUND_VALUE).is_not_null() & pl.col(REFUND_TIME).is_null()
+            counts["refunds_without_time"] = rows.select(has_no_time.sum()).item()
     for name, plural, is_given in (
         (VALUE, "values", spec.has_value),
         (COST, "costs", spec.has_cost),

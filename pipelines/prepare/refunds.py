@@ -47,7 +47,8 @@ def add_refunds(
 ) -> Manifest:
     """`manifest` has the new parts, and the refunds of the version before."""
     held_before = version.stored_held("refunds")
-    waiting = [_reports(manifest, new), *(read_stored(version, h.file) for h in held_before)]
+    fresh = _without_settled(version, manifest, _reports(manifest, new))
+    waiting = [fresh, *(read_stored(version, h.file) for h in held_before)]
     reports = pl.concat(waiting)
     later = reports.filter(until_s < _REPORTED_S)
     recent = [read_stored(version, name) for name in manifest.refund_files[-1:]]
@@ -84,6 +85,19 @@ def _reports(manifest: Manifest, runs: list[Run]) -> pl.DataFrame:
         source=pl.Series([source.source for source in manifest.inputs])[file],
         line=lines - ends[file],
     ).select(_REPORT)
+
+
+def _without_settled(version: NewVersion, manifest: Manifest, new: pl.DataFrame) -> pl.DataFrame:
+    """An export may send old refunds again. Alike is as in staging/refunds.sql."""
+    first_s = new.select(pl.min("logged_time_s").fill_null(manifest.complete_until)).item()
+    by_click = pl.when(pl.col("conversion_id").is_null()).then("join_key")
+    alike = [*map(pl.col, ("conversion_id", "item", "logged_time_s", "logged_value")), by_click]
+    for name in manifest.refund_files_since(first_s)[:-1]:
+        settled = read_stored(version, name, _REPORT).filter(
+            pl.coalesce("conversion_id", "join_key").is_not_null()
+        )
+        new = new.join(settled, left_on=alike, right_on=alike, how="anti", nulls_equal=True)
+    return new
 
 
 def _match(

@@ -9,7 +9,7 @@ from gdfm.pipelines.validation.scope import Scope
 _MANY_ZEROS, _MANY_BLANKS, _MANY_FURTHER = 0.05, 0.5, 0.02
 _OF_REFUNDS = {
     "no_sale": (
-        "have no sale, and are left out",
+        "have no sale that counts, and are left out",
         "The sale may be older than the log, have no click, or be a click's second order. If not, "
         "check that refunds and sales spell their ids alike.",
     ),
@@ -28,6 +28,7 @@ def money_warnings(scope: Scope) -> list[Caution | None]:
     return [
         *(_of_refunds(scope, fate) for fate in _OF_REFUNDS),
         *(_impossible(scope, plural) for plural in ("values", "costs")),
+        _without_time(scope),
         _zeros(scope),
         _blanks(scope),
         _further_orders(scope),
@@ -59,6 +60,16 @@ def _impossible(scope: Scope, plural: str) -> Caution | None:
         f"{count:,} {plural} are negative or above 10^15, and count as unknown.",
         "If such a row is a refund, say so with the spec's `refund`. A placeholder can be listed "
         "in `blank_values`, or made a blank under `columns`.",
+    )
+
+
+def _without_time(scope: Scope) -> Caution | None:
+    if not (count := scope.added("refunds_without_time")):
+        return None
+    return Caution(
+        "refunds_without_time",
+        f"{count:,} row(s) have a refunded amount but no refund_time, and count as not refunded.",
+        "To count them, give them a time under `columns`, such as the conversion's.",
     )
 
 

@@ -232,3 +232,31 @@ def test_criteo_s_advertisers_are_forecast_far_better_than_by_scaling(tmp_path):
         figures = found["accuracy"][measure]
         assert figures["error"] < most * figures["scaled_error"]
         assert 0.85 <= figures["large_coverage"] <= 0.95 and figures["small_coverage"] >= 0.85
+
+
+def test_simple_scaling_is_fair_on_a_log_with_only_dates(tmp_path):
+    log = sales_log(25, 2_000).with_columns(
+        pl.from_epoch(name).dt.date() for name in ("at", "bought")
+    )
+    spec = {key: value for key, value in PLAIN.items() if key != "time_format"}
+    preprocess(spec, save(log, tmp_path / "log.csv"), tmp_path / "data")
+    replayed = forecast(tmp_path / "data", tmp_path / "f.csv", backtest=8)["backtest"]
+    for guess in ("scaled", "expected"):
+        assert replayed[guess].sum() == pytest.approx(replayed["final"].sum(), rel=0.05)
+
+
+def test_blank_amounts_change_no_rank(tmp_path):
+    log = sales_log(10, 3_000).with_columns(
+        bought=pl.when(pl.col("bought").is_not_null()).then(AT + 30),
+        amount=pl.when((pl.col("campaign") != "slow") | (AT % 10 == 0)).then("worth"),
+    )
+    spec = PLAIN | {"value": "amount", "cost": "cpc"}
+    preprocess(spec, log, tmp_path / "data", until=end_of(10))
+    forecast(tmp_path / "data", tmp_path / "f.csv", by=["campaign"])
+    assert "None changes its rank" in (tmp_path / "f.html").read_text()
+
+
+def test_a_backtest_with_a_run_has_only_the_days_that_it_scored(data, run, tmp_path):
+    made = forecast(data, tmp_path / "f.csv", run=run, backtest=20)
+    assert made["backtest"]["period"].min() == date(2024, 3, 30)  # after 5 days and 7 more
+    assert "only the 11 day(s)" in made["notes"][-1]

@@ -168,3 +168,38 @@ def test_a_draft_finds_the_money_in_a_click_s_row(tmp_path):
     )
     text = init(save(mixed, tmp_path / "b.csv"), tmp_path / "b.yaml").read_text()
     assert "currency varies" in text and "value" not in yaml.safe_load(text)
+
+
+def test_old_refunds_that_are_sent_again_count_once(tmp_path):
+    log = sales_log(30, 100).with_row_index("id").with_columns(pl.col("id").cast(pl.String))
+    spec = SPEC | {"click_id": "id", "label_window": "2d"}
+    preprocess(spec, log, tmp_path / "once", until=end_of(30))
+    preprocess(spec, log, tmp_path / "data", until=end_of(20))
+    again = append(tmp_path / "data", log.reverse(), until=end_of(30))
+    assert len(again["refund_files"]) > 1
+    fates = "select fate = 'counted', count(*) from refunds group by 1 order by 1"
+    assert rows(tmp_path / "data", fates) == rows(tmp_path / "once", fates)
+
+
+def test_amounts_that_cannot_be_added_up_are_named(tmp_path):
+    log = sales_log(30, 50).select("campaign", "at", "bought", "refunded", revenue="amount")
+    sign = pl.when(campaign="dear").then(pl.lit("¥")).otherwise(pl.lit("$"))
+    for name, text, comment in (
+        ("a", sign, "currency varies"),
+        ("b", pl.lit("EUR "), "Not all of"),
+    ):
+        spelled = log.with_columns(
+            revenue=pl.when(pl.col("revenue") > 0).then(text + pl.col("revenue").cast(pl.String))
+        )
+        draft = init(save(spelled, tmp_path / f"{name}.csv"), tmp_path / f"{name}.yaml").read_text()
+        assert comment in draft and "value" not in yaml.safe_load(draft)
+    spec = {key: SPEC[key] for key in SPEC if key != "cost"} | {"value": "revenue"}
+    with pytest.raises(GdfmError, match=r"revenue has amounts in \$ and ¥"):
+        preprocess(spec, tmp_path / "a.csv", tmp_path / "data")
+
+    log = log.with_columns(back=pl.when(pl.col("bought").is_not_null()).then(1))
+    count = log["back"].count() - log["refunded"].count()
+    warnings = preprocess(spec | {"refund_value": "back"}, log, tmp_path / "data")["warnings"]
+    assert any(
+        text.startswith(f"{count} row(s) have a refunded amount but no") for text in warnings
+    )
