@@ -234,7 +234,8 @@ def main() -> None:
     torch.set_num_threads(1)
     if options.short:
         with TemporaryDirectory() as scratch, chdir(scratch):
-            return soak(Year.short(options.clicks), ())
+            soak(Year.short(options.clicks), ())
+        return
     options.folder.mkdir(parents=True, exist_ok=True)
     with chdir(options.folder):
         if not Path("at-once").exists():
