@@ -59,7 +59,8 @@ class Cluster:
         """A function that starts `work` on an item, and returns one that waits for the result."""
         work_file, versions = self._put(work), _versions()
         as_task = task(name="shard", cache_policy=NO_CACHE)(_run_shard)
-        run = as_task if self._in_flow and self._reaches_prefect() else _run_shard
+        server, workers = get_current_settings().api.url or "", list(self._client.nthreads())
+        run = as_task if self._in_flow and can_reach(server, workers) else _run_shard
 
         def start(item: Any) -> Callable[[], Any]:
             item_file = self._put(item)
@@ -67,12 +68,6 @@ class Cluster:
             return partial(self._result, future, item_file)
 
         return start
-
-    def _reaches_prefect(self) -> bool:
-        """A task's worker calls the flow's server, and a loopback address would mean itself."""
-        workers = list(self._client.nthreads())
-        is_local = bool(workers) and all(map(_is_on_this_machine, workers))
-        return is_local or not _is_on_this_machine(get_current_settings().api.url or "")
 
     def _put(self, content: object) -> str:
         path = self._folder / f"{uuid.uuid4().hex}.shard"
@@ -125,6 +120,12 @@ def _quietly() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
+
+
+def can_reach(server: str, workers: list[str]) -> bool:
+    """A task's worker calls the flow's server, and a loopback address would mean itself."""
+    are_local = bool(workers) and all(map(_is_on_this_machine, workers))
+    return are_local or not _is_on_this_machine(server)
 
 
 def _is_on_this_machine(address: str) -> bool:

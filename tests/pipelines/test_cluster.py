@@ -16,6 +16,7 @@ from gdfm.data_contracts.support.steps import running_steps_with
 from gdfm.pipelines import append, preprocess
 from gdfm.pipelines.engine import cluster as clustering
 from gdfm.pipelines.engine import spill
+from gdfm.pipelines.engine.cluster import can_reach
 from gdfm.pipelines.ingest import blocks
 
 from helpers import rows, stored_tables
@@ -126,3 +127,17 @@ def test_a_cluster_without_workers_or_scheduler_does_not_hang(criteo_log, tmp_pa
     with pytest.raises(GdfmError, match="No Dask scheduler answers"):
         preprocess("criteo", criteo_log, tmp_path / "data", cluster=address)
     assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize(
+    ("worker", "server", "has_tasks"),
+    [
+        ("tcp://127.0.0.1:4000", "http://127.0.0.1:4200/api", True),
+        ("tcp://192.0.2.7:4000", "http://127.0.0.1:4200/api", False),
+        ("tcp://node7.example:4000", "http://localhost:4200/api", False),
+        ("tcp://192.0.2.7:4000", "http://prefect.example/api", True),
+    ],
+)
+def test_no_other_machine_is_sent_to_a_loopback_server(worker, server, has_tasks):
+    """Only the addresses are compared, and none is called."""
+    assert can_reach(server, [worker]) == has_tasks

@@ -19,6 +19,7 @@ from gdfm.pipelines.reports.comparison.statistics import (
     relative_performance,
 )
 from gdfm.training import train
+from gdfm.training.methods import fingerprint
 
 from helpers import ROOT, SMALL_NETWORK, recording_steps
 
@@ -157,3 +158,24 @@ def test_another_tool_s_scores_are_a_row(binary_shop_data, tmp_path, gdfm):
     ):
         assert message in run_with(spoilt)[2]
     assert "a method's name" in run_with(scores, "gdfm")[2]
+
+
+def test_a_run_of_other_code_is_not_reused(binary_shop_data, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "waits.py").write_text("WAIT_S = 600")
+    (tmp_path / "mine.py").write_text(
+        "from waits import WAIT_S\nfrom gdfm.training.methods.baselines import Vanilla\n"
+        "class Mine(Vanilla):\n    name = 'mine'"
+    )
+
+    def trains(**options):
+        with recording_steps() as steps:
+            methods, out = f"{tmp_path}/mine.py:Mine", tmp_path / "out"
+            compare(binary_shop_data, out, methods=methods, seeds=1, references=False, **options)
+        return "run_stream" in steps
+
+    assert [trains(), trains(), trains(force=True)] == [True, False, True]
+    (tmp_path / "waits.py").write_text("WAIT_S = 900")
+    assert [trains(), trains()] == [True, False]
+    monkeypatch.setattr(fingerprint, "_our_code", lambda: b"another release")
+    assert trains()
