@@ -1,8 +1,8 @@
 """The rules of the raw, click, snapshot and count tables.
 
 A check is an SQL aggregate that DuckDB takes over every row, and a bound on its value.
-`expectations/suites.py` turns the checks into Great Expectations suites. The rows that they see are
-defined by `sql/checks/`.
+`expectations/contracts.py` has those on one table as Great Expectations suites. The rows that they
+see are defined by `sql/checks/`.
 """
 
 from collections.abc import Iterable

@@ -84,6 +84,8 @@ class Input:
     """The file's size and times. While they stay, it need not be read again."""
     head_sha256: str = ""
     """Of the start of the text. A file that starts otherwise is new, without being read first."""
+    is_simulated: bool | None = None
+    """Whether `gdfm simulate` made it. Format 1 does not say."""
 
 
 @dataclass(frozen=True)

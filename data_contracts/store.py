@@ -273,6 +273,14 @@ class NewVersion:
         Version(self.folder, manifest).sweep()
         clear_failure(self.folder)
 
+    def failed_page(self) -> Path:
+        """A place beside the dataset, for the page of a log that could not even be read."""
+        with claim_output(self._failed, "report"):
+            (self._failed / "quarantine.parquet").unlink(missing_ok=True)
+            shutil.rmtree(self._failed / VALIDATION, ignore_errors=True)
+            (self._failed / VALIDATION).mkdir()
+        return validation_page(self._failed)
+
     def keep_as_failed(self) -> Path:
         """Puts its report and its quarantine beside the dataset, and returns the report's page."""
         with claim_output(self._failed, "report"):

@@ -1,15 +1,15 @@
-"""Great Expectations suites, which judge what DuckDB measured, and their Data Docs.
+"""Runs expectations in Great Expectations, and writes its JSON and its Data Docs.
 
-Great Expectations has no engine that checks Parquet at this size, so it gets one row of
-measurements per file. Importing this module takes several seconds.
+Importing this module takes several seconds.
 """
 
-import math
+import json
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import great_expectations as gx
 import pandas as pd
@@ -18,16 +18,37 @@ from great_expectations.data_context.types.base import (
     InMemoryStoreBackendDefaults,
     ProgressBarsConfig,
 )
-from great_expectations.expectations.core.expect_column_values_to_be_between import (
-    ExpectColumnValuesToBeBetween,
+from great_expectations.expectations.registry import (
+    get_expectation_impl,
+    list_registered_expectation_implementations,
 )
 
-from gdfm.data_contracts.checks import Check
+from gdfm.data_contracts.expectations.contracts import Expectation
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.names import suggestion
 
-Measurements = Mapping[str, Mapping[str, float]]
-"""For each file, the value of each check."""
+_EXAMPLES = 5
 
-_DECLARATIONS = Check("column_declarations", "Every column has its declared type and range", "")
+
+def build(expectation: Expectation) -> Any:
+    kind, known = expectation["type"], list_registered_expectation_implementations()
+    if kind not in known:
+        raise GdfmError(f"Great Expectations has no {kind}.{suggestion(kind, known)}")
+    severity = expectation.get("severity", "critical")
+    try:
+        return get_expectation_impl(kind)(**expectation["kwargs"], severity=severity)
+    except (ValueError, TypeError, gx.exceptions.GreatExpectationsError) as error:
+        lines = [line.strip() for line in str(error).splitlines()]
+        raise GdfmError(
+            f"{kind} cannot take these arguments: {' '.join(lines[1:3] or lines)}"
+        ) from None
+
+
+def write_suite(folder: Path, name: str, expectations: Sequence[Expectation], notes: str) -> None:
+    suite = gx.ExpectationSuite(name, expectations=list(map(build, expectations)), notes=notes)
+    folder.mkdir(exist_ok=True)
+    text = json.dumps(suite.to_json_dict(), indent=1)
+    (folder / f"{name}.json").write_text(text + "\n", encoding="utf-8")
 
 
 @contextmanager
@@ -60,51 +81,39 @@ class Judge:
             progress_bars=ProgressBarsConfig(globally=False),
         )
         self._context = gx.get_context(project_config=config, mode="ephemeral")
-        self._source = self._context.data_sources.add_pandas("measurements")
+        self._source = self._context.data_sources.add_pandas("gdfm")
 
-    def failures(
-        self, suite: str, checks: Sequence[Check], measurements: Measurements
-    ) -> dict[str, list[str]]:
-        """Run one suite. Return the key of each check that fails, with the files in which it does.
+        self._unrecorded = self._batches("own")
 
-        The columns' declarations share one expectation: there can be hundreds, at 20 ms each, and
-        the Data Docs would not keep a user's column names as text.
-        """
-        # A range expectation skips nulls, so a missing measurement is made to fail it.
-        frame = pd.DataFrame(list(measurements.values()), dtype=float).fillna(math.inf)
-        of_columns = [check.key for check in checks if check.is_of_column]
-        rules = [check for check in checks if not check.is_of_column]
-        if of_columns:
-            frame[_DECLARATIONS.name] = frame[of_columns].sum(axis="columns")
-            rules.append(_DECLARATIONS)
-        expectations = [
-            ExpectColumnValuesToBeBetween(
-                column=check.name, min_value=0, max_value=check.at_most, notes=check.description
-            )
-            for check in rules
-        ]
-        asset = self._source.add_dataframe_asset(suite)
+    def failing(
+        self, name: str, expectations: Sequence[Expectation], rows: pd.DataFrame, notes: str
+    ) -> list[str]:
+        """Runs a suite for the Data Docs, and returns the types of those that fail."""
+        suite = gx.ExpectationSuite(name, expectations=list(map(build, expectations)), notes=notes)
         definition = gx.ValidationDefinition(
-            name=suite,
-            suite=self._context.suites.add(gx.ExpectationSuite(suite, expectations=expectations)),
-            data=asset.add_batch_definition_whole_dataframe("files"),
+            name=name, suite=self._context.suites.add(suite), data=self._batches(name)
         )
         outcome = self._context.validation_definitions.add(definition).run(
-            batch_parameters={"dataframe": frame[[check.name for check in rules]]},
-            result_format="COMPLETE",
+            batch_parameters={"dataframe": rows}, result_format="BASIC"
         )
-        rows = {
-            result.expectation_config.kwargs["column"]: result.result.get(
-                "unexpected_index_list", []
-            )
-            for result in outcome.results
-            if not result.success and result.expectation_config
-        }
-        undeclared, files = rows.pop(_DECLARATIONS.name, []), list(measurements)
-        for key in of_columns:
-            if at_fault := [row for row in undeclared if frame[key][row]]:
-                rows[key] = at_fault
-        return {key: [files[row] for row in at_fault] for key, at_fault in rows.items()}
+        return [r.expectation_config.type for r in outcome.results if not r.success]
+
+    def result_of(self, expectation: Expectation, rows: pd.DataFrame) -> dict[str, Any]:
+        """With `success`. It stays out of the Data Docs, which would not keep text as text."""
+        wanted = {"result_format": "SUMMARY", "partial_unexpected_count": _EXAMPLES}
+        batch = self._unrecorded.get_batch({"dataframe": rows})
+        outcome = batch.validate(build(expectation), result_format=wanted)
+        errors = outcome.exception_info or {}
+        for error in [errors] if "raised_exception" in errors else errors.values():
+            if error["raised_exception"]:
+                raise GdfmError(
+                    f"The spec's {expectation['type']} cannot be judged on its column: "
+                    f"{str(error['exception_message']).splitlines()[0]}"
+                )
+        return {"success": bool(outcome.success), **outcome.result}
 
     def build_data_docs(self) -> None:
         self._context.build_data_docs()
+
+    def _batches(self, name: str) -> Any:
+        return self._source.add_dataframe_asset(name).add_batch_definition_whole_dataframe("rows")

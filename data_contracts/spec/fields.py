@@ -179,6 +179,13 @@ class CommonFields(Section):
     refund_value: Text | None = None
     """The name of a column with the amount taken back. A blank or 0 stands for all of it"""
 
+    expectations: Annotated[
+        list[dict[str, Any]],
+        count_between(0, MAX_FEATURES, f"the limit is {MAX_FEATURES}."),
+        Field(examples=[[{"type": "expect_column_values_to_not_be_null", "column": "price"}]]),
+    ] = []
+    """Your own checks, each a Great Expectations type with its arguments and a severity"""
+
     label_window: Annotated[int, duration(10, 365 * DAY_S)]
     """A duration such as 7d, for which a click can convert"""
     revealing_times: Texts = []

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from gdfm.data_contracts.spec import fields
 from gdfm.data_contracts.spec.clock import resolve_clock
+from gdfm.data_contracts.spec.expectations import resolve_expectations
 from gdfm.data_contracts.spec.model import DATASETS, Spec
 from gdfm.data_contracts.spec.published import as_published
 from gdfm.data_contracts.spec.roles import resolve_roles
@@ -80,6 +82,7 @@ def _resolve(values: dict[str, Any], source: str) -> Spec:
         if len(name) > 100 or min(name, default="") < " ":
             raise FieldError("name", "must be one line of at most 100 characters.")
         spec = Spec(name=name, **resolve_clock(given), **resolve_roles(given))
+        spec = replace(spec, expectations=resolve_expectations(given.expectations, spec))
         return as_published(spec, given.published) if given.published else spec
     except ValidationError as error:
         # A misspelled field also leaves one missing, so it is the better one to name.
@@ -103,6 +106,8 @@ def _explain(fault: ErrorDetails, shape: str) -> str:
             return f"belongs to the shape {' or '.join(shapes)}, and this spec's is {shape}."
         hint = suggestion(name, known) or f" Choose from: {', '.join(known)}."
         return f"there is no such field.{hint}"
+    if outer == "expectations" and fault["type"] in ("dict_type", "list_type"):
+        return "must be a list, with items such as `- {type: TYPE, column: price}`."
     if fault["type"] in ("dict_type", "model_type"):
         [example] = own_fields[str(outer)].examples or [{"key": "value"}]
         return f"must hold indented lines such as `{yaml.safe_dump(example).strip()}`."

@@ -39,7 +39,7 @@ _FIRST_KINDS = ("number", "id", "text", "code")
 _DERIVED_KINDS = ("clock", "count", "age")
 _LATER_FIELDS = (
     *("columns", "where", "unnest", "blank_ids", "history", "history_window_s"),
-    *("has_value", "has_cost", "has_refunds", "blank_values"),
+    *("has_value", "has_cost", "has_refunds", "blank_values", "expectations"),
 )
 """Not in format 1. They are stored only where they are used."""
 
@@ -132,6 +132,8 @@ class Spec:
     has_cost: bool = False
     has_refunds: bool = False
     blank_values: list[float] = field(default_factory=list)
+
+    expectations: list[dict[str, Any]] = field(default_factory=list)
 
     # What only a published log has.
     rules: str = ""

@@ -8,6 +8,7 @@ import argparse
 import functools
 import inspect
 import os
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
@@ -86,7 +87,7 @@ def options_of(declaration: type) -> Iterator[Option]:
 def add_options(parser: argparse.ArgumentParser, options: Sequence[Option]) -> None:
     for option in options:
         flag, default = option.flag, option.default
-        name = flag.name or f"--{option.name.replace('_', '-')}"
+        name = _flag_name(option)
         if option.plain_type is bool:
             action = "store_false" if default else "store_true"
             parser.add_argument(name, dest=option.name, action=action, help=flag.help)
@@ -126,6 +127,25 @@ def read_options(arguments: argparse.Namespace, options: Sequence[Option]) -> di
         value, combine = getattr(arguments, option.name), option.flag.combine
         values[option.name] = combine(value) if combine and value else value
     return values
+
+
+def command_line(given: Any) -> str:
+    """That gives these options. It is empty if one has no such form, as a table has none."""
+    words = ["gdfm", type(given).__name__.lower()]
+    for option in options_of(type(given)):
+        value = getattr(given, option.name)
+        values = list(value) if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(its, str | os.PathLike | int | float | None) for its in values):
+            return ""
+        if value != option.default:
+            if option.flag.name or not option.is_positional:
+                words.append(_flag_name(option))
+            words += [] if option.plain_type is bool else map(str, values)
+    return shlex.join(words)
+
+
+def _flag_name(option: Option) -> str:
+    return option.flag.name or f"--{option.name.replace('_', '-')}"
 
 
 def _bare_type(annotation: Any) -> Any:

@@ -70,7 +70,7 @@ def make_forecast(
     figures = None if replayed is None else accuracy(replayed)
     overview = overview_of(outlook, manifest)
     overview.notes.extend(notes)
-    files.write(table, replayed, render_page(manifest, overview, method, replayed, figures, files))
+    files.write(table, replayed, render_page(version, overview, method, replayed, figures, files))
     written = {"forecast": files.table, "page": files.page} | (
         {"backtest": files.backtest} if days else {}
     )

@@ -82,7 +82,7 @@ def type_rows(
     for column in sorted(columns, key=lambda column: column.name not in _DECIDING):
         place = sources.index(column.source)
         its_cells, its_dialect = cells.rows[cell(place)], cells.dialects.get(cell(place), dialect)
-        matters = _rows_that_need(column, values, spec)
+        matters = rows_that_need(column, values, spec)
         if matters is not None:
             its_cells = only_where(its_cells, matters)
         read = typed(its_cells, column, spec, its_dialect, source)
@@ -179,7 +179,7 @@ def _bad_cells(read: Typed, column: RawColumn, matters: pl.Series | None) -> pl.
     return is_missing.arg_true().to_frame("row").join(read.unreadable, "row", "left")
 
 
-def _rows_that_need(column: RawColumn, read: dict[str, pl.Series], spec: Spec) -> pl.Series | None:
+def rows_that_need(column: RawColumn, read: dict[str, pl.Series], spec: Spec) -> pl.Series | None:
     """None for all rows. A purchase needs no valid features, and a view no conversion id."""
     is_about_actions = column.name in _ABOUT_ACTIONS
     for conversion in ("conversion_time_s", LOGGED_DELAY):

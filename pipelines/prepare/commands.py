@@ -12,7 +12,7 @@ from gdfm.data_contracts.manifest import FATES, Manifest
 from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.spec.model import PROTOCOLS, Spec
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.options import AnyPath, takes
+from gdfm.data_contracts.support.options import AnyPath, command_line, takes
 from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.engine.local import Engine, open_engine
 from gdfm.pipelines.ingest.computed.planning import check_sql
@@ -66,8 +66,9 @@ def prepare(spec: Spec, options: Preprocess, heir_of: store.Version | None = Non
                 existing.sweep()
                 return existing.manifest
         version = store.NewVersion(folder, engine.scratch, None, spec.can_grow(protocol))
+        command = "" if heir_of else command_line(options)
         empty = forgotten.stored_in(version, empty_manifest(spec, protocol, recipe))
-        manifest = add_logs(engine, version, empty, found, options, forgotten)
+        manifest = add_logs(engine, version, empty, found, options, forgotten, command)
     assert manifest
     return manifest
 
@@ -89,7 +90,9 @@ def append(options: Append) -> dict[str, Any]:
             options.raw, before.spec, may_be_none=True, subfolders=options.subfolders
         )
         version = store.NewVersion(folder, engine.scratch, previous, can_grow=True)
-        manifest = add_logs(engine, version, before, found, options, Forgotten.of(previous))
+        manifest = add_logs(
+            engine, version, before, found, options, Forgotten.of(previous), command_line(options)
+        )
         if manifest is None:
             previous.sweep()
             return before.to_dict() | {"appended": None}

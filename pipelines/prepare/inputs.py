@@ -13,6 +13,7 @@ from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.reading import LogFile, read_log
 from gdfm.pipelines.ingest.table import Chunk
+from gdfm.pipelines.sources.provenance import is_simulated
 from gdfm.pipelines.sources.source import Source
 
 _HEAD_BYTES = 2**16
@@ -80,7 +81,9 @@ class Inputs:
                 digest.update(chunk.content)
                 yield Piece(file, replace(chunk, content=b""), earlier_lines, lines_read, not size)
                 lines, size = lines + chunk.lines, size + len(chunk.content)
-            self._add(Input(path, lines, digest.hexdigest(), size, source.stamp, _sha256(head)))
+            is_made_up = bool(source.path and is_simulated(source.path))
+            facts = (digest.hexdigest(), size, source.stamp, _sha256(head), is_made_up)
+            self._add(Input(path, lines, *facts))
             earlier_lines += lines
 
     def _may_be_known(self, path: str, first_chunk: bytes) -> bool:

@@ -43,6 +43,8 @@ class Judged:
     fields: list[FileFields]
     """Of each piece."""
     unknown_behaviours: Counter[str]
+    lost: Counter[str]
+    """The conversions in each file's bad rows."""
 
 
 def judge_rows(
@@ -68,14 +70,16 @@ def judge_rows(
     summary = sum((parsed.tallies for parsed in (*cells, *typed)), Counter[str]())
     summary["read_conversions"] = int(are_conversions(spec, good).sum())
     rejected, unknown = None, sum((parsed.unknown_behaviours for parsed in typed), Counter[str]())
+    lost = Counter[str]()
     if len(faults):
         by_file = list(_with_texts(spec, faults, pieces, cells))
         rejected = pl.concat(its for _, its in by_file)
         lines = [rows["line"].filter(are_conversions(spec, rows)), *(p.conversions for p in typed)]
         is_conversion = pl.col("input_row").is_in(pl.concat(lines).implode())
-        lost = len(rejected.filter(is_conversion, pl.col("reason") != "late_click"))
-        lost += sum(count_broken_conversions(spec, file, its) for file, its in by_file)
-        summary["quarantined_conversions"] = lost
+        lost.update(rejected.filter(is_conversion, pl.col("reason") != "late_click")["source"])
+        for file, its in by_file:
+            lost[file.path] += count_broken_conversions(spec, file, its)
+        summary["quarantined_conversions"] = lost.total()
         fates.update(quarantined=len(rejected), totals=len(faults) - len(rejected))
     return Judged(
         good.rename({"line": "input_row"}),
@@ -85,6 +89,7 @@ def judge_rows(
         frozenset.intersection(*(parsed.absent for parsed in cells)),
         [_fields(spec, piece, parsed) for piece, parsed in zip(pieces, cells, strict=True)],
         unknown if rejected is not None and len(rejected) else Counter(),
+        lost,
     )
 
 

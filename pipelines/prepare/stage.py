@@ -22,6 +22,7 @@ from gdfm.pipelines.engine.spill import BUCKETS, Run, fresh_folder, write_run
 from gdfm.pipelines.ingest import blocks
 from gdfm.pipelines.ingest.table import describe_fault
 from gdfm.pipelines.prepare.amounts import with_blank_amounts
+from gdfm.pipelines.prepare.faults import Faults
 from gdfm.pipelines.prepare.files import arrow_schema, conform
 from gdfm.pipelines.prepare.held import read_stored
 from gdfm.pipelines.prepare.inputs import Inputs, Piece
@@ -33,6 +34,7 @@ from gdfm.pipelines.prepare.vanishing import FileFields
 from gdfm.pipelines.sources.source import Source
 from gdfm.pipelines.validation.contracts import start_importing_judge
 from gdfm.pipelines.validation.measure import Measured, measure
+from gdfm.pipelines.validation.own import set_aside
 
 _MOST_PIECES_IN_A_BATCH = 200
 _LAG_S = 60
@@ -66,6 +68,9 @@ class Staged:
     first_rejected: str = ""
     """Where the first bad row is and what is wrong with it, for messages."""
     has_action_files: bool = False
+    faults: Faults = field(default_factory=Faults)
+    expected: dict[int, list[Path]] = field(default_factory=dict)
+    """For each of the spec's expectations, the files with its rows."""
 
     def add(self, other: "Staged") -> None:
         self.has_action_files |= other.has_action_files
@@ -79,6 +84,9 @@ class Staged:
         self.summary.update(other.summary)
         self.unknown_behaviours.update(other.unknown_behaviours)
         self.add_fields(other.files.values())
+        self.faults.lost.update(other.faults.lost)
+        for number, paths in other.expected.items():
+            self.expected.setdefault(number, []).extend(paths)
         for kind, by_source in other.measured.items():
             for source, measured in by_source.items():
                 self.measured.setdefault(kind, {}).setdefault(source, Measured()).add(measured)
@@ -162,6 +170,10 @@ def _stage_batch(
         its.summary.update(judged.summary)
         its.unknown_behaviours = judged.unknown_behaviours
         its.add_fields(judged.fields)
+        its.faults.lost = judged.lost
+        its.expected = {
+            n: [f] for n, f in set_aside(spec, judged.rows, holds_actions, path).items()
+        }
         its.absent[holds_actions] = judged.absent
         its.measured[holds_actions] = _measure(engine, spec, judged.rows, alike)
         batch.staged.add(its)
@@ -189,6 +201,7 @@ def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
 def _quarantine(rejected: pl.DataFrame, writer: pq.ParquetWriter, staged: Staged) -> None:
     writer.write_table(conform(rejected, QUARANTINE_COLUMNS))
     staged.reasons.update(dict(rejected["reason"].value_counts().iter_rows()))
+    staged.faults.add(rejected)
     late = rejected.filter(reason="late_click")["source"]
     staged.late_clicks.update(dict(late.value_counts().iter_rows()))
     first = rejected.filter(pl.col("reason") != "late_click").head(1)

@@ -5,10 +5,11 @@ Preparing a dataset is appending to an empty one, with one step more, which fits
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gdfm.data_contracts.manifest import Manifest
+from gdfm.data_contracts.manifest import FATES, Manifest
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.spec.naming import has_click_ids
 from gdfm.data_contracts.store import NewVersion
@@ -22,6 +23,7 @@ from gdfm.pipelines.features.spellings import learn_spellings
 from gdfm.pipelines.options import MAX_LOST_CONVERSIONS, Append, Preprocess
 from gdfm.pipelines.prepare.cautions import cautions_of_input
 from gdfm.pipelines.prepare.clicks import make_clicks
+from gdfm.pipelines.prepare.faults import describe
 from gdfm.pipelines.prepare.forgotten import Forgotten
 from gdfm.pipelines.prepare.histories import make_histories
 from gdfm.pipelines.prepare.overlaps import warn_of_overlaps
@@ -35,7 +37,13 @@ from gdfm.pipelines.prepare.vanishing import check_conditions, check_fields
 from gdfm.pipelines.reports.summaries import describe_fates
 from gdfm.pipelines.sources.finding import Found
 from gdfm.pipelines.validation.contracts import start_importing_judge
-from gdfm.pipelines.validation.report import MOST_LISTED, describe_failure
+from gdfm.pipelines.validation.own import check_arguments
+from gdfm.pipelines.validation.report import (
+    MOST_LISTED,
+    OF_BAD_ROWS,
+    describe_failure,
+    write_refusal,
+)
 from gdfm.pipelines.validation.scope import Scope
 from gdfm.pipelines.validation.steps import check_and_report
 from gdfm.sql.connection import views_script
@@ -51,13 +59,21 @@ def add_logs(
     found: Found,
     options: Preprocess | Append,
     forgotten: Forgotten,
+    command: str,
 ) -> Manifest | None:
     """Publishes `before` with the logs added, and returns its manifest: None if nothing is new."""
     spec, protocol, until = before.spec, before.protocol, options.until
     max_bad_share, max_lost = options.max_bad_share, options.max_lost_conversions
     if max_lost is None:
         max_lost = max(MAX_LOST_CONVERSIONS, max_bad_share)
-    staged = stage(engine, version, spec, found.sources)
+    check_arguments(spec)
+    try:
+        staged = stage(engine, version, spec, found.sources)
+    except GdfmError as error:
+        if len(found.sources) > 1 or version.previous:  # or else the message says it all
+            with suppress(GdfmError, OSError):
+                write_refusal(version.failed_page(), spec, str(error), command)
+        raise
     if forgotten and forgotten.is_named_in(detail := staged.first_rejected.partition(" (")[2]):
         staged.first_rejected = staged.first_rejected.removesuffix(f" ({detail}")
     if version.previous:
@@ -106,7 +122,21 @@ def add_logs(
         cautions = [c for c in cautions if not forgotten.is_named_in(f"{c.summary} {c.rows}")]
     previous = version.previous.manifest if version.previous else None
     allowed = _bad_share_allowed(before, staged, max_bad_share)
-    scope = Scope(manifest, version.path, allowed, previous, max_lost, cautions)
+    scope = Scope(
+        manifest,
+        version.path,
+        allowed,
+        previous,
+        max_lost,
+        cautions,
+        expected=staged.expected,
+        command=command,
+        is_private=forgotten.is_named_in,
+    )
+    faults = staged.faults.gravest_first(
+        scope.added("read_conversions"), scope.lines(*FATES), forgotten
+    )
+    scope = replace(scope, faults=faults)
     with ThreadPoolExecutor(1) as meanwhile:
         meanwhile.submit(delete_runs, clicks.runs)
         manifest = check_contracts(engine, version, scope, staged)
@@ -127,17 +157,20 @@ def check_contracts(engine: Engine, version: NewVersion, scope: Scope, staged: S
             bad_rows = staged.reasons.total() - staged.reasons["late_click"]
             lines.append(
                 f"- {bad_rows:,} rows ({finding.value:.2%}) are bad, more than --max-bad-share "
-                f"{scope.max_bad_share:g} allows. The first is {staged.first_rejected}."
+                f"{scope.max_bad_share:g} allows."
             )
         elif finding.check.name == "lost_conversion_share":
             lines.append(
                 f"- {scope.added('quarantined_conversions'):,} conversions ({finding.value:.0%}) "
                 f"are in bad rows, more than --max-lost-conversions {finding.check.at_most:g} "
-                f"allows. The first bad row is {staged.first_rejected}."
+                f"allows."
             )
         else:
             lines.append(f"- {describe_failure(suite, finding)}")
-    if staged.first_rejected:
+    if any(finding.check.name in OF_BAD_ROWS for _, finding in verdict.failures):
+        worst, files = scope.faults[0], {fault.source for fault in scope.faults}
+        most = f"{worst.rows:,} of one kind are in {worst.source}. " * (len(files) > 1)
+        lines[-1] += f" {most}The first is {describe(worst)}."
         lines.append("Repair that file or move it away, or raise the limit. Then run this again.")
     raise GdfmError("\n".join([*lines, f"Report: {version.keep_as_failed()}"]))
 

@@ -8,6 +8,15 @@ import jinja2
 from gdfm.data_contracts.support.times import format_duration, format_moment
 from gdfm.pipelines.reports.formats import format_amount
 
+_MOST_CHARACTERS = 300
+
+
+def shortened(value: object) -> str:
+    """Long values often differ only at their ends, so it is the middle that goes."""
+    text, half = str(value), _MOST_CHARACTERS // 2
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} … {text[-half:]}"
+
+
 _PAGES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -18,6 +27,7 @@ _PAGES.filters.update(
     duration=lambda seconds: "n/a" if seconds is None else format_duration(seconds),
     log_share=lambda value, most: f"{math.log1p(value) / math.log1p(most):.1%}",
     moment=format_moment,
+    shortened=shortened,
     amount=format_amount,
     number=lambda value, form: "n/a" if value is None else format(value, form),
 )

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -200,41 +199,20 @@ def _inspect(
         return str(error).splitlines()[0]
 
 
-def judge(data_docs: Path, tables: Tables) -> list[Suite]:
-    from gdfm.data_contracts.expectations.suites import judging
-
-    with judging(data_docs) as great_expectations:
-        return [
-            _suite(
-                name, checks, by_file, great_expectations.failures(name, checks, _values(by_file))
-            )
-            for name, (checks, by_file) in tables.items()
-            if by_file
-        ]
+def judge(tables: Tables) -> list[Suite]:
+    return [_suite(name, checks, by_file) for name, (checks, by_file) in tables.items() if by_file]
 
 
 def _offence(check: Check, **example: str) -> Measured:
     return Measured(0, {check.key: 1}, {check.key: [example]})
 
 
-def _values(by_file: dict[str, Measured]) -> dict[str, dict[str, float]]:
-    return {file: measured.values for file, measured in by_file.items()}
-
-
-def _suite(
-    name: str, checks: list[Check], by_file: dict[str, Measured], failures: dict[str, list[str]]
-) -> Suite:
-    total = Measured()
+def _suite(name: str, checks: list[Check], by_file: dict[str, Measured]) -> Suite:
+    total, findings = Measured(), []
     for measured in by_file.values():
         total.add(measured)
-    findings = [
-        Finding(
-            check,
-            total.values[check.key],
-            passed=check.key not in failures,
-            files=failures.get(check.key, []),
-            examples=total.examples.get(check.key, []),
-        )
-        for check in checks
-    ]
+    for check in checks:
+        files = [file for file, its in by_file.items() if its.values[check.key] > check.at_most]
+        examples = total.examples.get(check.key, [])
+        findings.append(Finding(check, total.values[check.key], not files, files, examples))
     return Suite(name, total.rows, findings)

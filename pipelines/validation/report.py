@@ -1,13 +1,19 @@
 """The validation report: one page that opens offline."""
 
+import math
+import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 
 from gdfm.data_contracts.columns import view_columns
-from gdfm.data_contracts.manifest import FATES
+from gdfm.data_contracts.manifest import FATES, Manifest
+from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.store import VALIDATION
 from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.reports.about import about
 from gdfm.pipelines.reports.pages import render_template
 from gdfm.pipelines.validation.caution import Caution
 from gdfm.pipelines.validation.contracts import Finding, Suite
@@ -15,6 +21,18 @@ from gdfm.pipelines.validation.scope import Scope
 from gdfm.sql.loader import parquet, render
 
 MOST_LISTED = 5
+OF_BAD_ROWS = {"bad_row_share", "lost_conversion_share"}
+
+_REASONS = {
+    "bad_value": "a value that cannot be read",
+    "field_count": "too few or too many fields",
+    "bad_quotes": "a quote that is never closed",
+    "bad_json": "broken JSON",
+    "cut_off": "no end, since the file stops there",
+    "outside_period": "a time outside the valid period",
+    "late_click": "a time that the dataset had already closed",
+    "conversion_before_click": "a conversion that is earlier than its click",
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,9 @@ class Verdict:
 
 
 def describe_failure(suite: Suite, finding: Finding) -> str:
+    if suite.name == "own":
+        where = f" One is in {finding.files[0]}." if finding.files else ""
+        return f"Your {finding.check.name} fails, with {finding.check.description}.{where}"
     where = f" in {finding.files[0]}" if finding.files else ""
     return (
         f"{suite.name}: {finding.check.name} fails ({finding.value:,}){where}. "
@@ -54,14 +75,53 @@ def write_report(
         if not verdict.failures:  # or else the damaged file is among them
             raise
         examples = []
+    failures = [finding for _, finding in verdict.failures if finding.check.name in OF_BAD_ROWS]
     text = render_template(
         "validation.html",
         manifest=manifest,
+        about=about(manifest, page.parent, scope.folder, but=VALIDATION),
         verdict=verdict,
         is_new=is_new,
         rows_checked="on every row that the append wrote" if scope.previous else "on every row",
         fates=FATES,
+        conversions=_conversions(manifest),
+        faults=scope.faults if failures else [],
+        of_bad_rows=OF_BAD_ROWS,
+        reasons=_REASONS,
+        command=scope.command,
+        lenient=" ".join(_allowing(finding) for finding in failures),
         quarantined=examples,
         dictionary=view_columns(manifest.spec),
     )
     page.write_text(text, encoding="utf-8")
+
+
+def write_refusal(page: Path, spec: Spec, message: str, command: str) -> None:
+    context = {"spec": spec, "lines": message.splitlines(), "command": command}
+    text = render_template("refusal.html", made_s=int(time.time()), **context)
+    page.write_text(text, encoding="utf-8")
+
+
+def _allowing(finding: Finding) -> str:
+    flag = "--max-bad-share" if finding.check.name == "bad_row_share" else "--max-lost-conversions"
+    return f"{flag} {min(1, math.ceil(finding.value * 100 + 1e-9) / 100):g}"
+
+
+def _conversions(manifest: Manifest) -> dict[str, int]:
+    """What became of each one in the log."""
+    counts = Counter(manifest.summary)
+    fates = {
+        "Counted, within the label window": counts["conversions"],
+        "Later than the label window": counts["logged_conversions"] - counts["conversions"],
+        "Repeats of one that counts": counts["repeated_conversions"],
+        "With no click to belong to": counts["unmatched_conversions"],
+        "With a placeholder for an id": counts["conversions_without_id"],
+    }
+    rest = (
+        "Repeats, or with no click"
+        if manifest.spec.events_of
+        else "Not yet due, or of a click that is left out"
+    )
+    fates[rest] = counts["read_conversions"] - sum(fates.values())
+    fates["In bad rows"] = counts["quarantined_conversions"]
+    return {fate: n for place, (fate, n) in enumerate(fates.items()) if n > 0 or not place}

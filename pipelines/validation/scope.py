@@ -1,12 +1,12 @@
 """What a validation looks at: a whole dataset, or what an append has changed."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from gdfm.data_contracts.manifest import Manifest, Part
-from gdfm.pipelines.validation.caution import Caution
+from gdfm.pipelines.validation.caution import Caution, Fault
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,16 @@ class Scope:
     """Only where logs have just been read."""
     cautions: Sequence[Caution] = ()
     """Those that reading them gave."""
+    faults: Sequence[Fault] = ()
+    """Among the rows just read, the gravest first."""
+    expected: Mapping[int, Sequence[Path]] = field(default_factory=dict)
+    """For each of the spec's expectations, the files with the rows just read."""
+    command: str = ""
+    """That would read them again."""
+    is_private: Callable[[str], bool] = lambda text: False
+    """Whether a text names a forgotten id."""
+    folder: Path | None = None
+    """Of the dataset, if the page goes into one that has other pages."""
 
     def added(self, name: str) -> int:
         """To a count of the summary."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,25 @@ from gdfm.data_contracts.support.output import claim_output
 from gdfm.pipelines.engine.local import Engine, open_engine
 from gdfm.pipelines.engine.spill import fresh_folder
 from gdfm.pipelines.options import Validate
-from gdfm.pipelines.validation.contracts import Inspection, Tables, judge, start_importing_judge
+from gdfm.pipelines.validation.caution import Caution
+from gdfm.pipelines.validation.contracts import (
+    Inspection,
+    Suite,
+    Tables,
+    judge,
+    start_importing_judge,
+)
 from gdfm.pipelines.validation.measure import Measured
-from gdfm.pipelines.validation.report import MOST_LISTED, Verdict, describe_failure, write_report
+from gdfm.pipelines.validation.own import judge_own
+from gdfm.pipelines.validation.report import (
+    MOST_LISTED,
+    OF_BAD_ROWS,
+    Verdict,
+    describe_failure,
+    write_report,
+)
 from gdfm.pipelines.validation.scope import Scope
+from gdfm.pipelines.validation.suites import record_bad_rows, run_suites, write_suites
 from gdfm.pipelines.validation.warnings import find_warnings
 
 
@@ -37,7 +53,12 @@ def validate(options: Validate) -> dict[str, Any]:
     ):
         start_importing_judge()
         version = store.open_version(root, check_files=False)
-        scope = Scope(version.manifest, version.path, version.manifest.max_bad_share)
+        scope = Scope(
+            version.manifest,
+            version.path,
+            version.manifest.max_bad_share,
+            folder=root if folder == root else None,
+        )
         verdict = check_and_report(
             engine, scope, scratch / "built", is_as_written=version.is_as_written
         )
@@ -71,10 +92,45 @@ def check_and_report(
     }
     of_rows = inspection.tables()
     tables = inspection.files(is_as_written) | of_input | of_rows
+    suites = judge(tables)
     with ThreadPoolExecutor(1) as meanwhile:
         warnings = meanwhile.submit(find_warnings, engine, scope)  # unsound files may fail it
-        suites = judge(fresh_folder(folder) / "data_docs", tables)
+        more, cautions = _expectations(scope, suites, fresh_folder(folder))
     is_sound = not any(suite.failures for suite in suites)
-    verdict = Verdict(suites, warnings.result() if is_sound else [])
+    verdict = Verdict(suites + more, cautions + (warnings.result() if is_sound else []))
     write_report(engine, scope, verdict, folder / store.PAGE, is_new=raw is not None)
     return verdict
+
+
+def _expectations(
+    scope: Scope, measured: list[Suite], folder: Path
+) -> tuple[list[Suite], list[Caution]]:
+    from gdfm.data_contracts.expectations.suites import judging
+
+    failed = {finding.check.name for suite in measured for finding in suite.failures}
+    write_suites(scope, folder)
+    with judging(folder / "data_docs") as great_expectations:
+        stored = list(run_suites(great_expectations, scope, measured))
+        if failed & OF_BAD_ROWS:
+            record_bad_rows(great_expectations, scope.lines("quarantined"))
+        own = [] if failed else list(judge_own(great_expectations, scope, scope.expected))
+    findings = [
+        replace(its.finding, examples=[])
+        if scope.is_private(repr(its.finding.examples))
+        else its.finding
+        for its in own
+    ]
+    cautions = [
+        Caution(
+            f"expectation_{number}",
+            f"Your {finding.check.name} does not hold, with {finding.check.description}.",
+            "The spec gives it the severity `warning`.",
+            finding.examples,
+        )
+        for number, (its, finding) in enumerate(zip(own, findings, strict=True), start=1)
+        if its.is_warning and not finding.passed
+    ]
+    binding = [f for its, f in zip(own, findings, strict=True) if f.passed or not its.is_warning]
+    # A fault that DuckDB has named is not counted a second time.
+    suites = {"expectations": [] if failed else stored, "own": binding}
+    return [Suite(name, 0, its) for name, its in suites.items() if its], cautions

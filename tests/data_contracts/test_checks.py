@@ -1,4 +1,4 @@
-"""Each rule fails on data that is corrupted in its way, as judged by Great Expectations."""
+"""Each rule fails on data that is corrupted in its way."""
 
 import shutil
 from dataclasses import replace

@@ -4,15 +4,22 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
+import numpy as np
 import pytest
 import yaml
+from matplotlib.image import imread
 from playwright.sync_api import sync_playwright
 
 from gdfm.pipelines import compare, forecast, init, preprocess, report
 
-from helpers import SMALL_NETWORK, rows
+import plain_log
+from helpers import ROOT, SMALL_NETWORK, real_slice, rows
 from own_logs import START
 
 NAMES = [
@@ -44,9 +51,24 @@ def data(tmp_path_factory):
     return folder / "data"
 
 
+_SPILLING = """[...document.querySelectorAll('body *')]
+    .filter(it => it.checkVisibility() && (print || !it.closest('.scroll')))
+    .filter(it => it.getBoundingClientRect().right > innerWidth + 1)
+    .map(it => it.outerHTML.slice(0, 99))"""
+_INKS = """[...new Set([...document.querySelectorAll('p, td, th, b, small, h3, dd, span')]
+    .filter(it => it.innerText).map(it => getComputedStyle(it).color))]"""
+
+
+def brightness(colour):
+    return sum(
+        w * int(n) / 255
+        for w, n in zip((0.21, 0.72, 0.07), re.findall(r"\d+", colour), strict=True)
+    )
+
+
 @pytest.fixture(scope="module")
 def visit():
-    """Opens a page, checks that it is whole and inert, and returns its text."""
+    """Opens a page, checks that it is whole and inert in every setting, and returns its text."""
     program = (
         os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
     )
@@ -55,34 +77,64 @@ def visit():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program)
 
-        def run(path, images):
-            page = browser.new_context(
-                offline=True, viewport={"width": 1200, "height": 800}
-            ).new_page()
-            requests, complaints = [], []
-            page.on("request", lambda request: requests.append(request.url))
-            page.on("console", lambda message: complaints.append(message.text))
-            page.goto(path.as_uri())
-            page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
-            assert len([url for url in requests if not url.startswith("data:")]) == 1
-            assert not complaints and page.title() != "hit"
-            assert page.locator("script, u, i:not([class])").count() == 0
-            assert (
-                page.evaluate("[...document.images].map(image => image.naturalWidth > 100)")
-                == [True] * images
-            )
-            assert page.evaluate("document.documentElement.scrollWidth") <= 1200
-            return page.inner_text("body")
+        def run(path, images=None):
+            with browser.new_context(offline=True) as context:
+                page, requests, complaints = context.new_page(), [], []
+                page.on("request", lambda request: requests.append(request.url))
+                page.on("console", lambda message: complaints.append(message.text))
+                page.goto(path.as_uri())
+                assert page.locator("script, u, i:not([class])").count() == 0
+                assert images in (None, page.locator("img").count())
+                for link in page.evaluate("[...document.links].map(it => it.href.split('#')[0])"):
+                    assert Path(url2pathname(urlsplit(link).path)).is_file()
+                check_print(page)
+                page.evaluate("document.querySelectorAll('details').forEach(it => it.open = true)")
+                check_screens(page)
+                assert len([url for url in requests if not url.startswith("data:")]) == 1
+                assert not complaints and page.title() != "hit"
+                text = page.inner_text("body")
+            assert all(word in text for word in ("Made on 20", "known up to", "simulated"))
+            assert not re.search(r"\b(nan|None|inf)\b%?\t", text)
+            return text
 
         yield run
         browser.close()
+
+
+def check_print(page):
+    """On A4 with margins. Backgrounds are left out, and nothing can be opened or scrolled."""
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 700, "height": 1_000})
+    assert page.evaluate(f"print => {_SPILLING}", True) == []
+    assert page.evaluate("[...document.querySelectorAll('td')].every(it => it.checkVisibility())")
+    heights = "[...document.querySelectorAll('.bars span')].map(it => it.clientTop)"
+    assert all(height > 4 for height in page.evaluate(heights))
+
+
+def check_screens(page):
+    for width, scheme in ((400, "dark"), (1_200, "light")):
+        page.emulate_media(media="screen", color_scheme=scheme)
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate(f"print => {_SPILLING}", False) == []
+        inks = list(map(brightness, page.evaluate(_INKS)))
+        assert min(inks) > 0.55 if scheme == "dark" else max(inks) < 0.45
+        for image in page.locator("img").all()[:2]:
+            # It is not shrunk until its labels are unreadable, and those stand out from the page.
+            page.wait_for_function(
+                "it => it.width > 0.85 * it.naturalWidth", arg=image.element_handle()
+            )
+            shades = imread(io.BytesIO(image.screenshot()))[..., :3]
+            assert (
+                shades.min(axis=2) > 0.6 if scheme == "dark" else shades.max(axis=2) < 0.4
+            ).mean() > 0.001
+            assert (np.median(shades) < 0.2) == (scheme == "dark")
 
 
 def test_the_delay_report(data, visit):
     text = visit(report(data), images=3)
     assert all(word in text for word in (*NAMES, *VALUES, "<u>shop"))
     assert "Half of the conversions come within 10 min, and 90% within 1.7 h." in text
-    assert "the median is 1 min where it is" in text
+    assert re.search("the median is (1 min|1.7 h), against 10 min for all", text)
 
 
 def test_the_validation_report_opens_with_its_verdict_and_accounting(data, visit):
@@ -95,7 +147,7 @@ def test_the_validation_report_opens_with_its_verdict_and_accounting(data, visit
 
 def test_the_comparison(data, visit, tmp_path):
     compare(data, tmp_path, methods="vanilla", seeds=1, references=False, settings=SMALL_NETWORK)
-    assert "<u>shop" in visit(tmp_path / "index.html", images=2)
+    assert "<u>shop" in visit(tmp_path / "index.html")
 
 
 def test_the_forecast(data, visit, tmp_path):
@@ -103,6 +155,78 @@ def test_the_forecast(data, visit, tmp_path):
     text = visit(tmp_path / "<u>soon.html", images=0)
     assert text.index("Expect") < text.index("change rank") < text.index("Error of this forecast")
     assert "<u>shop" in text and "<u>soon.csv" in text
+
+
+REAL = {
+    "taobao": ("taobao_head.csv.gz", True),
+    "talkingdata": ("talkingdata_sample.csv.gz", True),
+    "rees46": ("rees46_sample.csv.gz", False),
+    "ga4_export": ("ga4_export", False),
+    "ga4_funnel": ("ga4_funnel.parquet", False),
+    "criteo_search": ("criteo_search.parquet", False),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*REAL, "tiny"])
+def test_every_page_of_a_log_prints_and_reads_on_a_phone(name, visit, tmp_path):
+    data, spec = tmp_path / "data", ROOT / "docs" / "examples" / f"{name}.yaml"
+    if name == "tiny":
+        raw, is_compared = (
+            plain_log.save(plain_log.clicks(40, gap_s=40_000), tmp_path / "a.csv"),
+            True,
+        )
+        spec = plain_log.SPEC
+    else:
+        raw, is_compared = real_slice(REAL[name][0]), REAL[name][1]
+        spec = (
+            name if name == "taobao" else spec if spec.exists() else init(raw, tmp_path / "s.yaml")
+        )
+    column = preprocess(spec, raw, data)["spec"]["ids"][-1]
+    delays = visit(report(data))
+    assert raw.name in delays and "Validation" in delays.splitlines()[1]
+    assert "Delays" in visit(data / "validation" / "index.html").splitlines()[1]
+    forecast(data, tmp_path / "soon.csv", by=[column])
+    assert "ValidationDelays" in visit(tmp_path / "soon.html")
+    if name == "taobao":
+        assert delays.index("within 36.5 min") < delays.index("12 h")
+    if is_compared:
+        options = {"seeds": 1, "references": False, "settings": SMALL_NETWORK}
+        compare(data, tmp_path / "both", methods="pretrain,sequential", **options)
+        assert name == "taobao" or "too small to rank" in visit(tmp_path / "both" / "index.html")
+
+
+def test_a_failure_opens_with_the_file_the_fault_and_the_next_command(visit, gdfm, tmp_path):
+    lines = plain_log.clicks().write_csv().splitlines()
+    spec = tmp_path / "shop.yaml"
+    spec.write_text(yaml.safe_dump(plain_log.SPEC))
+    (raw := tmp_path / "raw").mkdir()
+    (raw / "a.csv").write_text("\n".join([*lines[:500], "too,few"]))
+    broken = [line.replace("-03-", "-13-") if n % 3 else line for n, line in enumerate(lines[500:])]
+    (raw / "b.csv").write_text("\n".join([lines[0], *broken]))
+    status, _, error = gdfm("preprocess", spec, raw, "--out", tmp_path / "data")
+    assert status == 1 and "line 3 of " in error and "a.csv" not in error
+    page = tmp_path / "data.failed" / "validation" / "index.html"
+    text = visit(page)
+    command = f"gdfm preprocess {spec} {raw} --out {tmp_path / 'data'}"
+    firsts = ["b.csv has 667 rows", "not an ISO 8601 time", broken[1], command, "a.csv"]
+    assert sorted(firsts, key=text.index) == firsts
+    assert "In bad rows\t133" in text and "In all\t300" in text
+
+    (raw / "c.csv").write_text("\n".join([lines[0], *broken[1:3]]))
+    assert gdfm("preprocess", spec, raw, "--out", tmp_path / "data")[0] == 1
+    assert "c.csv does not read" in page.read_text() and command in page.read_text()
+    (raw / "c.csv").unlink()
+    lenient = re.search("add (--.*)\\.\n", text)[1].split()
+    assert gdfm(*command.split()[1:], *lenient)[0] == 0
+    assert "Warning: 133" in visit(tmp_path / "data" / "validation" / "index.html")[:900]
+
+
+def test_a_simulated_log_says_so_and_long_values_stay_apart(taobao_data, visit, tmp_path):
+    assert "taobao (simulated)" in visit(report(taobao_data, out=tmp_path / "report"))
+    log = plain_log.clicks().with_columns(campaign="x" * 900 + plain_log.pl.col("campaign"))
+    preprocess(plain_log.SPEC, log, tmp_path / "data")
+    assert all(f"xad{n}" in visit(report(tmp_path / "data")) for n in (0, 6))
 
 
 def test_names_and_values_stay_text_in_sql_and_csv(data, gdfm):

@@ -60,9 +60,11 @@ def test_a_broken_contract_publishes_nothing_and_leaves_the_report(earlier, tmp_
 def test_the_report_needs_no_network(criteo_data):
     page = (criteo_data / "validation" / "index.html").read_text()
     assert "<b>Passed" in page
-    assert re.findall(r'(?:href|src)="([^"]*)"|url\(|@import', page) == ["data_docs/index.html"]
+    assert re.findall(r'(?:href|src)="([^"]*)"|url\(|@import', page) == re.findall(
+        'href="(#[^"]*)"', page
+    )
     suites = (criteo_data / "validation" / "data_docs" / "expectations").iterdir()
-    assert {path.stem for path in suites} == {"raw", "accounting", "clicks", "snapshots", "counts"}
+    assert {path.stem for path in suites} == {"clicks", "outcomes", "snapshots", "counts"}
 
 
 def test_a_folder_of_other_files_is_left_alone(criteo_log, tmp_path):

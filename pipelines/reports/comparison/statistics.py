@@ -56,11 +56,15 @@ def relative_performance(means: dict[str, Any], metric: str) -> dict[str, float 
 
 
 def block_sums(seeds: list[SeedResult], metric: str, blocks: int) -> tuple[Floats, Floats]:
-    """Over consecutive blocks of windows: Σ clicks · metric as [seeds, blocks], and Σ clicks."""
+    windows = len(seeds[0].windows)
+    blocks = min(blocks, windows)
+    return sums_from(seeds, metric, np.arange(blocks) * windows // blocks)
+
+
+def sums_from(seeds: list[SeedResult], metric: str, starts: NDArray[Any]) -> tuple[Floats, Floats]:
+    """Over the blocks that start at these windows: Σ clicks · metric by seed, and Σ clicks."""
     values = np.stack([run.windows[metric].cast(pl.Float64).to_numpy() for run in seeds])
     clicks = seeds[0].windows["clicks"].to_numpy() * ~np.isnan(values[0])
-    blocks = min(blocks, len(clicks))
-    starts = np.arange(blocks) * len(clicks) // blocks
     sums = np.add.reduceat(np.nan_to_num(values) * clicks, starts, axis=1)
     return sums, np.add.reduceat(clicks, starts).astype(float)
 

@@ -16,6 +16,7 @@ from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.publishing import publish_together
 from gdfm.data_contracts.support.steps import step
 from gdfm.pipelines.options import Compare
+from gdfm.pipelines.reports.comparison.conclusion import conclusion
 from gdfm.pipelines.reports.comparison.outside import judge_outside_scores
 from gdfm.pipelines.reports.comparison.page import render_page
 from gdfm.pipelines.reports.comparison.statistics import ORACLES, SeedResult, summarise
@@ -65,6 +66,7 @@ def compare(options: Compare) -> list[dict[str, Any]]:
                 )
         runs |= outside
         write_comparison(common, runs, scratch, folder)
+    log.info("%s", conclusion(runs))
     return summarise(runs)
 
 
@@ -78,7 +80,7 @@ def write_comparison(
         )
         writer.writeheader()
         writer.writerows(run.metrics for seeds in runs.values() for run in seeds)
-    (scratch / "index.html").write_text(render_page(setup, runs), encoding="utf-8")
+    (scratch / "index.html").write_text(render_page(setup, runs, out), encoding="utf-8")
     publish_together(scratch, out, ["results.csv", "index.html"])
 
 

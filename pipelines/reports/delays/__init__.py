@@ -1,46 +1,51 @@
 """The delay report: the named queries, drawn on one page that opens offline."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
+import polars as pl
 
 from gdfm.data_contracts.manifest import Manifest
-from gdfm.data_contracts.spec.model import CONVERSION
+from gdfm.data_contracts.spec.model import CONVERSION, Spec
 from gdfm.data_contracts.store import PAGE, REPORT
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.publishing import publish_file
+from gdfm.data_contracts.support.quoting import literal
 from gdfm.pipelines.options import Report
+from gdfm.pipelines.reports.about import About, about, link_back
+from gdfm.pipelines.reports.charts import drawn
 from gdfm.pipelines.reports.delays import charts
+from gdfm.pipelines.reports.delays.differences import (
+    FEWEST_CONVERSIONS,
+    Ranked,
+    rank_conversions,
+    rank_values,
+    with_findings,
+)
 from gdfm.pipelines.reports.pages import render_template
 from gdfm.sql.connection import QUERIES, open_dataset
 
 Rows = list[dict[str, Any]]
 
-_MOST_SEGMENTS = 20
-_VALUES_SHOWN = 10
-_FEWEST_CONVERSIONS = 10
+_MOST_SEGMENTS, _VALUES_SHOWN, _MOST_FINDINGS, _FINDINGS_OF_ONE = 12, 10, 12, 4
 _FEWEST_ACTIONS = 10
+_QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.8, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True)
 class Segment:
     name: str
+    values: int
+    found: int
+    """Of them, those that differ."""
     rows: Rows
     """Its values with the most conversions."""
-    fastest: dict[str, Any] | None
-    slowest: dict[str, Any] | None
-    """Of the values with enough conversions to compare, if there are two."""
-
-    @property
-    def spread(self) -> float:
-        if not (self.fastest and self.slowest):
-            return 0
-        # A minute is added so that one second against three is no large difference.
-        return float((self.slowest["median_delay_s"] + 60) / (self.fastest["median_delay_s"] + 60))
 
 
 @takes(Report)
@@ -50,45 +55,43 @@ def report(options: Report) -> Path:
     connection, version = open_dataset(root)
     folder = root / REPORT if options.out is None else Path(options.out).expanduser()
     with claim_output(folder, "report") as scratch, connection:
-        (scratch / PAGE).write_text(_page(connection, version.manifest), encoding="utf-8")
+        page = _page(connection, version.manifest, about(version.manifest, folder, root, REPORT))
+        (scratch / PAGE).write_text(page, encoding="utf-8")
         publish_file(scratch / PAGE, folder / PAGE)
+    if options.out is None:
+        link_back(version, folder / PAGE)
     return folder / PAGE
 
 
-def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest) -> str:
-    spec = manifest.spec
-    # A click's or a user's own id has too few clicks for each value to be a segment.
-    personal = [*spec.click_key[:1], spec.events_of]
-    columns = [column for column in spec.id_columns if column.name not in personal]
+def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest, its: About) -> str:
+    spec, results = manifest.spec, {}
     names = [
-        name
-        for name in QUERIES
-        if not QUERIES[name] and name not in ("delay_estimates", "data_dictionary")
+        n for n in QUERIES if not QUERIES[n] and n not in ("delay_estimates", "data_dictionary")
     ]
-    results, segments = {}, []
-    with progress(
-        "Measuring delays", len(names) + len(columns[:_MOST_SEGMENTS]), "query"
-    ) as advance:
+    with progress("Measuring delays", len(names), "query") as advance:
         for name in names:
             results[name] = _rows(connection, f"from {name}()")
             advance(1)
-        for column in columns[:_MOST_SEGMENTS]:
-            segments.append(_segment(connection, column.name))
-            advance(1)
-    segments.sort(key=lambda segment: -segment.spread)
     (rates,), signals = results["conversion_rates"], results["early_signals"]
-    has_open = bool(rates["open_clicks"])
-    drawn = {}
+    ranked = rank_conversions(connection, manifest)
+    logged = (
+        _logged(ranked) if spec.events_of and len(ranked.rank) else {"quantiles": {}, "curve": []}
+    )
+    images = {}
     if rates["conversions"]:
-        drawn["curve"] = charts.curve(results["delay_curve"], spec, has_open=has_open)
-        drawn["days"] = charts.by_day(results["delay_by_day"])
+        curve = (results["delay_curve"], logged["curve"], spec, bool(rates["open_clicks"]))
+        images["curve"] = drawn(partial(charts.curve, *curve), 7.2, 3.6)
+        images["days"] = drawn(partial(charts.by_day, results["delay_by_day"]), 9.5, 3.2)
     if any(row["share_explained"] for row in signals):
-        drawn["signals"] = charts.signals(signals, spec)
+        images["signals"] = drawn(partial(charts.signals, signals, spec), 7.2, 3.4)
     return render_template(
         "report.html",
         manifest=manifest,
+        about=its,
         rates=rates,
         quantiles={row["quantile"]: row for row in results["delay_quantiles"]},
+        logged=logged["quantiles"],
+        ranked=len(ranked.rank),
         waits=results["missed_by_wait"],
         effects=results["repair_effect"],
         signals=[
@@ -97,25 +100,54 @@ def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest) -> str:
             if row["action"] != CONVERSION and row["delta_s"] < spec.label_window_s
         ],
         best_signal=_best_signal(signals),
-        segments=segments,
-        unlisted=[column.name for column in columns[_MOST_SEGMENTS:]],
-        fewest_conversions=_FEWEST_CONVERSIONS,
+        where=_where(connection, spec, ranked),
+        fewest_conversions=FEWEST_CONVERSIONS,
         longest_watch_s=manifest.complete_until - manifest.parts[0].first_time_s,
-        charts=drawn,
+        charts=images,
     )
+
+
+def _logged(ranked: Ranked) -> dict[str, Any]:
+    delays_s = np.sort(ranked.delay_s)
+    steps_s = np.geomspace(1, max(2, delays_s[-1]), 60)
+    shares = delays_s.searchsorted(steps_s, "right") / len(delays_s)
+    return {
+        "quantiles": {q: int(np.quantile(delays_s, q, method="inverted_cdf")) for q in _QUANTILES},
+        "curve": [{"delay_s": s, "share": share} for s, share in zip(steps_s, shares, strict=True)],
+    }
+
+
+def _where(connection: duckdb.DuckDBPyConnection, spec: Spec, ranked: Ranked) -> dict[str, Any]:
+    # A click's or a user's own id has too few clicks for each value to be a segment.
+    personal = [*spec.click_key[:1], spec.events_of]
+    names = [c.name for c in spec.id_columns if c.name not in personal and len(ranked.rank)]
+    columns, segments, findings = {}, [], []
+    with progress("Comparing segments", len(names), "column") as advance:
+        for name in names:
+            columns[name] = rank_values(connection, ranked, name)
+            advance(1)
+    columns = with_findings(columns)
+    names.sort(key=lambda name: -columns[name].select(pl.max("sure_shift")).item())
+    for name in names[:_MOST_SEGMENTS]:
+        counts = connection.sql(f"from delay_by_segment({literal(name)})").pl()
+        rows = counts.join(columns[name], "value", "left", nulls_equal=True, maintain_order="left")
+        found = rows.filter(pl.col("sure_shift") > 0).sort("sure_shift", descending=True)
+        segments.append(Segment(name, len(rows), len(found), rows.head(_VALUES_SHOWN).to_dicts()))
+        findings += [row | {"column": name} for row in found.head(_FINDINGS_OF_ONE).to_dicts()]
+    return {
+        "segments": segments,
+        "findings": sorted(findings, key=lambda row: -row["sure_shift"])[:_MOST_FINDINGS],
+        "found": sum(int((its["sure_shift"] > 0).sum()) for its in columns.values()),
+        "tested": sum(int(its["is_tested"].sum()) for its in columns.values()),
+        "median_s": int(ranked.delay_at(np.array([0.5]))[0]) if names else None,
+        "unlisted": names[_MOST_SEGMENTS:],
+    }
 
 
 def _rows(connection: duckdb.DuckDBPyConnection, query: str, *values: str) -> Rows:
     cursor = connection.execute(query, values)
     names = [column[0] for column in cursor.description]
     return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
-
-
-def _segment(connection: duckdb.DuckDBPyConnection, name: str) -> Segment:
-    rows = _rows(connection, f"from delay_by_segment(?) limit {_VALUES_SHOWN}", name)
-    enough = [row for row in rows if row["conversions"] >= _FEWEST_CONVERSIONS]
-    enough.sort(key=lambda row: row["median_delay_s"])
-    return Segment(name, rows, *((enough[0], enough[-1]) if enough[1:] else (None, None)))
 
 
 def _best_signal(signals: Rows) -> dict[str, Any] | None:
