@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo docs test lint benchmark
 
 install: $(INSTALLED)
 
@@ -14,6 +14,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: $(INSTALLED)
 	$(BIN)/gdfm demo
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

@@ -113,7 +113,7 @@ def served_over_true(year: Year, day: int) -> float:
         {"at": f"{year.date(day)} {hour:02}:30:00", "campaign": name, "ad_group": name}
         | {"shopper": f"shopper-{n * 24 + hour:04}", "price": 5.0}
         for n, name in enumerate(CAMPAIGNS)
-        for hour in range(24)
+        for hour in range(3, 24)  # one day has no 02:30
     ]
     p = Predictor("models").score(clicks)["p"].to_numpy().reshape(len(CAMPAIGNS), -1).mean(axis=1)
     assert np.corrcoef(p, RATES)[0, 1] > 0.8, p

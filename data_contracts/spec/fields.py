@@ -189,28 +189,28 @@ class CommonFields(Section):
     label_window: Annotated[int, duration(10, 365 * DAY_S)]
     """A duration such as 7d, for which a click can convert"""
     revealing_times: Texts = []
-    """The ages at which the trainer looks at a click again, such as [15min, 1h]"""
+    """The ages at which the trainer looks at a click again; by default 0s, 15min, 1h, 1d and 7d"""
     pretraining: Annotated[int, duration(60, _LONGEST_S)]
     """A duration such as 7d, at the start of the log, on which the first model is fitted"""
     stream_window: Annotated[int, duration(60, _LONGEST_S)] = HOUR_S
-    """How often the model is updated"""
+    """How often the model is updated; by default 1h"""
     wait: Annotated[int, duration(0, _LONGEST_S)] | None = None
     """How long ES-DFM and DEFER wait; by default the first revealing time after 0"""
     start: Text | None = None
-    """The time before which clicks are left out"""
+    """The time before which clicks are left out; by default the first click, rounded down"""
     complete_until: Text | None = None
-    """The time up to which all conversions have arrived"""
+    """The time up to which all conversions have arrived; by default the log's latest"""
 
     time_format: TimeFormats = {}
     """iso, seconds, milliseconds, microseconds, nanoseconds, spreadsheet, or a pattern with %"""
     time_zone: TimeZone = "UTC"
-    """The zone of times that name none, such as Europe/Paris"""
+    """The zone of times that name none, such as Europe/Paris; by default UTC"""
     blank_times: Texts = []
     """Placeholders that mean no time, such as [-1]"""
     blank_ids: Texts = []
     """Placeholders that mean no user, click or conversion id, such as [0], or [''] for a blank"""
     decimal: Annotated[str, one_of(".", ",")] | None = None
-    """The decimal mark"""
+    """The decimal mark, a point or a comma"""
     published: PublishedFields | None = None
     """What only the two benchmark logs have"""
 
@@ -219,7 +219,7 @@ class OneKindOfFile(CommonFields):
     header: Texts = []
     """The columns in order, for files without a header row"""
     attribution: Annotated[Literal["last", "first"], one_of("last", "first")] = "last"
-    """Which of several clicks gets a conversion"""
+    """Which of several clicks gets a conversion: last, the default, or first"""
 
 
 class BehaviourFields(CommonFields):

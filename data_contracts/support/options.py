@@ -87,7 +87,7 @@ def options_of(declaration: type) -> Iterator[Option]:
 def add_options(parser: argparse.ArgumentParser, options: Sequence[Option]) -> None:
     for option in options:
         flag, default = option.flag, option.default
-        name = _flag_name(option)
+        name = flag_name(option)
         if option.plain_type is bool:
             action = "store_false" if default else "store_true"
             parser.add_argument(name, dest=option.name, action=action, help=flag.help)
@@ -139,12 +139,12 @@ def command_line(given: Any) -> str:
             return ""
         if value != option.default:
             if option.flag.name or not option.is_positional:
-                words.append(_flag_name(option))
+                words.append(flag_name(option))
             words += [] if option.plain_type is bool else map(str, values)
     return shlex.join(words)
 
 
-def _flag_name(option: Option) -> str:
+def flag_name(option: Option) -> str:
     return option.flag.name or f"--{option.name.replace('_', '-')}"
 
 

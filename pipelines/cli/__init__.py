@@ -11,7 +11,7 @@ from gdfm.training.options import Train
 
 __all__ = ["main"]
 
-_COMMANDS: dict[type, Callable[..., None]] = {
+COMMANDS: dict[type, Callable[..., None]] = {
     options.Init: commands.init,
     options.Preprocess: commands.preprocess,
     options.Append: commands.append,
@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     def subparser(name: str, description: str | None) -> argparse.ArgumentParser:
         return subparsers.add_parser(name, help=description, description=description)
 
-    for declaration, command in _COMMANDS.items():
+    for declaration, command in COMMANDS.items():
         name = declaration.__name__.lower()
         add_command(subparser(name, declaration.__doc__), declaration, command)
     theory.add_topics(subparser("theory", theory.__doc__))

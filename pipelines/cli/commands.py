@@ -119,8 +119,8 @@ class Query:
     sql: Annotated[
         str,
         Flag(
-            "a named query, or SQL on the views clicks, snapshots, counts, delays and quarantine; "
-            "leave it out to list the named queries",
+            "a named query, or SQL on the views clicks, snapshots, counts, delays, refunds and "
+            "quarantine; leave it out to list the named queries",
             "QUERY",
             nargs="?",
         ),

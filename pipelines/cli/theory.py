@@ -16,12 +16,7 @@ from gdfm.training.options import AUTO_DEVICE, Changes, Data, Device, Preset
 
 def add_topics(parser: argparse.ArgumentParser) -> None:
     subparsers = parser.add_subparsers(metavar="TOPIC", required=True)
-    topics: dict[type, Callable[..., None]] = {
-        Weights: _weights,
-        Recovery: _recovery,
-        Entropy: _entropy,
-    }
-    for declaration, command in topics.items():
+    for declaration, command in TOPICS.items():
         name, text = declaration.__name__.lower(), declaration.__doc__
         add_command(subparsers.add_parser(name, help=text, description=text), declaration, command)
 
@@ -94,3 +89,10 @@ def _print(records: list[dict[str, Any]], output_format: str) -> None:
     write_rows(
         list(records[0]), (tuple(row.values()) for row in records), output_format, sys.stdout
     )
+
+
+TOPICS: dict[type, Callable[..., None]] = {
+    Weights: _weights,
+    Recovery: _recovery,
+    Entropy: _entropy,
+}
