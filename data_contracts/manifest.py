@@ -126,7 +126,6 @@ class Manifest:
     forgotten_files: list[str] = field(default_factory=list)
     """Of the salted hashes of the ids that must not be stored."""
     forgotten_columns: list[str] = field(default_factory=list)
-    salt: str = ""
     format_version: int = FORMAT_VERSION
 
     @property

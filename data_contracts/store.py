@@ -163,6 +163,11 @@ def readable_version(folder: Path) -> Version | None:
     return None
 
 
+def forgotten_files_in(folder: Path) -> list[Path]:
+    """For when no manifest lists them."""
+    return sorted((folder / "forgotten").glob("*.parquet"))
+
+
 def publish_validation(built: Path, folder: Path) -> Path:
     publish_folder(built, folder / VALIDATION)
     return validation_page(folder)
@@ -177,6 +182,8 @@ class NewVersion:
     previous: Version | None
     can_grow: bool
     """Whether it keeps the rows that only a later append would read."""
+    is_rebuilt: bool = False
+    """Whether it reads files that appends have read one by one, which may repeat each other."""
     version_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
     @property

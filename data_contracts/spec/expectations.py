@@ -8,7 +8,9 @@ from typing import Any
 from gdfm.data_contracts.spec.model import CONVERSION, RawColumn, Spec
 from gdfm.data_contracts.spec.naming import delay_name
 from gdfm.data_contracts.spec.values import NOTHING, FieldError, choose
+from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name, suggestion
+from gdfm.data_contracts.support.times import parse_moment
 
 # A spec is passed around, so nothing that runs its text as code, or may fetch a schema.
 _TYPES = r"expect_(?!.*json_schema)(column|compound|select|multicolumn|table_row_count_to)_[a-z_]+"
@@ -48,9 +50,8 @@ def _resolve(fields: dict[str, Any], spec: Spec) -> dict[str, Any]:
     nested = fields.pop("kwargs", {})
     kwargs = fields | nested if isinstance(nested, dict) else fields | {"kwargs": nested}
     kwargs = {key: value for key, value in kwargs.items() if key not in ("id", "meta")}
-    for key, value in kwargs.items():
-        is_plain = all(isinstance(v, str) for v in (value if isinstance(value, list) else [value]))
-        if key in _REFUSED or not is_plain:
+    for key in kwargs:
+        if key in _REFUSED:
             raise ValueError(
                 f"{key} cannot be used here. A column under `columns` can take its place."
             )
@@ -70,14 +71,16 @@ def _resolve(fields: dict[str, Any], spec: Spec) -> dict[str, Any]:
         raise ValueError(f"its columns must be in one kind of file, or all about the {CONVERSION}.")
     for key in kwargs.keys() - set(_COLUMNS):
         stays_text = "regex" in key or "pattern" in key or "format" in key
+        if kinds == {"time"} and key in ("min_value", "max_value"):
+            kwargs[key] = str(_seconds(kwargs[key], spec))
         stays_text |= key == "value_set" and bool(kinds & set(_TEXTS))
         kwargs[key] = kwargs[key] if stays_text else _typed(kwargs[key])
     return {"type": kind, "kwargs": kwargs, "severity": severity}
 
 
-def _column(name: str, spec: Spec) -> tuple[str, str]:
+def _column(name: object, spec: Spec) -> tuple[str, str]:
     """Its spelling in the spec, and its kind."""
-    columns = log_columns(spec, True) | log_columns(spec, False)
+    name, columns = str(name), log_columns(spec, True) | log_columns(spec, False)
     known: dict[str, str] = {source: column.kind for source, column in columns.items()}
     known |= dict.fromkeys(outcome_names(spec), "integer")
     for spelling, kind in known.items():
@@ -88,9 +91,18 @@ def _column(name: str, spec: Spec) -> tuple[str, str]:
     )
 
 
+def _seconds(moment: object, spec: Spec) -> int:
+    try:
+        return parse_moment(str(moment), spec.time_zone)
+    except GdfmError as error:
+        raise ValueError(str(error)) from None
+
+
 def _typed(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_typed, value))
+    if isinstance(value, dict):
+        return {key: _typed(inner) for key, inner in value.items()}
     for parse in (int, float):
         with suppress(ValueError):
             if math.isfinite(number := parse(value)):

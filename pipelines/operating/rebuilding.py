@@ -14,7 +14,7 @@ from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output, is_ours
 from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.operating.candidates import Judged, judge_run, learning_end_s, publish_if_passed
-from gdfm.pipelines.operating.lost_days import check_no_day_is_lost
+from gdfm.pipelines.operating.lost_days import check_no_day_is_lost, warn_of_missing_files
 from gdfm.pipelines.operating.swapping import discard, finish_swap, staging, swap_dataset
 from gdfm.pipelines.options import Preprocess, Rebuild
 from gdfm.pipelines.prepare.commands import append, prepare
@@ -116,6 +116,7 @@ def _prepare(live: store.Version, built: Path, options: Rebuild) -> None:
         **{name: getattr(options, name) for name in _READING},
     )
     prepare(spec.with_wider_hashes(options.hash_width), wanted, heir_of=live)
+    warn_of_missing_files(live, store.current_version(built))
     if not options.force:
         check_no_day_is_lost(live, store.current_version(built))
 

@@ -2,8 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -22,15 +23,19 @@ from gdfm.pipelines.prepare.forgotten import forgettable_columns
 from gdfm.pipelines.sources.finding import find_sources
 from gdfm.pipelines.sources.source import Source
 
+_QUOTED = '^=?"((?:[^"]|"")*)"$'
+"""With the = by which a spreadsheet keeps an id from becoming a number."""
 _BETWEEN_FIELDS = r"[,;|\t]"
 
 
-def column_named(spec: Spec, name: str) -> RawColumn:
+def column_named(name: str, spec: Spec, earlier: Iterable[Spec] = ()) -> RawColumn:
+    """Of the dataset, or else of an `earlier` one whose models are kept."""
+    for its in chain([spec], earlier):
+        for spelling in ("name", "source"):
+            for column in forgettable_columns(its):
+                if plain_name(name) == plain_name(getattr(column, spelling)):
+                    return column
     columns = forgettable_columns(spec)
-    for spelling in ("name", "source"):
-        for column in columns:
-            if plain_name(name) == plain_name(getattr(column, spelling)):
-                return column
     known = [column.source or column.name for column in columns]
     raise GdfmError(
         f"The dataset keeps no column {name!r}, only {', '.join(known)}.{suggestion(name, known)}"
@@ -58,14 +63,17 @@ def _from_file(source: Source, column: RawColumn, spec: Spec) -> pl.Series:
         return _from_table(source, column, spec)
     blocks = (block.numbered_lines()["text"] for block in read_blocks(source, ""))
     lines = pl.concat([pl.Series("text", [], pl.String), *blocks]).str.strip_chars(" \t\r\n,;|")
-    is_quoted = lines.str.contains('^"(?:[^"]|"")*"$')
-    if (lines.str.starts_with("{") | (lines.str.contains(_BETWEEN_FIELDS) & ~is_quoted)).any():
+    unquoted = lines.str.extract(_QUOTED).str.replace_all('""', '"')
+    unquoted = unquoted.fill_null(lines.str.extract("^'(.*)'$"))
+    is_row = lines.str.starts_with("{") | (lines.str.contains(_BETWEEN_FIELDS) & unquoted.is_null())
+    if is_row.any():
         return _from_table(source, column, spec)
-    unquoted = lines.str.slice(1).str.head(-1).str.replace_all('""', '"')
-    lines = unquoted.zip_with(is_quoted, lines)
-    names = {plain_name(column.name), plain_name(column.source)}
-    header = next((n for n, line in enumerate(lines[:20]) if plain_name(line) in names), -1)
-    return _typed(lines[header + 1 :], column, spec, source.name)
+    lines, names = unquoted.fill_null(lines), {plain_name(column.name), plain_name(column.source)}
+    is_header = pl.Series([plain_name(line) in names for line in lines], dtype=pl.Boolean)
+    # A line above the header may be a title, or an id of a list that was joined to another.
+    header = next(iter(is_header.arg_true()), 0)
+    above = type_texts({column.source: lines[:header]}, spec, [column]).rows[column.name]
+    return above.append(_typed(lines.filter(~is_header)[header:], column, spec, source.name))
 
 
 def _from_table(source: Source, column: RawColumn, spec: Spec) -> pl.Series:

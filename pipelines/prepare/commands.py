@@ -54,7 +54,7 @@ def prepare(spec: Spec, options: Preprocess, heir_of: store.Version | None = Non
             options.max_lost_conversions,
         ]
         existing = store.readable_version(folder)
-        forgotten = inherited(heir_of or existing, spec)
+        forgotten = inherited(heir_of or existing or folder, spec)
         stamps = [(source.name, source.stamp) for source in found.sources]
         stamps += [(name, "") for name in heir_of.manifest.forgotten_files] if heir_of else []
         recipe = hashlib.sha256(repr([settings, stamps]).encode()).hexdigest()
@@ -65,7 +65,9 @@ def prepare(spec: Spec, options: Preprocess, heir_of: store.Version | None = Non
                 log.info("%s was made from the same files already.%s", folder, again)
                 existing.sweep()
                 return existing.manifest
-        version = store.NewVersion(folder, engine.scratch, None, spec.can_grow(protocol))
+        version = store.NewVersion(
+            folder, engine.scratch, None, spec.can_grow(protocol), bool(heir_of)
+        )
         command = "" if heir_of else command_line(options)
         empty = forgotten.stored_in(version, empty_manifest(spec, protocol, recipe))
         manifest = add_logs(engine, version, empty, found, options, forgotten, command)

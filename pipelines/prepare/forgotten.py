@@ -2,20 +2,23 @@
 
 import hashlib
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import RawColumn, Spec
-from gdfm.data_contracts.store import NewVersion, Version
+from gdfm.data_contracts.store import NewVersion, Version, forgotten_files_in
 from gdfm.pipelines.ingest.categories import canonical, elements
+from gdfm.pipelines.ingest.computed.planning import names_behind
+from gdfm.pipelines.ingest.table import matches
 
 CONVERSION_ID = "conversion_id"
 
-_SCHEMA = pl.Schema({"column": pl.String(), "hash": pl.Binary()})
+_SCHEMA = pl.Schema({"column": pl.String(), "salt": pl.String(), "hash": pl.Binary()})
 # An id may hold spaces, colons or dots, so a text is cut up in several ways.
 _PIECES = (r'[^,;|\t"]+', r"""[^,;|\s"'{}\[\]()=&?/\\]+""", r"[\w.@+-]+", r"[\w-]+")
 
@@ -33,10 +36,29 @@ class Forgotten:
 
     @classmethod
     def of(cls, version: Version) -> "Forgotten":
-        paths = map(version.checked_path, version.manifest.forgotten_files)
+        return cls.read(map(version.checked_path, version.manifest.forgotten_files))
+
+    @classmethod
+    def read(cls, paths: Iterable[Path]) -> "Forgotten":
         rows = pl.concat([_SCHEMA.to_frame(), *(pl.read_parquet(p, glob=False) for p in paths)])
         by_column = rows.group_by("column").agg("hash").iter_rows()
-        return cls(version.manifest.salt, {name: frozenset(its) for name, its in by_column})
+        salt = rows["salt"][0] if len(rows) else ""
+        return cls(salt, {name: frozenset(its) for name, its in by_column})
+
+    def also_in(self, columns: Iterable[str], column: str) -> "Forgotten":
+        """For columns that may be `column` under another name."""
+        more = {name: self.hashes.get(name, frozenset()) | self.hashes[column] for name in columns}
+        return replace(self, hashes={**self.hashes, **more})
+
+    def made_from(self, spec: Spec, column: str) -> list[str]:
+        """The other kept columns that the spec computes from this one."""
+        sources = [c.source for c in forgettable_columns(spec) if c.name == column]
+        return [
+            other.name
+            for other in spec.id_columns
+            if other.name != column and matches(other.source, list(spec.columns))
+            if any(matches(source, names_behind(spec, [other.source])) for source in sources)
+        ]
 
     def plus(self, column: str, ids: pl.Series) -> "Forgotten":
         salted, texts = replace(self, salt=self.salt or secrets.token_hex(16)), _spelled(ids)
@@ -47,10 +69,17 @@ class Forgotten:
         if not self:
             return manifest
         name = version.table_file("forgotten")
-        rows = [(column, one) for column, its in sorted(self.hashes.items()) for one in sorted(its)]
+        rows = [
+            (column, self.salt, one)
+            for column, its in sorted(self.hashes.items())
+            for one in sorted(its)
+        ]
         pl.DataFrame(rows, _SCHEMA, orient="row").write_parquet(version.path_to_write(name))
-        columns = sorted(self.hashes)
-        return replace(manifest, forgotten_files=[name], forgotten_columns=columns, salt=self.salt)
+        columns = sorted({*self.hashes, *self.computed(manifest.spec)})
+        return replace(manifest, forgotten_files=[name], forgotten_columns=columns)
+
+    def computed(self, spec: Spec) -> set[str]:
+        return {name for column in self.hashes for name in self.made_from(spec, column)}
 
     def among(self, column: str, values: pl.Series, *, are_lists: bool = False) -> pl.Series:
         """For each value, whether it is forgotten. A list is if any of its elements is."""
@@ -80,10 +109,12 @@ class Forgotten:
 
     def out_of(self, spec: Spec, bins: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
         """A vocabulary gets a blank in their place, so that no other value's bin moves."""
-        rules = dict(bins)
+        rules, computed = dict(bins), self.computed(spec)
         for feature in spec.features:
-            if feature.source in self.hashes and (values := bins[feature.name].get("values")):
-                is_gone = self.among(feature.source, pl.Series(values, dtype=pl.String))
+            source, values = feature.source, bins[feature.name].get("values")
+            if values and (source in self.hashes or source in computed):
+                texts = pl.Series(values, dtype=pl.String)
+                is_gone = self.named_in(texts) if source in computed else self.among(source, texts)
                 kept = ["" if gone else value for value, gone in zip(values, is_gone, strict=True)]
                 rules[feature.name] = bins[feature.name] | {"values": kept}
         return rules
@@ -100,16 +131,18 @@ def forgettable_columns(spec: Spec) -> list[RawColumn]:
     return [*spec.id_columns, *[c for c in columns if c.name == CONVERSION_ID][:1]]
 
 
-def inherited(old: Version | None, spec: Spec) -> Forgotten:
-    """A column that `spec` lacks may have been renamed, so each new one gets its hashes."""
-    if old is None:
-        return Forgotten()
-    forgotten, hashes = Forgotten.of(old), dict[str, frozenset[bytes]]()
+def inherited(old: Version | Path, spec: Spec) -> Forgotten:
+    """From a dataset, or from a folder whose manifest cannot be read.
+
+    A column that `spec` lacks may have been renamed, so each new one gets its hashes.
+    """
+    if isinstance(old, Path):
+        return Forgotten.read(forgotten_files_in(old))
+    forgotten = Forgotten.of(old)
     before, now = ({c.name for c in forgettable_columns(its)} for its in (old.manifest.spec, spec))
-    for column, its in forgotten.hashes.items():
-        for name in {column} if column in now else {column, *now - before}:
-            hashes[name] = hashes.get(name, frozenset()) | its
-    return replace(forgotten, hashes=hashes)
+    for column in forgotten.hashes.keys() - now:
+        forgotten = forgotten.also_in(now - before, column)
+    return forgotten
 
 
 def _spelled(values: pl.Series) -> pl.Series:

@@ -88,16 +88,13 @@ class Inputs:
 
     def _may_be_known(self, path: str, first_chunk: bytes) -> bool:
         """Whether a known file starts like this one, which is longer than its first chunk."""
-        for source in self._known.values():
-            if source.head_sha256:
-                head = first_chunk[: min(_HEAD_BYTES, source.text_bytes)]
-                is_alike = source.head_sha256 == _sha256(head)
-            else:  # format 1 kept no head, but a copy has its length and a grown file its name
-                is_as_long = source.text_bytes >= len(first_chunk)
-                is_alike = is_as_long or Path(source.source).name == Path(path).name
-            if is_alike and source.lines:
-                return True
-        return False
+        known = [source for source in self._known.values() if source.lines]
+        # Format 1 kept no head, but a copy has its length and a grown file its name.
+        return any(_starting_as(first_chunk[:_HEAD_BYTES], known)) or any(
+            source.text_bytes >= len(first_chunk) or Path(source.source).name == Path(path).name
+            for source in known
+            if not source.head_sha256
+        )
 
     def _lines_read(
         self, path: str, head: bytes, chunks: Iterable[tuple[LogFile, Chunk]]
@@ -106,11 +103,8 @@ class Inputs:
         namesakes = self._by_name.get(Path(path).name, [])
         at_this_path = [source for source in namesakes if source.source == path]
         origins = namesakes[-_LATEST_NAMESAKES:] + at_this_path[-1:]
-        origins += [
-            source
-            for source in self._stored[-_MAY_HAVE_ROTATED:]
-            if source.lines > 1 and source.head_sha256 == _sha256(head[: source.text_bytes])
-        ]
+        latest = [*self._stored[-_MAY_HAVE_ROTATED:], *self.added[-_MAY_HAVE_ROTATED:]]
+        origins += [source for source in _starting_as(head, latest) if source.lines > 1]
         digest, size, lines_read = hashlib.sha256(), 0, 0
         for _, chunk in chunks:
             for earlier in origins:
@@ -135,6 +129,16 @@ class Inputs:
             )
         self._known[source.text_sha256] = source
         self.added.append(source)
+
+
+def _starting_as(head: bytes, sources: list[Input]) -> Iterator[Input]:
+    """The shortest first, so that the head is hashed only once."""
+    digest, size = hashlib.sha256(), 0
+    for source in sorted(sources, key=lambda source: source.text_bytes):
+        digest.update(head[size : source.text_bytes])
+        size = source.text_bytes
+        if digest.hexdigest() == source.head_sha256:
+            yield source
 
 
 def _emptying(chunks: list[tuple[LogFile, Chunk]]) -> Iterator[tuple[LogFile, Chunk]]:

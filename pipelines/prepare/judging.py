@@ -161,7 +161,8 @@ def _check_some_row_fits(spec: Spec, piece: Piece, parsed: Parsed) -> None:
         offset = piece.lines_of_earlier_files * spec.rows_per_line
         if len(faults := _shifted(parsed.faults, -offset)):
             cause = f"The first is {describe_fault(faults, path, spec.rows_per_line)}."
-        raise GdfmError(f"{path} does not read as a {spec.name} log: no row fits. {cause}")
+        kind = f"a {spec.name} log" if spec.has_fixed_layout else "its spec says"
+        raise GdfmError(f"{path} does not read as {kind}: no row fits. {cause}")
 
 
 def _impossible(

@@ -65,9 +65,10 @@ def _nameless(rows: pl.DataFrame, spec: Spec, gone: Forgotten) -> tuple[pl.DataF
     for column in (column for column in spec.id_columns if column.name in gone.hashes):
         name = column.name
         is_gone = gone.among(name, rows[name], are_lists=column.kind == "list")
-        sources = {name, *(its.name for its in history_inputs([name], spec.actions))}
+        names = [name, *gone.made_from(spec, name)]
+        sources = {*names, *(its.name for its in history_inputs(names, spec.actions))}
         bins = [f.name for f in spec.features if f.source in sources and f.name in rows]
-        blanks = {name: None} | dict.fromkeys(bins, 0)
+        blanks = dict.fromkeys(names) | dict.fromkeys(bins, 0)
         rows = rows.with_columns(
             pl.when(is_gone).then(blank).otherwise(rows[its]).cast(rows[its].dtype).alias(its)
             for its, blank in blanks.items()
@@ -90,17 +91,18 @@ def _with_other_keys(
     }
     if "/clicks-" in file:  # whose other columns have the user's names
         holders = {name: holders[name] for name in ("join_key", CONVERSION_ID)}
-    count = 0
+    count, computed = 0, gone.computed(spec)
     for holder in (name for name in holders if name in rows):
         keys = rows[holder].cast(pl.String)
         ids = keys.str.replace("^[^:]*:", "") if holder == "repeat_key" else keys
         for place, name in enumerate(holders[holder]):
-            if name not in gone.hashes:
+            if name not in gone.hashes and name not in computed:
                 continue
             its = ids.str.split(BETWEEN_IDS).list.get(place, null_on_oob=True)
             if any(c.name == name and c.kind == "hash" for c in spec.id_columns):
                 its = its.cast(pl.UInt32, strict=False)
-            found = keys.filter(gone.among(name, its)).unique().to_list()
+            is_gone = gone.among(name, its) if name in gone.hashes else gone.named_in(its)
+            found = keys.filter(is_gone).unique().to_list()
             others = [
                 hashlib.blake2b(k.encode(), key=key, digest_size=16).hexdigest() for k in found
             ]

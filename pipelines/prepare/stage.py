@@ -108,7 +108,8 @@ class _Batch:
 @step(may_retry=True)
 def stage(engine: Engine, version: NewVersion, spec: Spec, sources: list[Source]) -> Staged:
     staged, folder = Staged(), fresh_folder(engine.scratch / "staged")
-    inputs = Inputs(engine, spec, version.previous.manifest.inputs if version.previous else None)
+    stored = version.previous.manifest.inputs if version.previous else None
+    inputs = Inputs(engine, spec, [] if version.is_rebuilt else stored)
     sources, closed_until_s = inputs.changed(sources), version.closed_until_s
     last_s = _times_so_far(version, spec)
     waiting: deque[tuple[int, list[Piece]]] = deque()

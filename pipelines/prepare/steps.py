@@ -3,6 +3,7 @@
 Preparing a dataset is appending to an empty one, with one step more, which fits the bins.
 """
 
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,8 +15,9 @@ from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.spec.naming import has_click_ids
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.steps import step
-from gdfm.data_contracts.support.times import format_moment
+from gdfm.data_contracts.support.times import DAY_S, format_moment
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import delete_runs
 from gdfm.pipelines.features.fitting import fit_bins
@@ -72,7 +74,8 @@ def add_logs(
     except GdfmError as error:
         if len(found.sources) > 1 or version.previous:  # or else the message says it all
             with suppress(GdfmError, OSError):
-                write_refusal(version.failed_page(), spec, str(error), command)
+                write_refusal(page := version.failed_page(), spec, str(error), command)
+                error.args = (f"{error}\nWhat to do: {page}",)
         raise
     if forgotten and forgotten.is_named_in(detail := staged.first_rejected.partition(" (")[2]):
         staged.first_rejected = staged.first_rejected.removesuffix(f" ({detail}")
@@ -202,6 +205,11 @@ def _check_can_append(version: NewVersion, spec: Spec, staged: Staged, until_s: 
         raise GdfmError(
             f"{version.folder} is complete up to {end} already, so --until cannot be earlier.\n"
             "If it is not really, run `gdfm rebuild` with the --until at which its log ends."
+        )
+    if spec.has_dates and until_s > time.time() + DAY_S:
+        log.warning(
+            "--until is in the future, and clicks that come for a closed time are left out. If it "
+            "is a slip, run `gdfm rebuild` with the right one."
         )
     # Without click ids, a file that was written anew would add its held clicks a second time.
     if version.stored_held("clicks") and not has_click_ids(spec):

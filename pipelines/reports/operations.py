@@ -56,6 +56,11 @@ def describe_forgetting(result: Mapping[str, Any], options: Mapping[str, Any]) -
         f"are now nameless, and {result['files']:,} file(s) were rewritten.",
         "Later appends and rebuilds blank them too. Your raw logs still have them.",
     ]
+    if result["unmatched"]:
+        lines.append(
+            f"Warning: {result['unmatched']:,} of them had no stored click. Unless they were "
+            "forgotten before, check that they are spelled as in the log, in the same case."
+        )
     if not (options["run"] and options["models"]):
         lines.append("A model may name them: give --run and --models, if you have those.")
     return "\n".join(lines)

@@ -89,6 +89,7 @@ def write_report(
         of_bad_rows=OF_BAD_ROWS,
         reasons=_REASONS,
         command=scope.command,
+        is_append=scope.previous is not None,
         lenient=" ".join(_allowing(finding) for finding in failures),
         quarantined=examples,
         dictionary=view_columns(manifest.spec),

@@ -140,3 +140,17 @@ def test_a_large_log_is_judged_whole_in_pieces(mostly, holds, tmp_path, monkeypa
 def test_an_expectation_that_cannot_be_run_is_named(change, message, tmp_path):
     with pytest.raises(GdfmError, match=message):
         preprocess(SPEC | {"expectations": [PRICES | change]}, LOG, tmp_path / "data")
+
+
+def test_nested_arguments_and_times(tmp_path):
+    ranges = {"quantiles": [0.5], "value_ranges": [[20, 30]]}
+    middle = {"type": "expect_column_quantile_values_to_be_between", "quantile_ranges": ranges}
+    since = PRICES | {
+        "column": "clicked_at",
+        "min_value": "2024-03-01 01:00",
+        "severity": "warning",
+    }
+    manifest = preprocess(
+        SPEC | {"expectations": [middle | {"column": "price"}, since]}, LOG, tmp_path
+    )
+    assert "5 row(s) break it" in manifest["warnings"][0]

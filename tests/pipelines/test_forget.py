@@ -59,6 +59,7 @@ def test_ids_leave_every_file_and_do_not_come_back(tmp_path, gdfm):
     status, out, _ = gdfm("forget", shop.data, *words)
     reader.close()
     assert status == 0 and f"3 id(s) of user: {theirs} stored clicks" in out
+    assert "1 of them had no stored click" in out
     assert not files_naming(GONE, *stored) and files_naming(["person01@"], shop.data)
     assert rows(shop.data, outcomes) == before
     assert rows(
@@ -79,6 +80,30 @@ def test_ids_leave_every_file_and_do_not_come_back(tmp_path, gdfm):
     assert rows(shop.data, "select count(delay_s) > 0 from delays where user is null") == [(True,)]
     preprocess(SPEC, shop.incoming, shop.data, force=True)
     assert not files_naming(GONE, shop.data)
+    write_lines(shop.data / "manifest.json", ["damaged"])
+    preprocess(SPEC, shop.incoming, shop.data)
+    assert not files_naming(GONE, shop.data)
+
+
+def test_ids_leave_computed_columns_and_the_models_from_before_a_rebuild(tmp_path):
+    shop, features = (
+        Shop(tmp_path).start(),
+        {"site": "category", "email": "category", "pair": "category"},
+    )
+    columns = {"email": "user", "pair": "concat_ws(' ', email, site)"}
+    rebuild(
+        shop.data,
+        shop.incoming,
+        spec=SPEC | {"features": features, "columns": columns},
+        **shop.live,
+    )
+    forget(shop.data, column="email", values=GONE[:1], **shop.live)
+    assert not files_naming(GONE[:1], shop.data, shop.run, shop.models)
+    forget(shop.data, column="user", values=GONE[1:], **shop.live)
+    assert not files_naming(GONE[1:], shop.models / "versions" / "000001")
+    shop.log([14])
+    shop.refresh()
+    assert not files_naming(GONE[:1], shop.data, shop.run, shop.models)
 
 
 def test_a_user_who_joins_rows_keeps_the_held_ones_together(tmp_path):
@@ -129,7 +154,8 @@ def test_a_user_of_the_real_taobao_slice(tmp_path):
     [
         "ad 1\nZoë\n",
         "\ufeffCampaign\r\n ad 1 \r\n\r\nZoe\u0308",
-        'Requests of May\n\ncampaign\n"ad 1"\n"Zoë"\n',
+        'campaign\n"ad 1"\n="Zoë"\n',
+        "'ad 1'\ncampaign\nZoë\n",
         "asked;campaign\n2024-05-01;ad 1\n2024-05-02;Zoë\n",
         "ad 1,\nZoë,\n",
         json.dumps({"campaign": "ad 1"}) + "\n" + json.dumps({"campaign": "Zoë"}),
@@ -143,7 +169,7 @@ def test_a_request_as_people_save_it(text, tmp_path):
     )
     spec = read_manifest(tmp_path / "d").spec
     (tmp_path / "ids.csv").write_bytes(text.encode())
-    assert set(read_ids(tmp_path / "ids.csv", column_named(spec, "campaign"), spec)) == {
+    assert set(read_ids(tmp_path / "ids.csv", column_named("campaign", spec), spec)) == {
         "ad 1",
         "Zoë",
     }

@@ -7,9 +7,10 @@ from live_shop import CLICK, SPEC, Shop
 
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.support.steps import running_steps_with
-from gdfm.pipelines import Predictor, preprocess, rebuild, rollback, status
+from gdfm.pipelines import Predictor, append, preprocess, rebuild, rollback, status
 from gdfm.pipelines.operating import rebuilding
 
+import plain_log
 from helpers import fingerprints, recording_steps, rows
 from own_logs import START
 
@@ -139,3 +140,20 @@ def test_a_rebuild_that_is_cut_short_loses_nothing(last_step, shop):
             rebuild(shop.data, shop.incoming, **options)
             assert "stage" not in steps and "run_stream" not in steps
     assert serves(shop) and not status(shop.data, **shop.live)["problems"]
+
+
+def test_some_hours_of_a_day_are_missed_too(shop):
+    shop.log(range(14, 17))
+    shop.refresh()
+    with pytest.raises(GdfmError, match="lack most clicks of 3 hour"):
+        rebuild(shop.data, shop.incoming / "000-*")
+
+
+def test_files_that_repeat_each_other_count_once_as_they_did_in_appends(tmp_path):
+    log, incoming, data = plain_log.clicks().drop("click_id"), tmp_path / "in", tmp_path / "data"
+    preprocess(plain_log.SPEC, plain_log.save(log[:900], incoming / "a.csv"), data, until="8d")
+    for name, end in (("b-noon.csv", 1_200), ("c-night.csv", 1_500), ("d-copy.csv", 1_500)):
+        append(data, plain_log.save(log[900:end], incoming / name), until="latest")
+    before = rows(data, "from clicks")
+    rebuild(data, incoming)
+    assert rows(data, "from clicks") == before and len(before) == 1_499

@@ -42,6 +42,7 @@ _QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.8, 0.9, 0.95, 0.99)
 class Segment:
     name: str
     values: int
+    tested: int
     found: int
     """Of them, those that differ."""
     rows: Rows
@@ -132,7 +133,15 @@ def _where(connection: duckdb.DuckDBPyConnection, spec: Spec, ranked: Ranked) ->
         counts = connection.sql(f"from delay_by_segment({literal(name)})").pl()
         rows = counts.join(columns[name], "value", "left", nulls_equal=True, maintain_order="left")
         found = rows.filter(pl.col("sure_shift") > 0).sort("sure_shift", descending=True)
-        segments.append(Segment(name, len(rows), len(found), rows.head(_VALUES_SHOWN).to_dicts()))
+        segments.append(
+            Segment(
+                name,
+                len(rows),
+                int(rows["is_tested"].sum()),
+                len(found),
+                rows.head(_VALUES_SHOWN).to_dicts(),
+            )
+        )
         findings += [row | {"column": name} for row in found.head(_FINDINGS_OF_ONE).to_dicts()]
     return {
         "segments": segments,
