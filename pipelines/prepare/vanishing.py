@@ -168,7 +168,7 @@ def _renamed_error(path: str, name: str, other: str) -> GdfmError:
     both = f"coalesce({identifier(name)}, {identifier(other)})"
     return GdfmError(
         f"{path} has the field {other!r} where other rows have {name!r}, so its conversions would "
-        f"be lost.\nIf they are one field, prepare or rebuild with this in the spec: "
+        "be lost.\nIf they are one field, prepare or rebuild the dataset with this in its spec: "
         f"columns: {{{literal(name)}: {literal(both)}}}\nIf not, pass --max-lost-conversions 1."
     )
 

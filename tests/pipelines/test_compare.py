@@ -52,9 +52,8 @@ def test_a_comparison_pretrains_once_a_seed_and_repeats_nothing(criteo_data, tmp
     aucs = [float(results["gdfm", seed]["auc"]) for seed in "01"]
     assert f"{np.mean(aucs):.4f} <small>± {np.std(aucs, ddof=1):.4f}" in text
     assert "Published" not in text
-    assert {link[:19] for link in re.findall(r'(?:href|src)="([^"]*)"', text)} == {
-        "data:image/svg+xml;"
-    }
+    sources = re.findall(r'src(?:set)?="([^"]*)"', text)
+    assert {source[:19] for source in sources} == {"data:image/svg+xml;"}
 
     changed = QUICK | {"alpha": 1}
     assert steps_of(criteo_data, out, methods="gdfm", references=False, settings=changed) == (2, 2)

@@ -133,7 +133,8 @@ def test_kinds_and_what_is_left_out(suffix, tmp_path):
         **dict.fromkeys(["nb_clicks_1week", "seen_earlier", "nights"], "number"),
         "tags": "list",
     }
-    assert "Left out product_price: it tells whether the click converted" in notes
+    assert "Left out customer_id: it tells whether the click converted" in notes
+    assert spec["value"] == "product_price"
     assert spec["time_features"] == ["hour", "weekday"] and "history" not in spec
 
 

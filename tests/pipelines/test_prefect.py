@@ -145,6 +145,7 @@ from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import flows
 from gdfm.data_contracts.support.output import claim_output
 from pathlib import Path
+import polars, pyarrow
 from functools import partial
 from gdfm.pipelines.orchestration.steps import StepsAsTasks
 
@@ -166,7 +167,17 @@ with LocalCluster(n_workers=1, processes=False, dashboard_address="127.0.0.1:0")
     print(flows.refresh("shop", "raw", "run", "models", **options)["version"])
 print(*flows.compare("shop", "both", "vanilla", seeds=1, references=False, settings=settings))
 flows.forecast("shop", "soon.csv", run="models")
-flows.append("shop", "raw", until="73h")
+polars.read_csv(next(Path("raw").iterdir()), n_rows=0).write_parquet("quiet.parquet")
+opened, faults = pyarrow.OSFile, [OSError(5, "Input/output error")]
+
+def flaky(*arguments):
+    if faults and arguments[0].endswith("quiet.parquet"):
+        raise faults.pop()
+    return opened(*arguments)
+
+pyarrow.OSFile = flaky
+flows.append("shop", ["raw", "quiet.parquet"], until="73h")
+assert not faults
 flows.rebuild("shop", "raw", run="run", models="models", max_loss_increase=9)
 with claim_output(Path("models"), "models"):
     print(flows.refresh("shop", "raw", "run", "models", return_state=True).name)
