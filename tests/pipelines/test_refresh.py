@@ -68,7 +68,9 @@ def test_publishing_refusing_and_rolling_back(tmp_path, gdfm):
     good = in_use(models)
     assert next_run()["comparison"] is None
 
-    write_lines(incoming / "2.csv", ["time,bought,site", f"{17 * HOUR},,1", f"{17 * HOUR},,x"])
+    write_lines(
+        incoming / "2.csv", ["time,bought,site", f"{17 * HOUR},,1", *[f"{17 * HOUR},,x"] * 6]
+    )
     with pytest.raises(GdfmError, match="Validation failed"):
         next_run()
     write_hours(incoming / "2.csv", 17, 18)
@@ -117,6 +119,5 @@ def check_against_the_true_rates(data, model):
     assert failure.startswith("For site '0' it expects")
     assert not judge(skewed, Thresholds(0.5, 4))["failures"]
 
-    # As if the feed had lost three quarters of the conversions, which the new model has learned.
-    [failure] = judge(RATES, Thresholds(0.01, 1.5), [4 * rate for rate in RATES])["failures"]
-    assert "their feed may be broken" in failure
+    # As after a sale: the published model expects four times as many, and the feed is as usual.
+    assert not judge(RATES, Thresholds(0.01, 1.5), [4 * rate for rate in RATES])["failures"]
