@@ -107,6 +107,7 @@ def check_print(page):
     page.set_viewport_size({"width": 700, "height": 1_000})
     assert page.evaluate(f"print => {_SPILLING}", True) == []
     assert page.evaluate("[...document.querySelectorAll('td')].every(it => it.checkVisibility())")
+    assert page.locator("tbody th").count() == 0  # only a table's head repeats on each sheet
     heights = "[...document.querySelectorAll('.bars span')].map(it => it.clientTop)"
     assert all(height > 4 for height in page.evaluate(heights))
 
