@@ -179,7 +179,8 @@ class Manifest:
         if not (manifest.parts and spec.revealing_times_s and spec.actions and spec.features):
             raise ValueError("it lists no parts, features, actions or revealing times")
         lacking = [name for name in manifest.all_files() if name not in manifest.file_sizes]
-        lacking += [feature.name for feature in spec.features if feature.name not in manifest.bins]
+        binned = (feature.name for feature in spec.features if feature.kind != "code")
+        lacking += [name for name in binned if name not in manifest.bins]
         if lacking:
             raise ValueError(f"it lacks the entry of {lacking[0]}")
         return manifest
