@@ -8,15 +8,12 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import jinja2
+from great_expectations.render.view import view
 from onnxscript import TracedOnnxFunction
-
-import gdfm.data_contracts.expectations.suites  # noqa: F401
 
 
 def keep_compiled(folder: Path) -> None:
     """The templates of the Data Docs, and the signatures of ONNX's operators."""
-    from great_expectations.render.view import view
-
     cache = jinja2.FileSystemBytecodeCache(str(folder))
     view.Environment = partial(jinja2.Environment, bytecode_cache=cache)
     signature = cached_property(TracedOnnxFunction.function_ir.fget)
