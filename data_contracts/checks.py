@@ -74,12 +74,11 @@ def accounting_checks(max_bad_share: float) -> list[Check]:
         Check(
             "every_row_accounted_for",
             "Each input line is stored, merged by a named rule or quarantined",
-            "max(abs(input_lines - stored_clicks - stored_actions - stored_quarantine - merged"
-            " - elsewhere))",
+            "max(abs(input_lines - stored_clicks - stored_quarantine - merged - elsewhere))",
         ),
         Check(
             "bad_row_share",
-            f"At most {max_bad_share * 100:g}% of the rows are quarantined, late clicks aside",
+            f"At most {max_bad_share * 100:g}% of the rows are quarantined",
             "max((stored_quarantine - late_clicks) / greatest(data_lines, 1))",
             at_most=max_bad_share,
         ),
@@ -104,10 +103,12 @@ def click_checks(spec: Spec, nameless: Iterable[str] = ()) -> list[Check]:
     columns = {column.name: column for column in outcome_columns(spec) + click_columns(spec)}
     columns |= {name: replace(columns[name], nullable=True) for name in nameless if name in columns}
     return [
-        _rule(
-            "numbered_in_order",
-            "click_id counts up from 0 without gaps or repeats",
-            "click_id is distinct from expected_click_id",
+        Check(
+            "numbered_once",
+            "No click_id is given twice, or lies past the last one given",
+            "count(*) - count(distinct if(click_id < $next_click_id, click_id, null))",
+            offends="click_id <= previous_click_id or click_id >= $next_click_id",
+            screen="bool_or(click_id <= previous_click_id or click_id >= $next_click_id)",
         ),
         _rule(
             "in_time_order",

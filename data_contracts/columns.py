@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from gdfm.data_contracts.spec.model import COST, VALUE, Feature, RawColumn, Spec
+from gdfm.data_contracts.manifest import CHANGES
+from gdfm.data_contracts.spec.model import COST, ORDER_ID, VALUE, Feature, RawColumn, Spec
 from gdfm.data_contracts.spec.naming import delay_name, flag_name, logged_time_name
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name, suggestion
@@ -33,14 +34,12 @@ class Column:
     highest: int | None = None
 
 
-CLICK_ID = Column("click_id", "BIGINT", "The click's number, from 0, in time order", lowest=0)
+CLICK_ID = Column("click_id", "BIGINT", "The click's number, which it keeps for good", lowest=0)
 _COST = Column(COST, "DOUBLE", "What the click cost; null if unknown", True, 0)
-_OF_A_SALE = {
-    VALUE: Column(
-        VALUE, "DOUBLE", "What its conversion is worth; null if none or unknown", True, 0
-    ),
-    "conversion_id": Column("conversion_id", "VARCHAR", "The log's id of its conversion", True),
-}
+_VALUE = Column(VALUE, "DOUBLE", "What its orders within W are worth; null if unknown", True, 0)
+_ORDER_ID = Column(ORDER_ID, "VARCHAR", "The log's id of the order", True)
+_INPUT_ROW = Column("input_row", "BIGINT", "The row's number in all the input")
+_SOURCE = Column("source", "VARCHAR", "The input file")
 
 
 def raw_column(spec: Spec, column: RawColumn) -> Column:
@@ -93,7 +92,7 @@ def outcome_columns(spec: Spec) -> list[Column]:
                 spec.valid_from_s,
             ),
         ]
-    return columns + [_OF_A_SALE[name] for name in spec.sale_columns]
+    return [*columns, _VALUE] if spec.has_value else columns
 
 
 def snapshot_columns(spec: Spec) -> list[Column]:
@@ -124,7 +123,7 @@ def count_columns(spec: Spec) -> list[Column]:
 
 
 QUARANTINE_COLUMNS = [
-    Column("source", "VARCHAR", "The input file"),
+    _SOURCE,
     Column("line", "BIGINT", "The line in that file, from 1", lowest=1),
     Column("reason", "VARCHAR", "Why the row was rejected"),
     Column("detail", "VARCHAR", "The field or value at fault"),
@@ -138,15 +137,123 @@ REFUND_COLUMNS = [
     ),
     Column("refund_time_s", "BIGINT", "When the refund became known"),
     Column("value", "DOUBLE", "The amount that counts as taken back; null if unknown", True),
-    Column("is_whole", "BOOLEAN", "Whether it is the one after which nothing of the sale is left"),
+    Column(
+        "is_whole",
+        "BOOLEAN",
+        "Whether it is the one after which nothing of the click's orders is left",
+    ),
     Column("fate", "VARCHAR", "counted, capped at the sale's value, late (past W) or no_sale"),
     Column("logged_time_s", "BIGINT", "Its time, as logged"),
     Column("logged_value", "DOUBLE", "Its amount as logged, without a sign; null for all", True),
-    Column("conversion_id", "VARCHAR", "The log's id of the conversion", True),
-    Column("source", "VARCHAR", "The input file"),
+    _ORDER_ID,
+    _SOURCE,
     Column("line", "BIGINT", "The line in that file, from 1"),
 ]
-"""Of the view. The files also keep what it takes to match a refund again."""
+STORED_REFUND_COLUMNS = [
+    *REFUND_COLUMNS,
+    _INPUT_ROW,
+    Column("order_row", "BIGINT", "The `input_row` of its order", True),
+    Column("ends_order", "BOOLEAN", "Whether nothing of its order is left after it"),
+]
+
+ORDER_COLUMNS = [
+    Column("click_id", "BIGINT", "The click that it goes to; null if there is none", True),
+    _ORDER_ID,
+    Column("order_time_s", "BIGINT", "When it happened"),
+    Column("known_time_s", "BIGINT", "When we first heard of it"),
+    Column("value", "DOUBLE", "Its amount as last reported, over its lines; null if unknown", True),
+    Column("net_value", "DOUBLE", "That amount, less the refunds that count", True),
+    Column("is_first", "BOOLEAN", "Whether it gives its click the label and the delay"),
+    Column(
+        "fate",
+        "VARCHAR",
+        "counted, late (past W), withdrawn, left_out, no_click, before_click or no_id",
+    ),
+]
+
+LOAD_COLUMNS = [
+    Column("load", "BIGINT", "The load's number, from 0"),
+    Column("ran_at_s", "BIGINT", "When it ran, in Unix seconds; null if unknown", True),
+    Column("files", "VARCHAR[]", "The files that it read"),
+    Column("clicks_until_s", "BIGINT", "Up to when the clicks were then complete"),
+    Column("conversions_until_s", "BIGINT", "Up to when the conversions were then complete"),
+    *(Column(name, "BIGINT", f"How many {name.replace('_', ' ')} it had") for name in CHANGES),
+]
+
+ACTION_REPORT_COLUMNS = [
+    Column("input", "BIGINT", "Its file's place in the manifest's `inputs`"),
+    _INPUT_ROW,
+    Column("action", "VARCHAR", "The conversion, another action, or a refund"),
+    Column("join_key", "VARCHAR", "The ids by which it names a click; empty for none"),
+    Column("time_s", "BIGINT", "The time of its row: in the clicks shape, the click's"),
+    Column("logged_time_s", "BIGINT", "When it happened"),
+    Column("latest_time_s", "BIGINT", "The last second that a vague time may mean", True),
+    Column("reported_time_s", "BIGINT", "The spec's reported_time", True),
+    Column("updated_time_s", "BIGINT", "The spec's updated_time", True),
+    _ORDER_ID,
+    Column("conversion_line", "VARCHAR", "The spec's conversion_line, or else the item", True),
+    Column("value", "DOUBLE", "Its amount", True),
+    Column("outcome_class", "TINYINT", "The label that it gives", True),
+    Column("is_kept", "BOOLEAN", "Whether it meets the spec's where"),
+]
+
+ACTION_COLUMNS = [
+    Column("click_id", "BIGINT", "The click that it goes to", True),
+    Column("filed_s", "BIGINT", "That click's time, or without one its own `time_s`"),
+    Column("action", "VARCHAR", "The conversion, another action, or a refund"),
+    Column("fate", "VARCHAR", "As in the view `orders`, or no_sale for a refund"),
+    Column("join_key", "VARCHAR", "The ids by which it names a click"),
+    Column("input_row", "BIGINT", "The lowest among its reports"),
+    Column("time_s", "BIGINT", "The earliest among its reports"),
+    Column("logged_time_s", "BIGINT", "When it happened"),
+    Column("reveal_time_s", "BIGINT", "That, or a later reported_time. Its delay runs to this"),
+    Column("known_time_s", "BIGINT", "When we first heard of it"),
+    Column("withdrawn_time_s", "BIGINT", "When we heard that it no longer stands", True),
+    Column("load", "BIGINT", "The load in which we first heard of it"),
+    _ORDER_ID,
+    Column("value", "DOUBLE", "Its amount, or a refund's share for this order", True),
+    Column("logged_value", "DOUBLE", "A refund's amount as logged", True),
+    Column("order_row", "BIGINT", "For a refund, the `input_row` of its order", True),
+    Column("outcome_class", "TINYINT", "The label that it gives", True),
+    Column("reports", "BIGINT", "How many reports it stands for"),
+    Column("lines", "BIGINT", "How many of those are not repeats"),
+    Column("other_clicks", "BIGINT", "How many other clicks they name"),
+]
+"""The columns of `actions/`: each order, other action and refund once, with its click."""
+
+
+def click_report_columns(spec: Spec) -> list[Column]:
+    """List the columns of `clicks/` with what it takes to derive a click again."""
+    stored = click_columns(spec)
+    names = {column.name for column in stored}
+    numbers = [c for c in spec.raw_columns if c.name in spec.click_inputs and c.name not in names]
+    return [
+        *stored,
+        *(raw_column(spec, column) for column in numbers),
+        _INPUT_ROW,
+        Column("_input", "BIGINT", "Its file's place in the manifest's `inputs`"),
+        Column("_first_row", "BIGINT", "Without an id, the earlier row that it repeats", True),
+        Column("_stand_in", "VARCHAR", "A key in place of forgotten ids; empty for no id", True),
+        Column("_is_kept", "BOOLEAN", "Whether it meets the spec's where"),
+        Column("_updated_time_s", "BIGINT", "The spec's updated_time", True),
+        Column("_order_time_s", "BIGINT", "The time of the conversion in its own row", True),
+        _ORDER_ID,
+        Column("_fate", "VARCHAR", "What became of it, as in the manifest's accounting", True),
+    ]
+
+
+def report_outcome_columns(spec: Spec) -> list[Column]:
+    """List the columns of `outcomes/` with those that say what was known when."""
+    columns = [
+        *outcome_columns(spec),
+        Column("conversion_known_time_s", "BIGINT", "When we heard, if not at once", True),
+        Column("conversion_load", "BIGINT", "The load in which we heard", True),
+        Column("conversion_withdrawn_time_s", "BIGINT", "When its last order went", True),
+        Column("withdrawn_delay_s", "BIGINT", "The delay that it had until then", True),
+    ]
+    if spec.has_value:
+        columns.append(Column("withdrawn_value", "DOUBLE", "The value that it had", True))
+    return columns
 
 
 def view_columns(spec: Spec) -> dict[str, list[Column]]:
@@ -186,6 +293,8 @@ def view_columns(spec: Spec) -> dict[str, list[Column]]:
             *ids,
             *_money(spec),
         ],
+        "orders": ORDER_COLUMNS,
+        "loads": LOAD_COLUMNS,
         "quarantine": QUARANTINE_COLUMNS,
     }
     return views | ({"refunds": REFUND_COLUMNS} if spec.has_refunds else {})
@@ -208,7 +317,7 @@ def _money(spec: Spec) -> list[Column]:
     net_label = Column("net_label", "TINYINT", "The label, but 0 once all is refunded", True)
     net_value = Column("net_value", "DOUBLE", "The value less the refunds known so far", True)
     return [
-        *[replace(_OF_A_SALE[VALUE], name="value")] * spec.has_value,
+        *[replace(_VALUE, name="value")] * spec.has_value,
         *[replace(_COST, name="cost")] * spec.has_cost,
         *[net_label] * spec.has_refunds,
         *[net_value] * (spec.has_refunds and spec.has_value),

@@ -1,6 +1,5 @@
 """The manifest: the one file that says what a prepared dataset holds."""
 
-from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -8,25 +7,39 @@ from typing import Any, Literal
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.shapes import check_shape
 
-FORMAT_VERSION = 2
-"""In version 1 a part lies within one day, and the fields that have a default may be absent."""
+FORMAT_VERSION = 3
 PART_TABLES = ("clicks", "outcomes", "snapshots")
-TABLES = (*PART_TABLES, "counts", "quarantine", "refunds", "forgotten")
+"""A part's files of these tables hold the same clicks in the same order."""
+TABLES = (
+    *PART_TABLES,
+    "actions",
+    "refunds",
+    "reports",
+    "counts",
+    "quarantine",
+    "loads",
+    "forgotten",
+)
+
+UNKNOWN_INPUT = -1
+"""Stands for the file of a report that was made from a dataset of an older format."""
 
 FATES = {
     "click": "Kept as clicks",
     "action": "Joined to their click as an action",
     "refund": "Refunds",
-    "repeat": "Merged into an earlier event of the same kind",
+    "repeat": "Repeats, and versions that a later one has restated",
+    "withdrawn": "Withdrawn by a later report, or gone from their file",
     "inactive_user": "Dropped with a user who has too few events",
     "action_without_click": "Actions with no click to join",
     "action_without_id": "Actions with a placeholder for an id",
     "action_before_click": "Actions earlier than their click",
-    "late_click": "Appended clicks from a closed time, whose id is no open click's",
-    "late_action": "Appended actions whose click is closed or unknown",
     "ignored": "Behaviours that the spec ignores",
     "left_out": "Left out by the spec's where",
     "deleted": "Deleted from their Delta table",
+    "forgotten": "Sent again or late, with a forgotten id",
+    "late_click": "Clicks that an earlier release dropped for coming late",
+    "late_action": "Actions that an earlier release dropped for coming late",
     "before_start": "Clicks before the spec's start",
     "held_back": "Held back, being later than the log is complete",
     "read_before": "Read before, from a file that has grown since",
@@ -39,53 +52,94 @@ FATES = {
 """What can become of an input line. Every line has exactly one fate, or one for each element
 of its unnested list."""
 
+CHANGES = (
+    *("added_clicks", "restated_clicks", "withdrawn_clicks"),
+    *("added_orders", "restated_orders", "withdrawn_orders"),
+)
+
 
 @dataclass(frozen=True)
 class Part:
-    """Consecutive clicks of one split. Its files hold the same clicks in the same order."""
+    """The clicks of some whole minutes of one split, and what is derived for them."""
 
     day: int
-    """Of its first click."""
-    first_click_id: int
+    """The day of its first click, counted from the log's start."""
     rows: int
     first_time_s: int
     last_time_s: int
     files: dict[str, str]
-    """For each of `PART_TABLES`, a path relative to the dataset."""
+    """Each table's file, as a path relative to the dataset."""
     tally: dict[str, int] = field(default_factory=dict)
     """Its share of the manifest's summary."""
-
-
-HeldKind = Literal["clicks", "actions", "outcomes", "ids", "refunds"]
+    accounting: dict[str, int] = field(default_factory=dict)
+    """Its share of the manifest's accounting."""
+    from_s: int = 0
+    """It is for all time from this on, up to the next part's."""
 
 
 @dataclass(frozen=True)
-class Held:
-    """A file of rows that only an append reads."""
+class ReportFile:
+    """A file of action reports, or of the click reports that are not among a part's clicks."""
 
-    kind: HeldKind
-    """Later clicks, actions or refunds, later actions in stored clicks' rows, or conversion ids."""
+    kind: Literal["clicks", "actions"]
     file: str
     rows: int
-    due_s: int
-    """When its first row comes due, or its last id can be forgotten."""
-    first_click_id: int | None = None
-    """Of the part that its outcomes belong to."""
+    first_s: int
+    last_s: int
+    last_due_s: int
+    """The time from which all its reports are due."""
+    accounting: dict[str, int] = field(default_factory=dict)
+    """Its click reports, by fate."""
 
 
 @dataclass(frozen=True)
 class Input:
+    """One reading of a file. A file that has changed is read again, as another input."""
+
     source: str
     lines: int
     text_sha256: str
-    """Of the text after unpacking, with LF line ends."""
+    """The fingerprint of the text after unpacking, with LF line ends."""
     text_bytes: int = 0
     stamp: str = ""
     """The file's size and times. While they stay, it need not be read again."""
     head_sha256: str = ""
-    """Of the start of the text. A file that starts otherwise is new, without being read first."""
+    """The fingerprint of the text's start. A file that starts otherwise is new."""
     is_simulated: bool | None = None
-    """Whether `gdfm simulate` made it. Format 1 does not say."""
+    """Whether `gdfm simulate` made it, if that is known."""
+    location: str = ""
+    """Its absolute path or URL."""
+    load: int = 0
+    continues: int | None = None
+    """The input that it grew from, whose lines were not read again."""
+    span_s: list[int] = field(default_factory=list)
+    """The first and the last `time_s` of its reports, if it has any."""
+    latest_s: int = 0
+    """The latest time that it tells of."""
+    replaced_from_s: int | None = None
+    """Its reports from this time on no longer stand, since the file was written again."""
+    is_cut: bool = False
+    """Whether its last line no longer stands, having been read while half written."""
+    replaced_in: int | None = None
+    """The last load that set one of those two."""
+
+
+@dataclass(frozen=True)
+class Load:
+    """One `preprocess` or `append`."""
+
+    version_id: str
+    ran_at_s: int | None
+    until_s: int
+    """Reports up to this time were due."""
+    complete_until: int
+    known_from_s: int
+    """What it brought was known no earlier than this, unless the log says when."""
+    next_click_id: int
+    changed_from_s: int = 0
+    """The time of the earliest click whose outcome it derived."""
+    changes: dict[str, int] = field(default_factory=dict)
+    """A count for each of `CHANGES`."""
 
 
 @dataclass(frozen=True)
@@ -93,24 +147,38 @@ class Manifest:
     version_id: str
     spec: Spec
     protocol: str
-    complete_until: int
-    bins: dict[str, dict[str, Any]]
-    inputs: list[Input]
-    accounting: dict[str, int]
+    complete_until: int = -1
+    bins: dict[str, dict[str, Any]] = field(default_factory=dict)
+    inputs: list[Input] = field(default_factory=list)
+    loads: list[Load] = field(default_factory=list)
+    accounting: dict[str, int] = field(default_factory=dict)
     """Input lines by fate."""
-    quarantine_reasons: dict[str, int]
-    summary: dict[str, int]
-    parts: list[Part]
-    counts_files: list[str]
-    quarantine_files: list[str]
-    file_sizes: dict[str, int]
+    quarantine_reasons: dict[str, int] = field(default_factory=dict)
+    summary: dict[str, int] = field(default_factory=dict)
+    read_accounting: dict[str, int] = field(default_factory=dict)
+    """The share of `accounting` that no stored report stands for."""
+    read_summary: dict[str, int] = field(default_factory=dict)
+    """The share of `summary` that was counted while reading, and cannot be derived."""
+    parts: list[Part] = field(default_factory=list)
+    reports: list[ReportFile] = field(default_factory=list)
+    has_reports: bool = False
+    """Whether the parts were derived from stored reports. A benchmark log need keep none."""
+    has_raw_values: bool = False
+    """Whether every click has the raw values of its numeric features."""
+    has_own_start: bool = True
+    """Whether the spec gives the start. Otherwise it moves back to take in a late click."""
+    withdrawals: list[list[float]] = field(default_factory=list)
+    """Pairs of a conversion's age, and the chance that it will still be withdrawn."""
+    counts_files: list[str] = field(default_factory=list)
+    quarantine_files: list[str] = field(default_factory=list)
+    loads_files: list[str] = field(default_factory=list)
+    file_sizes: dict[str, int] = field(default_factory=dict)
     file_sha256: dict[str, str] = field(default_factory=dict)
-    max_bad_share: float = 1.0
+    max_bad_share: float = 0
     warnings: list[str] = field(default_factory=list)
-    """Of its validation."""
-    held: list[Held] = field(default_factory=list)
+    """What its validation warned of."""
     earlier_versions: list[str] = field(default_factory=list)
-    """Those that it grew from by appends."""
+    """The versions that it grew from."""
     recipe: str = ""
     """A fingerprint of the options and inputs from which `gdfm preprocess` would make it again."""
     fields: dict[str, dict[str, list[int]]] = field(default_factory=dict)
@@ -119,12 +187,8 @@ class Manifest:
     """In the joined shape, the parts of the spec's `where` that apply to each kind of file."""
     spellings: dict[str, dict[str, str]] = field(default_factory=dict)
     """How the log spells numbers, flags and lists in each text feature that has any."""
-    refund_files: list[str] = field(default_factory=list)
-    """The last has those that an append may still change."""
-    refunds_settled_s: list[int] = field(default_factory=list)
-    """For each of the others, the time up to which it reaches."""
     forgotten_files: list[str] = field(default_factory=list)
-    """Of the salted hashes of the ids that must not be stored."""
+    """The files with the salted hashes of the ids that must not be stored."""
     forgotten_columns: list[str] = field(default_factory=list)
     format_version: int = FORMAT_VERSION
 
@@ -134,31 +198,42 @@ class Manifest:
 
     @property
     def input_rows(self) -> int:
-        """Its lines, and the further rows that `unnest` made of them."""
+        """Count its lines, and the further rows that `unnest` made of them."""
         return self.input_lines + self.summary.get("unnested_rows", 0)
 
+    @property
+    def next_click_id(self) -> int:
+        return self.loads[-1].next_click_id if self.loads else 0
+
     def grew_from(self, version_id: str) -> bool:
-        """Or is that version. Its click ids then mean the same."""
+        """Say whether it is that version or a later one, in which click ids mean the same."""
         return version_id == self.version_id or version_id in self.earlier_versions
+
+    def loads_by(self, version_id: str) -> int:
+        """Count the loads that this earlier version had."""
+        versions = [*self.earlier_versions, self.version_id]
+        later = set(versions[versions.index(version_id) + 1 :])
+        return sum(load.version_id not in later for load in self.loads)
 
     def lines(self, *fates: str) -> int:
         return sum(self.accounting.get(fate, 0) for fate in fates)
 
     def files(self, table: str) -> list[str]:
-        if table in PART_TABLES:
-            return [part.files[table] for part in self.parts]
-        others = {"counts": self.counts_files, "quarantine": self.quarantine_files}
-        return (others | {"refunds": self.refund_files, "forgotten": self.forgotten_files})[table]
+        whole_tables = {
+            "reports": [reports.file for reports in self.reports],
+            "counts": self.counts_files,
+            "quarantine": self.quarantine_files,
+            "loads": self.loads_files,
+            "forgotten": self.forgotten_files,
+        }
+        return whole_tables[table] if table in whole_tables else files_of(self.parts, table)
 
     def refund_files_since(self, time_s: int) -> list[str]:
-        """Those with the refunds that became known from this time."""
-        return self.refund_files[bisect_left(self.refunds_settled_s, time_s) :]
+        """List the files with the refunds of the clicks from this time on."""
+        return files_of((part for part in self.parts if part.last_time_s >= time_s), "refunds")
 
     def all_files(self) -> list[str]:
-        return [
-            *(name for table in TABLES for name in self.files(table)),
-            *(h.file for h in self.held),
-        ]
+        return [name for table in TABLES for name in self.files(table)]
 
     def to_dict(self) -> dict[str, Any]:
         return (
@@ -170,20 +245,27 @@ class Manifest:
         nested: dict[str, Any] = {
             "spec": Spec.from_dict(fields["spec"]),
             "inputs": [Input(**source) for source in fields["inputs"]],
-            "held": [Held(**held) for held in fields.get("held", [])],
+            "loads": [Load(**load) for load in fields["loads"]],
             "parts": [Part(**part) for part in fields["parts"]],
+            "reports": [ReportFile(**reports) for reports in fields["reports"]],
         }
         manifest = cls(**(fields | nested))
         check_shape(manifest, cls, "it")
         spec = manifest.spec
         if not (manifest.parts and spec.revealing_times_s and spec.actions and spec.features):
             raise ValueError("it lists no parts, features, actions or revealing times")
-        lacking = [name for name in manifest.all_files() if name not in manifest.file_sizes]
+        lacking = [name for name in cls.__annotations__ if name not in fields]
+        lacking += [name for name in manifest.all_files() if name not in manifest.file_sizes]
         binned = (feature.name for feature in spec.features if feature.kind != "code")
         lacking += [name for name in binned if name not in manifest.bins]
         if lacking:
             raise ValueError(f"it lacks the entry of {lacking[0]}")
         return manifest
+
+
+def files_of(parts: Iterable[Part], table: str) -> list[str]:
+    """List these parts' files of one table. A second one is under a key such as `refunds 2`."""
+    return [name for part in parts for key, name in part.files.items() if key.split()[0] == table]
 
 
 def pretraining_parts(spec: Spec, parts: Iterable[Part]) -> list[Part]:

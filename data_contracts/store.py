@@ -15,7 +15,8 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gdfm.data_contracts.manifest import FORMAT_VERSION, TABLES, Held, HeldKind, Manifest, Part
+from gdfm.data_contracts import migrations
+from gdfm.data_contracts.manifest import FORMAT_VERSION, TABLES, Manifest
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import check_version, read_json, sha256_of, write_json
 from gdfm.data_contracts.support.locks import READERS, Reading, without_readers
@@ -52,8 +53,8 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         fields = read_json(path)
         check_version(path, fields["format_version"], FORMAT_VERSION)
-        return Manifest.from_dict(fields)
-    except (ValueError, KeyError, TypeError) as error:
+        return Manifest.from_dict(migrations.upgrade_manifest(fields))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise GdfmError(
             f"{path} is damaged or is not a gdfm manifest ({error}).\nRestore it from a copy, or "
             "run `gdfm preprocess` again."
@@ -112,7 +113,7 @@ class Version:
             if is_unread is False and spares_readers:
                 return
             before_s = time.time() - DAY_S if is_unread is None and spares_readers else math.inf
-            for table in (*TABLES, "held"):
+            for table in (*TABLES, *migrations.RETIRED_TABLES):
                 for path in sorted((self.folder / table).rglob("*"), reverse=True):
                     if _OUR_FILE.fullmatch(path.name) and path not in listed:
                         if path.stat().st_mtime < before_s:
@@ -134,8 +135,8 @@ def open_version(folder: Path, *, check_files: bool = True) -> Version:
     return version.check_files() if check_files else version
 
 
-def glance_at(folder: Path) -> Version:
-    """For a reader that stays for months. Its files may go once it is no longer current."""
+def open_without_lock(folder: Path) -> Version:
+    """Open it for a reader that stays for months. Its files may go once it is not current."""
     return replace(open_version(folder), _reading=None)
 
 
@@ -180,66 +181,40 @@ class NewVersion:
     folder: Path
     scratch: Path
     previous: Version | None
-    can_grow: bool
-    """Whether it keeps the rows that only a later append would read."""
-    is_rebuilt: bool = False
-    """Whether it reads files that appends have read one by one, which may repeat each other."""
-    version_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    version_id: str = field(default_factory=lambda: new_version_id())
 
-    @property
-    def closed_until_s(self) -> int:
-        """Up to this time the stored clicks and reveals stand."""
-        return self.previous.manifest.complete_until if self.previous else -1
-
-    @property
-    def stored_parts(self) -> list[Part]:
-        return self.previous.manifest.parts if self.previous else []
-
-    @property
-    def open_parts(self) -> list[Part]:
-        """The stored parts with a reveal still to come."""
-        if not self.previous:
-            return []
-        reach_s = self.closed_until_s - self.previous.manifest.spec.label_window_s
-        return [part for part in self.stored_parts if part.last_time_s > reach_s]
-
-    def stored_held(self, kind: HeldKind) -> list[Held]:
-        held = self.previous.manifest.held if self.previous else []
-        return [file for file in held if file.kind == kind]
-
-    def part_file(self, table: str, day: int, first_click_id: int) -> str:
-        return f"{table}/day={day:05}/{first_click_id:012}-{self.version_id}.parquet"
+    def part_file(self, table: str, day: int, first_time_s: int) -> str:
+        return f"{table}/day={day:05}/{first_time_s:012}-{self.version_id}.parquet"
 
     def table_file(self, table: str) -> str:
         return f"{table}/{self.version_id}.parquet"
 
-    def settled_refunds_file(self) -> str:
-        return f"refunds/settled-{self.version_id}.parquet"
-
-    def held_file(self, kind: HeldKind) -> str:
-        return f"held/{kind}-{self.version_id}-{uuid.uuid4().hex[:12]}.parquet"
+    def report_file(self, kind: str, number: int) -> str:
+        return f"reports/{kind}/{number:06}-{self.version_id}.parquet"
 
     def rewritten_file(self, name: str) -> str:
         """The name for a file's new content."""
         if not self.is_stored(name):
             return name
         folder, _, file = name.removesuffix(".parquet").rpartition("/")
-        return f"{folder}/{file.partition('-')[0]}-{uuid.uuid4().hex[:12]}.parquet"
+        return f"{folder}/{file.partition('-')[0]}-{new_version_id()}.parquet"
 
     def is_stored(self, name: str) -> bool:
         return self.previous is not None and name in self.previous.manifest.file_sizes
 
     def path(self, name: str) -> Path:
-        """Of a new file or a stored one."""
+        """Locate a new file or a stored one."""
         return (self.folder if self.is_stored(name) else self._built).resolve() / name
 
     def path_to_write(self, name: str) -> Path:
         (self._built / name).parent.mkdir(parents=True, exist_ok=True)
         return self._built / name
 
-    def stored_path(self, name: str) -> Path:
-        assert self.previous
-        return self.previous.checked_path(name)
+    def checked_path(self, name: str) -> Path:
+        """Locate a file whose rows will be kept. A stored one is hashed first."""
+        if self.previous and self.is_stored(name):
+            return self.previous.checked_path(name)
+        return self.path(name)
 
     @property
     def validation_folder(self) -> Path:
@@ -305,6 +280,10 @@ class NewVersion:
     @property
     def _failed(self) -> Path:
         return failed_folder(self.folder)
+
+
+def new_version_id() -> str:
+    return uuid.uuid4().hex[:12]
 
 
 def beside(folder: Path, suffix: str) -> Path:

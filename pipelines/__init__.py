@@ -7,11 +7,11 @@ from gdfm.data_contracts.support.lazy import lazy_exports
 if TYPE_CHECKING:
     from gdfm.pipelines.draft_spec import init
     from gdfm.pipelines.forecasting.steps import forecast
+    from gdfm.pipelines.loading.commands import append, preprocess
     from gdfm.pipelines.operating.forgetting import forget
     from gdfm.pipelines.operating.rebuilding import rebuild
     from gdfm.pipelines.operating.refreshing import refresh
     from gdfm.pipelines.operating.status import status
-    from gdfm.pipelines.prepare.commands import append, preprocess
     from gdfm.pipelines.reports.comparison.steps import compare
     from gdfm.pipelines.reports.delays import report
     from gdfm.pipelines.serving.exporting import export
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gdfm.pipelines.serving.registry import rollback
     from gdfm.pipelines.serving.scoring import predict
     from gdfm.pipelines.simulation import simulate
-    from gdfm.pipelines.validation.steps import validate
+    from gdfm.pipelines.validation.validating import validate
 
 __all__ = [
     "Predictor",
@@ -43,20 +43,20 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "Predictor": "serving.predictor",
-        "append": "prepare.commands",
+        "append": "loading.commands",
         "compare": "reports.comparison.steps",
         "export": "serving.exporting",
         "forecast": "forecasting.steps",
         "forget": "operating.forgetting",
         "init": "draft_spec",
         "predict": "serving.scoring",
-        "preprocess": "prepare.commands",
+        "preprocess": "loading.commands",
         "rebuild": "operating.rebuilding",
         "refresh": "operating.refreshing",
         "report": "reports.delays",
         "rollback": "serving.registry",
         "simulate": "simulation",
         "status": "operating.status",
-        "validate": "validation.steps",
+        "validate": "validation.validating",
     },
 )

@@ -176,12 +176,19 @@ class Preprocess:
 
 @dataclass(frozen=True)
 class Append:
-    """Add new clicks and late conversions to a dataset."""
+    """Add new, late or corrected rows to a dataset."""
 
     data: Data
     raw: NewLogs
     _: KW_ONLY
-    until: CompleteUntil
+    until: Annotated[
+        int | str | None,
+        Flag(
+            "up to when the logs are complete: a time as for preprocess, `latest` for the newest "
+            "click, or such as `latest-2h` (default: their latest time)",
+            "TIME",
+        ),
+    ] = None
     memory_limit: MemoryLimit = MEMORY_LIMIT
     max_bad_share: MaxBadShare = MAX_BAD_SHARE
     cluster: Cluster = None
@@ -325,10 +332,10 @@ class Status:
 
 @dataclass(frozen=True)
 class Rebuild:
-    """Make a dataset and its run anew from corrected logs or a changed spec, and swap them in."""
+    """Make a dataset and its run anew from its reports or its logs, and swap them in."""
 
     data: Data
-    raw: Annotated[AnyLogs, _logs("all the logs, not only those that changed", "+")]
+    raw: Annotated[AnyLogs, _logs("all the logs, if the stored reports will not do", "*")] = ()
     _: KW_ONLY
     spec: Annotated[
         AnyPath | Mapping[str, Any] | None,

@@ -57,6 +57,8 @@ def views_script(root: Path, manifest: Manifest, only_for: str = "") -> str:
             table: parquet(root / name for name in manifest.files(table)) for table in TABLES
         },
         "open": open_parts and part_tables(root.joinpath, open_parts),
+        "has_reports": manifest.has_reports,
+        "has_loads": bool(manifest.loads_files),
         "all_clicks": sum(part.rows for part in manifest.parts),
         "complete_until": manifest.complete_until,
         "last_click_s": manifest.parts[-1].last_time_s,

@@ -13,7 +13,7 @@ import jinja2
 
 from gdfm.data_contracts.manifest import PART_TABLES, Part
 from gdfm.data_contracts.spec import naming
-from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.spec.model import REFUNDED, Spec
 from gdfm.data_contracts.support.quoting import identifier, literal
 from gdfm.data_contracts.support.times import DAY_S
 
@@ -27,6 +27,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters.update(identifier=identifier, literal=literal)
 _TEMPLATES.globals.update(
+    refunded=REFUNDED,
     time=lambda action: identifier(naming.time_name(action)),
     delay=lambda action: identifier(naming.delay_name(action)),
     logged_time=lambda action: identifier(naming.logged_time_name(action)),
@@ -64,6 +65,10 @@ _TEMPLATES.globals.update(rule=render_rule)
 def run(
     connection: duckdb.DuckDBPyConnection, query: str, spec: Spec, **values: int
 ) -> duckdb.DuckDBPyRelation:
+    return connection.sql(fill_in(query, spec, **values))
+
+
+def fill_in(query: str, spec: Spec, **values: int) -> str:
     """Fill in a rendered query's parameters, from `values` and from the spec."""
     known: Mapping[str, int] = {
         "day_s": DAY_S,
@@ -71,15 +76,16 @@ def run(
         "valid_until_s": spec.valid_until_s,
         "stream_start_s": spec.stream_start_s,
         "label_window_s": spec.label_window_s,
+        "reach_s": spec.reach_s,
         **spec.parameters,
         **values,
     }
 
     # DuckDB plans a query with bound parameters several times, so they are written into it.
-    def fill_in(match: re.Match[str]) -> str:
+    def value_of(match: re.Match[str]) -> str:
         return match[0] if match[1] is None else f"({known[match[1]]:d}::bigint)"
 
-    return connection.sql(_PARAMETER.sub(fill_in, query))
+    return _PARAMETER.sub(value_of, query)
 
 
 def exact_path(path: Path) -> str:

@@ -5,9 +5,9 @@ from warm_libraries import keep_compiled
 
 from gdfm.pipelines import preprocess, simulate
 from gdfm.pipelines.cli import main
-from gdfm.pipelines.engine import spill
+from gdfm.pipelines.engine import spill, tables
 from gdfm.pipelines.ingest import blocks
-from gdfm.pipelines.prepare import files, planning
+from gdfm.pipelines.transform import planning, reports
 
 import own_logs
 from helpers import criteo_line, real_slice, text_of, write_lines
@@ -37,7 +37,7 @@ def taobao_data(taobao_log, tmp_path_factory):
     """With tiny row groups, so that the stream crosses many of their edges."""
     data = tmp_path_factory.mktemp("data") / "taobao"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "ROW_GROUP_ROWS", 100)
+        patch.setattr(tables, "ROW_GROUP_ROWS", 100)
         preprocess("taobao", taobao_log, data)
     return data
 
@@ -95,6 +95,8 @@ def in_small_pieces(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_CHARS", 10_000)
     monkeypatch.setattr(spill, "_SHARD_ROWS", 400)
     monkeypatch.setattr(planning, "PART_ROWS", 100)
+    monkeypatch.setattr(reports, "FILE_ROWS", 200)
+    monkeypatch.setattr(reports, "_SMALL_FILE_ROWS", 50)
     monkeypatch.setattr(spill, "_BATCH_ROWS", 50)
     monkeypatch.setattr(spill, "_SCATTERED_BATCH_ROWS", 7)
 

@@ -30,10 +30,7 @@ def contract_suites(manifest: Manifest) -> dict[str, list[Expectation]]:
         for action in spec.actions
         for earlier, later in pairwise(spec.revealing_times_s)
     ]
-    in_order = [
-        _expect("column_values_to_be_increasing", column="click_id", strictly=True),
-        _expect("column_values_to_be_increasing", column="click_time_s"),
-    ]
+    in_order = _expect("column_values_to_be_increasing", column="click_time_s")
     unique = _expect("column_values_to_be_unique", column="click_id")
     labels = _expect("column_values_to_be_in_set", column="label", value_set=[*range(spec.labels)])
     cells = [
@@ -41,7 +38,7 @@ def contract_suites(manifest: Manifest) -> dict[str, list[Expectation]]:
         _expect("column_values_to_be_in_set", column="action", value_set=spec.actions),
     ]
     return {
-        "clicks": _suite(columns.click_columns(spec), [unique, *in_order], nameless),
+        "clicks": _suite(columns.click_columns(spec), [unique, in_order], nameless),
         "outcomes": _suite(columns.outcome_columns(spec), [unique, labels], nameless),
         "snapshots": _suite(columns.snapshot_columns(spec), [unique, *stays_visible], nameless),
         "counts": _suite(columns.count_columns(spec), cells, nameless),

@@ -1,9 +1,8 @@
-"""Runs expectations in Great Expectations, and writes its JSON and its Data Docs.
+"""Runs expectations in Great Expectations, and writes its Data Docs.
 
 Importing this module takes several seconds.
 """
 
-import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -44,23 +43,17 @@ def build(expectation: Expectation) -> Any:
         ) from None
 
 
-def write_suite(folder: Path, name: str, expectations: Sequence[Expectation], notes: str) -> None:
-    suite = gx.ExpectationSuite(name, expectations=list(map(build, expectations)), notes=notes)
-    folder.mkdir(exist_ok=True)
-    text = json.dumps(suite.to_json_dict(), indent=1)
-    (folder / f"{name}.json").write_text(text + "\n", encoding="utf-8")
-
-
 @contextmanager
-def judging(data_docs: Path) -> Iterator["Judge"]:
-    """Yield a judge, and then write the Data Docs of its suites."""
+def judging(data_docs: Path | None) -> Iterator["Judge"]:
+    """Yield a judge, and then write the Data Docs of its suites if there is a folder for them."""
     # Great Expectations would read a `$` in the user's path as a variable, so it never sees it.
     with TemporaryDirectory() as site:
         judge = Judge(site)
         yield judge
-        judge.build_data_docs()
-        shutil.copytree(site, data_docs, ignore=shutil.ignore_patterns("*.gif"))  # tutorials
-    data_docs.chmod(data_docs.parent.stat().st_mode)
+        if data_docs:
+            judge.build_data_docs()
+            shutil.copytree(site, data_docs, ignore=shutil.ignore_patterns("*.gif"))  # tutorials
+            data_docs.chmod(data_docs.parent.stat().st_mode)
 
 
 class Judge:

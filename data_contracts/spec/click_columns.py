@@ -4,7 +4,14 @@ from dataclasses import replace
 
 from gdfm.data_contracts.spec.derived import derived_features, history_inputs
 from gdfm.data_contracts.spec.fields import FeatureFields, SpecFields
-from gdfm.data_contracts.spec.model import ColumnKind, Feature, FeatureKind, RawColumn
+from gdfm.data_contracts.spec.model import (
+    ORDER_LINE,
+    UPDATED_TIME,
+    ColumnKind,
+    Feature,
+    FeatureKind,
+    RawColumn,
+)
 from gdfm.data_contracts.spec.money import names_for_money
 from gdfm.data_contracts.spec.naming import is_reserved
 from gdfm.data_contracts.spec.values import FieldError
@@ -95,6 +102,8 @@ class ClickColumns:
         name, bins = source.strip(), [f"{feature.strip()}_bin".lower() for feature in features]
         bins += [feature.name.lower() for feature in self.features if feature.kind == "list"]
         taken = {*bins, *names_for_money(self._fields)}
+        given = {ORDER_LINE: self._fields.conversion_line, UPDATED_TIME: self._fields.updated_time}
+        taken |= {ours for ours, is_given in given.items() if is_given}
         while is_reserved(name, self._actions) or name.lower() in taken:
             name = f"raw_{name}"
         return name

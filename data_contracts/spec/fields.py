@@ -167,7 +167,11 @@ class CommonFields(Section):
     reported_time: Text | None = None
     """The name of a column with the time at which an action became known"""
     conversion_id: Text | None = None
-    """The name of a column whose value all the reports of one conversion share"""
+    """The name of a column whose value all the reports of one order share"""
+    conversion_line: Text | None = None
+    """The name of a column that tells an order's lines apart, such as a SKU. Their amounts add up"""
+    updated_time: Text | None = None
+    """The name of a column with the time at which this version of the row was written"""
     value: Text | None = None
     """The name of a column with what a conversion is worth. A blank is unknown"""
     blank_values: Annotated[list[float], Field(examples=[[0]]), BeforeValidator(_amounts)] = []

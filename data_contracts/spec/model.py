@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.times import EARLIEST_DATE_S, END_OF_TIME_S
+from gdfm.data_contracts.support.times import DAY_S, EARLIEST_DATE_S, END_OF_TIME_S
 
 DATASETS = ("criteo", "taobao")
 PROTOCOLS = ("paper", "strict")
@@ -18,6 +18,9 @@ VALUE, COST = "conversion_value", "click_cost"
 REFUND_TIME, REFUND_VALUE = "refunded_time_s", "refunded_value"
 """Raw columns, which the first two stay."""
 
+ORDER_ID, ORDER_LINE, UPDATED_TIME = "conversion_id", "conversion_line", "updated_time_s"
+"""The raw columns that tell orders, their lines and their versions apart."""
+
 LOGGED_DELAY, LOGGED_FLAG = "conversion_delay_s", "label"
 """The raw columns of `conversion_delay` and `converted`. No feature can have these names."""
 
@@ -27,6 +30,7 @@ MAX_ELEMENTS = 10_000
 MAX_BINS = 2**24
 MAX_ALL_BINS = 2**25
 _MAX_HASH_WIDTH = 256
+_REACH_PAST_WINDOW_S = 90 * DAY_S
 
 ColumnKind = Literal[
     "time", "delay", "flag", "choice", "key",
@@ -207,10 +211,13 @@ class Spec:
         return list(dict.fromkeys([*self.ids, *sources, *[COST] * self.has_cost]))
 
     @property
-    def sale_columns(self) -> list[str]:
-        """What is stored of a conversion besides its times. A refund finds it by its id."""
-        has_ids = any(c.name == "conversion_id" for c in (*self.raw_columns, *self.action_columns))
-        return [VALUE] * self.has_value + ["conversion_id"] * (self.has_refunds and has_ids)
+    def has_click_ids(self) -> bool:
+        return self.shape != "events" and bool(self.click_key)
+
+    @property
+    def reach_s(self) -> int:
+        """Rows further apart than this are unrelated, so a load need look no further back."""
+        return self.label_window_s + _REACH_PAST_WINDOW_S
 
     @property
     def has_first_kinds_only(self) -> bool:
@@ -224,6 +231,11 @@ class Spec:
     @property
     def all_bins(self) -> int:
         return sum({f.table or f.name: f.bins for f in self.features}.values())
+
+    def reads(self, name: str) -> bool:
+        """Say whether either kind of file has this raw column, other than as a click's own."""
+        columns = (*self.raw_columns, *self.action_columns)
+        return name not in self.click_inputs and any(column.name == name for column in columns)
 
     def behaviours_of(self, *meanings: str) -> list[str]:
         return [value for value, meaning in self.behaviours.items() if meaning in meanings]

@@ -2,14 +2,15 @@
 
 import re
 
-from gdfm.data_contracts.spec.model import Spec
+BETWEEN_IDS = "\x1f"
+"""It joins the ids of a key, here and as `chr(31)` in SQL."""
 
-MADE_UP_KEY = "click_key"
 _RESERVED = {
     *("click_id", "click_time_s", "split", "label", "delay_s", "raw_delay_s", "watched_s"),
-    *("line", "input_row", "join_key", MADE_UP_KEY, "behaviour", "event_time_s"),
+    *("line", "input_row", "join_key", "click_key", "behaviour", "event_time_s"),
     *("reported_time_s", "conversion_id", "outcome_class", "outcome_click_id"),
-    *("expected_click_id", "previous_time_s", "is_in_its_part", "complete_until"),
+    *("previous_click_id", "previous_time_s", "is_in_its_part", "complete_until"),
+    *("_input", "_first_row", "_stand_in", "_is_kept", "_order_time_s", "_fate", "_updated_time_s"),
 }
 
 
@@ -19,11 +20,6 @@ def is_reserved(name: str, actions: list[str]) -> bool:
         f(action) for action in actions for f in (time_name, logged_time_name, delay_name)
     }
     return name.lower() in _RESERVED | of_actions or bool(re.match(r"\*$|\^", name))
-
-
-def has_click_ids(spec: Spec) -> bool:
-    """Whether the log itself gives each click an id."""
-    return spec.shape != "events" and spec.click_key not in ([], [MADE_UP_KEY])
 
 
 def time_name(action: str) -> str:

@@ -12,12 +12,15 @@ from gdfm.data_contracts.spec.model import (
     IGNORED,
     LOGGED_DELAY,
     LOGGED_FLAG,
+    ORDER_ID,
+    ORDER_LINE,
     REFUND_TIME,
     REFUNDED,
+    UPDATED_TIME,
     RawColumn,
 )
 from gdfm.data_contracts.spec.money import cost_columns, has_refunds, resolve_money, value_columns
-from gdfm.data_contracts.spec.naming import MADE_UP_KEY, time_name
+from gdfm.data_contracts.spec.naming import time_name
 from gdfm.data_contracts.spec.values import EVERY_COLUMN, NOTHING, FieldError
 from gdfm.data_contracts.support.names import plain_name, suggestion
 from gdfm.data_contracts.support.times import ISO
@@ -29,8 +32,9 @@ _NOT_ACTION_NAMES = {CLICK, CONVERSION, IGNORED, "click_id", "delta_s", "reveal_
 
 def resolve_roles(fields: SpecFields) -> dict[str, Any]:
     """The part of `Spec` that is about columns."""
+    taken = {REFUND_TIME: has_refunds(fields), UPDATED_TIME: fields.updated_time}
     for name in fields.actions:
-        if not is_action_name(name) or (has_refunds(fields) and time_name(name) == REFUND_TIME):
+        if not is_action_name(name) or taken.get(time_name(name)):
             problem = "give the action another name, in lower-case letters, digits and underscores."
             raise FieldError(f"actions.{name}", problem)
     actions = [CONVERSION, *fields.actions]
@@ -47,12 +51,12 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
     # In the joined shape the conversions are in other files, so their names can recur.
     afterwards = [column.source for column in about_actions if fields.shape != "joined"]
     if fields.shape == "events":  # a price can be on a view's row, and on a purchase's as its value
-        afterwards = [c.source for c in about_actions if c.kind != "number"]
+        afterwards = [
+            c.source for c in about_actions if c.kind != "number" and c.name != ORDER_LINE
+        ]
     click = ClickColumns(fields, actions, afterwards)
     keys = [click.add_key(field, source) for field, source in key_sources.items()]
     history = click.add_derived()
-    if not keys and (fields.conversion_id or fields.refund_time):
-        keys = [RawColumn(MADE_UP_KEY, "key", "Tells the click's row from the others")]
     kept = click.kept | {key.name: key for key in keys}
     segments = set(map(plain_name, fields.segments))
     roles = {
@@ -131,7 +135,11 @@ def _action_columns(fields: SpecFields, behaviours: dict[str, str]) -> list[RawC
     if source := fields.reported_time:
         columns.append(_optional_time(fields, "reported_time_s", source, "When it became known"))
     if source := fields.conversion_id:
-        columns.append(RawColumn("conversion_id", "key", "Marks repeats", True, source=source))
+        columns.append(RawColumn(ORDER_ID, "key", "The order's id", True, source=source))
+    if source := fields.conversion_line:
+        columns.append(RawColumn(ORDER_LINE, "key", "The order's line", True, source=source))
+    if source := fields.updated_time:
+        columns.append(_optional_time(fields, UPDATED_TIME, source, "When the row was written"))
     if outcome := fields.outcome:
         choices, meaning = [c.strip().lower() for c in outcome.classes], "The kind of conversion"
         columns.append(

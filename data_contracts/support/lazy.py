@@ -1,8 +1,7 @@
 """Imports on first use, so that a command loads only the heavy libraries that it needs."""
 
-import sys
 from collections.abc import Callable
-from importlib import import_module, util
+from importlib import import_module
 
 
 def lazy_exports(package: str, modules: dict[str, str]) -> Callable[[str], object]:
@@ -14,14 +13,3 @@ def lazy_exports(package: str, modules: dict[str, str]) -> Callable[[str], objec
         return getattr(import_module(f"{package}.{modules[name]}"), name)
 
     return export
-
-
-def defer_import(name: str) -> None:
-    """Make whoever imports this submodule get one that loads when it is first used."""
-    spec = None if name in sys.modules else util.find_spec(name)
-    if spec and spec.loader:
-        spec.loader = util.LazyLoader(spec.loader)
-        module = sys.modules[name] = util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        package, _, leaf = name.rpartition(".")
-        setattr(sys.modules[package], leaf, module)

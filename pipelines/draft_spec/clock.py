@@ -12,8 +12,8 @@ from gdfm.data_contracts.support.times import (
 )
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.trial import Trial
-from gdfm.pipelines.prepare.period import start_before
-from gdfm.pipelines.prepare.tally import Tally
+from gdfm.pipelines.loading.period import start_before
+from gdfm.pipelines.loading.time_counts import TimeCounts
 
 _SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _WINDOW_SHARE = 0.99
@@ -23,7 +23,7 @@ _CLICKS_IN_A_WINDOW = 500
 
 
 def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
-    times, zone = Tally.of(trial.clicks["click_time_s"]), trial.spec.time_zone
+    times, zone = TimeCounts.of(trial.clicks["click_time_s"]), trial.spec.time_zone
     first_s, last_s = times.bulk_s()
     span_s = max(1, last_s - first_s)
     delays_s = trial.clicks["delay_s"].drop_nulls().to_numpy()

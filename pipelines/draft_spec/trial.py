@@ -4,19 +4,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from gdfm.data_contracts.spec.model import REFUNDED, Spec
+from gdfm.data_contracts.manifest import UNKNOWN_INPUT
+from gdfm.data_contracts.spec.model import CONVERSION, REFUNDED, Spec
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.times import END_OF_TIME_S
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.roles import Roles
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.ingest.reports import to_reports
+from gdfm.pipelines.ingest.row_validation import with_actions_after_clicks
 from gdfm.pipelines.ingest.rows import sources_of, type_texts
 from gdfm.pipelines.ingest.table import printable
-from gdfm.pipelines.prepare.matching import attach, distinct_clicks, match
-from gdfm.pipelines.prepare.repeats import first_reports
-from gdfm.pipelines.prepare.settling_times import after_first_clicks, with_actions_after_clicks
-from gdfm.pipelines.prepare.splitting import join_key, split_rows
+from gdfm.pipelines.transform.attribution import attribute_in_memory
 
 
 @dataclass(frozen=True)
@@ -44,33 +43,12 @@ def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft)
                 f"No row of {sample.table.path} fits the spec that was guessed: {cause}."
             )
         rows = with_actions_after_clicks(spec, parsed.rows).rename({"line": "input_row"})
-        found.append(split_rows(engine, spec, rows, holds_actions=bool(place)))
-    (clicks, _), (_, actions) = found[0], found[-1]
-    assert clicks is not None
-    refunds = actions.filter(action=REFUNDED)
-    if spec.click_key:
-        clicks = distinct_clicks(spec, clicks)
-        actions = actions.filter(pl.col("action") != REFUNDED).drop_nulls("join_key")
-        once = first_reports(engine, spec, actions)
-        once = after_first_clicks(once, clicks, END_OF_TIME_S)
-        clicks = attach(spec, clicks, match(engine, spec, clicks, once))
-    delay_s = pl.col("conversion_time_s") - pl.col("click_time_s")
-    timed = clicks.select("input_row", "click_time_s", delay_s=delay_s)
-    return Trial(spec, timed, _refund_delays(spec, clicks, refunds))
-
-
-def _refund_delays(spec: Spec, clicks: pl.DataFrame, refunds: pl.DataFrame) -> pl.Series:
-    if refunds.is_empty():
-        return pl.Series(dtype=pl.Int64)
-    sales = clicks.drop_nulls("conversion_time_s").with_columns(join_key=join_key(spec))
-    has_ids = "conversion_id" in sales and refunds["sale_id"].count() > 0
-    ours, theirs = ("conversion_id", "sale_id") if has_ids else ("join_key", "join_key")
-    paired = refunds.sort("known_time_s").join_asof(
-        sales.select(ours, "click_time_s").sort("click_time_s"),
-        left_on="known_time_s",
-        right_on="click_time_s",
-        by_left=theirs,
-        by_right=ours,
-        check_sortedness=False,
+        rows = rows.with_columns(_input=UNKNOWN_INPUT, _is_kept=True)
+        found.append(to_reports(spec, rows, holds_actions=bool(place)))
+    clicks, actions = attribute_in_memory(engine, spec, found[0][0], found[-1][1])
+    delays = actions.filter(pl.col("fate").is_in(["counted", "late"])).select(
+        "action", input_row="click_row", delay_s=pl.col("reveal_time_s") - pl.col("filed_s")
     )
-    return (paired["known_time_s"] - paired["click_time_s"]).drop_nulls()
+    first = delays.filter(action=CONVERSION).group_by("input_row").agg(pl.min("delay_s"))
+    timed = clicks.join(first, "input_row", "left", maintain_order="left")
+    return Trial(spec, timed, delays.filter(action=REFUNDED)["delay_s"])

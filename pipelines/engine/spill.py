@@ -19,7 +19,6 @@ _BATCH_ROWS, _SCATTERED_BATCH_ROWS = 65_536, 4_096
 _SHARD_ROWS, _FEW_SHARDS = 500_000, 64
 BUCKETS = 4093  # a prime, so that ids in steps of 2 or 10 spread evenly too
 Keys = NDArray[np.int64]
-_READ_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,20 @@ class Run:
     """The 64-bit columns that it holds in 32."""
     batch_rows: int
     text_bytes: int
+    columns: list[str]
 
     @property
     def rows(self) -> int:
         return int(self.starts[-1])
+
+    @property
+    def span(self) -> "KeyRange":
+        return KeyRange(int(self.keys[0]), int(self.keys[-1]), self.rows)
+
+    def counts(self, within: "KeyRange") -> tuple[Keys, Keys]:
+        """Return its keys within a range, and the rows of each."""
+        first, end = self.keys.searchsorted((within.first, within.last + 1))
+        return self.keys[first:end], np.diff(self.starts[first : end + 1])
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,14 @@ class KeyRange:
     first: int
     last: int
     rows: int
+
+
+ALL_KEYS = KeyRange(-(2**62), 2**62, 0)
+
+
+def rows_in(runs: Sequence[Run], keys: KeyRange) -> int:
+    ends = (run.starts[run.keys.searchsorted((keys.first, keys.last + 1))] for run in runs)
+    return sum(int(end - start) for start, end in ends)
 
 
 def fresh_folder(folder: Path) -> Path:
@@ -70,9 +87,8 @@ def write_run(path: Path, rows: pl.DataFrame, key: pl.Expr) -> Run:
     lengths, values = keys.rle().struct.unnest()
     starts = np.concatenate([[0], np.cumsum(lengths.to_numpy(), dtype=np.int64)])
     text_bytes = sum(text.str.len_bytes().sum() for text in rows if text.dtype == pl.String)
-    return Run(
-        path, values.to_numpy().astype(np.int64), starts, narrowed, batch_rows, int(text_bytes)
-    )
+    distinct = values.to_numpy().astype(np.int64)
+    return Run(path, distinct, starts, narrowed, batch_rows, int(text_bytes), rows.columns)
 
 
 def delete_runs(runs: Sequence[Run], but: Sequence[Run] = ()) -> None:
@@ -81,17 +97,27 @@ def delete_runs(runs: Sequence[Run], but: Sequence[Run] = ()) -> None:
         path.unlink()
 
 
-def plan_ranges(
-    runs: Sequence[Run], most_rows: int, pages: Callable[[Keys], Keys] = np.zeros_like
+def plan_ranges(runs: Sequence[Run], most_rows: int) -> list[KeyRange]:
+    return cut_ranges(*count_keys([run.counts(ALL_KEYS) for run in runs]), most_rows)
+
+
+def count_keys(counts: Sequence[tuple[Keys, Keys]]) -> tuple[Keys, Keys]:
+    """Add up several counts by key, and leave out the keys that come to none."""
+    all_keys, all_sizes = (
+        np.concatenate([np.zeros(0, np.int64), *(pair[n] for pair in counts)]) for n in (0, 1)
+    )
+    keys, inverse = np.unique(all_keys, return_inverse=True)
+    sizes = np.bincount(inverse, all_sizes).astype(np.int64)
+    return keys[sizes > 0], sizes[sizes > 0]
+
+
+def cut_ranges(
+    keys: Keys, sizes: Keys, most_rows: int, pages: Callable[[Keys], Keys] = np.zeros_like
 ) -> list[KeyRange]:
     """Cover the keys with ranges of at most `most_rows`, unless one key alone has more.
 
     `pages` gives each key a number that never falls, and the keys of a range share theirs.
     """
-    if not runs:
-        return []
-    keys, inverse = np.unique(np.concatenate([run.keys for run in runs]), return_inverse=True)
-    sizes = np.bincount(inverse, np.concatenate([np.diff(run.starts) for run in runs]))
     rows_before, page = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]), pages(keys)
     ranges, start = [], 0
     while start < len(keys):
@@ -118,7 +144,7 @@ def plan_shards(
 
 
 def read_run(run: Run, columns: list[str] | None = None) -> pl.DataFrame:
-    return read_range([run], KeyRange(-(2**62), 2**62, run.rows), columns)
+    return read_range([run], ALL_KEYS, columns)
 
 
 def read_range(
@@ -150,8 +176,10 @@ def _fits_32_bits(column: pl.Series) -> bool:
 
 def _read_rows(run: Run, start: int, end: int, columns: list[str] | None) -> pa.Table:
     numbers = range(start // run.batch_rows, -(-end // run.batch_rows)) if end > start else ()
+    fields = [run.columns.index(name) for name in columns or ()]
+    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields or None)
     with pa.OSFile(str(run.path)) as file:
-        reader = pa.ipc.open_file(file, options=_READ_OPTIONS)
+        reader = pa.ipc.open_file(file, options=options)
         batches = [reader.get_batch(number) for number in numbers]
     rows = pa.Table.from_batches(batches, reader.schema).slice(start % run.batch_rows, end - start)
     return rows.select(columns) if columns else rows

@@ -22,7 +22,12 @@ def fit_bins(
     engine: Engine, spec: Spec, protocol: str, clicks: list[Run], minutes: list[KeyRange]
 ) -> dict[str, Rule]:
     rules = {feature.name: _unfitted(feature) for feature in spec.features}
-    early = [part for part in minutes if part.first * 60 < spec.stream_start_s]
+    before_stream = spec.stream_start_s // 60 - 1
+    early = [
+        KeyRange(part.first, min(part.last, before_stream), part.rows)
+        for part in minutes
+        if part.first <= before_stream
+    ]
 
     def read(part: KeyRange, features: list[Feature]) -> pl.DataFrame:
         return read_range(clicks, part, list(dict.fromkeys(f.source for f in features)))

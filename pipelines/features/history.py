@@ -6,16 +6,20 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from polars.selectors import by_name
 
 from gdfm.data_contracts.manifest import Part
 from gdfm.data_contracts.spec.derived import history_inputs
-from gdfm.data_contracts.spec.model import CLICK, Spec
+from gdfm.data_contracts.spec.model import CLICK, CONVERSION, Spec
 from gdfm.data_contracts.spec.naming import delay_name, time_name
+from gdfm.pipelines.engine.tables import read_table
 from gdfm.pipelines.ingest.categories import canonical
 from gdfm.pipelines.ingest.placeholders import is_placeholder
 
 _TIME_BITS = 33
 """Times end with the year 2100, so a key's number and a time fit in one word."""
+_NO_AGE = 2**_TIME_BITS
+_KNOWN, _WITHDRAWN = "conversion_known_time_s", "conversion_withdrawn_time_s"
 
 Words = NDArray[np.int64]
 
@@ -27,18 +31,11 @@ def parts_in_reach(spec: Spec, parts: list[Part], first_s: int, last_s: int) -> 
 
 
 def read_past(spec: Spec, part: Part, locate: Callable[[str], Path]) -> pl.DataFrame:
-    """A stored part's keys, and the times of its clicks and of their actions."""
-
-    def read(table: str, columns: list[str]) -> pl.DataFrame:
-        path = locate(part.files[table])
-        return pl.read_parquet(path, columns=columns, glob=False, hive_partitioning=False)
-
-    clicks = read("clicks", ["click_time_s", *spec.history])
-    delays = read("outcomes", [delay_name(action) for action in spec.actions])
-    return clicks.with_columns(
-        (delays[delay_name(action)] + clicks["click_time_s"]).alias(time_name(action))
-        for action in spec.actions
-    )
+    """Read a stored part's keys and times, and what its outcomes say of their actions."""
+    clicks = read_table(locate(part.files["clicks"]), ["click_time_s", *spec.history])
+    outcomes = pl.scan_parquet(locate(part.files["outcomes"]), glob=False, hive_partitioning=False)
+    names = [*map(delay_name, spec.actions), _KNOWN, _WITHDRAWN]
+    return clicks.hstack(outcomes.select(by_name(names, require_all=False)).collect())
 
 
 def key_hashes(spec: Spec, keys: pl.Series) -> pl.Series:
@@ -50,13 +47,25 @@ def key_hashes(spec: Spec, keys: pl.Series) -> pl.Series:
 
 
 def happenings(spec: Spec, clicks: pl.DataFrame, key: str) -> pl.DataFrame:
-    """The clicks' `key` as a hash, their times, and those of their actions that came within W."""
+    """Return the clicks' `key` as a hash, their times, and when their actions became known.
+
+    A conversion that we heard of late, or that was withdrawn, has apart when it stood.
+    """
     click_s = pl.col("click_time_s")
-    actions = (pl.col(time_name(action)).cast(pl.Int64) for action in spec.actions)
+    known_s, withdrawn_s = (
+        pl.col(name) if name in clicks else pl.lit(None, pl.Int64) for name in (_KNOWN, _WITHDRAWN)
+    )
+    times_s = {time_name(action): click_s + pl.col(delay_name(action)) for action in spec.actions}
+    conversion = time_name(CONVERSION)
+    times_s[conversion] = pl.when(known_s.is_null()).then(times_s[conversion])
+    end_s = pl.min_horizontal(known_s, click_s + spec.label_window_s) + spec.history_window_s
+    until_s = pl.max_horizontal(known_s, pl.min_horizontal(withdrawn_s, end_s))
     return clicks.select(
         key_hashes(spec, clicks[key]),
         click_s,
-        *(pl.when(time_s - click_s <= spec.label_window_s).then(time_s) for time_s in actions),
+        **times_s,
+        _stood_from_s=known_s,
+        _stood_until_s=pl.when(known_s.is_not_null()).then(until_s),
     )
 
 
@@ -76,12 +85,19 @@ def history_of(spec: Spec, key: str, rows: pl.DataFrame) -> pl.DataFrame:
     asked = asked[order]
     since = asked - np.minimum(asked & (2**_TIME_BITS - 1), spec.history_window_s)
 
+    def words(times_s: pl.Series) -> Words:
+        has_one = happened & times_s.is_not_null().to_numpy()
+        return np.sort(starts[has_one] + times_s.fill_null(0).to_numpy()[has_one])
+
     counts, ages = {}, {}
     for event in (CLICK, *spec.actions):
-        times_s = rows[time_name(event)]
-        has_one = happened & times_s.is_not_null().to_numpy()
-        words = np.sort(starts[has_one] + times_s.fill_null(0).to_numpy()[has_one])
-        counts[event], ages[event] = _count_and_age(words, since, asked)
+        counts[event], ages[event] = _count_and_age(words(rows[time_name(event)]), since, asked)
+    if rows["_stood_from_s"].count():
+        from_s, until_s = words(rows["_stood_from_s"]), words(rows["_stood_until_s"])
+        standing = from_s.searchsorted(asked) - until_s.searchsorted(asked)
+        age = np.where(standing > 0, _count_and_age(from_s, since, asked)[1], _NO_AGE)
+        counts[CONVERSION] += standing
+        ages[CONVERSION] = np.minimum(ages[CONVERSION], age)
 
     place = np.empty_like(order)
     place[order] = np.arange(len(order))
@@ -101,4 +117,4 @@ def _count_and_age(events: Words, since: Words, now: Words) -> tuple[Words, Word
     ends = events.searchsorted(now)
     counts = ends - events.searchsorted(since)
     last = np.append(0, events)[ends]
-    return counts, np.where(counts > 0, now - last, 2**_TIME_BITS)
+    return counts, np.where(counts > 0, now - last, _NO_AGE)

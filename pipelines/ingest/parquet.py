@@ -65,6 +65,8 @@ def open_parquet(engine: Engine, source: Source) -> Table:
         names = [schema.names[place_of(name, schema.names, path)] for name in wanted]
         with plain.open("rb") as raw:
             content = hashlib.file_digest(raw, "sha256").digest()
+        if source.live_rows is not None:  # with other rows deleted, it is another file
+            content += (~source.live_rows).arg_true().to_numpy().tobytes()
         size, rows_before = source.size, 0
         with _open(plain, path) as file:
             batch_rows, total = max(1, _CELLS_IN_A_CHUNK // len(names)), file.metadata.num_rows

@@ -10,9 +10,12 @@ from gdfm.data_contracts.spec.model import (
     CLICK,
     CONVERSION,
     LOGGED_DELAY,
+    ORDER_ID,
+    ORDER_LINE,
     REFUND_TIME,
     REFUND_VALUE,
     REFUNDED,
+    UPDATED_TIME,
     VALUE,
     RawColumn,
     Spec,
@@ -33,7 +36,7 @@ from gdfm.pipelines.ingest.values import Typed, only_where, typed
 
 _MOST_UNKNOWN = 20
 _ABOUT_SALES = ("outcome_class", VALUE, REFUND_TIME, REFUND_VALUE)
-_ABOUT_ACTIONS = ("reported_time_s", "conversion_id", *_ABOUT_SALES)
+_ABOUT_ACTIONS = ("reported_time_s", ORDER_ID, *_ABOUT_SALES)
 _DECIDING = ("behaviour", "conversion_time_s", LOGGED_DELAY)
 """These say what a row is, and so which of its other columns are read."""
 
@@ -146,7 +149,7 @@ def _with_vague_times(
             continue
         if read.units_s is not None:
             is_coarse = ((read.units_s >= HOUR_S) & latest_s.is_not_null()).fill_null(False)
-            is_action = is_coarse & (name != "click_time_s")
+            is_action = is_coarse & (name not in ("click_time_s", UPDATED_TIME))
             if name == "event_time_s" and "behaviour" in rows:
                 is_action &= _are(rows["behaviour"], spec, *spec.actions, REFUNDED)
             rows = rows.with_columns(latest_s.zip_with(is_action, read.values).alias(name))
@@ -181,7 +184,9 @@ def _bad_cells(read: Typed, column: RawColumn, matters: pl.Series | None) -> pl.
 
 def rows_that_need(column: RawColumn, read: dict[str, pl.Series], spec: Spec) -> pl.Series | None:
     """None for all rows. A purchase needs no valid features, and a view no conversion id."""
-    is_about_actions = column.name in _ABOUT_ACTIONS
+    # A feature may have one of these two names, in a spec that lacks that field.
+    name = "" if column.name in spec.click_inputs else column.name
+    is_about_actions = name in (*_ABOUT_ACTIONS, ORDER_LINE)
     for conversion in ("conversion_time_s", LOGGED_DELAY):
         if conversion in read:
             return read[conversion].is_not_null() if is_about_actions else None
@@ -193,7 +198,7 @@ def rows_that_need(column: RawColumn, read: dict[str, pl.Series], spec: Spec) ->
         meanings = [CONVERSION]
     elif is_about_actions:
         meanings = [*spec.actions, REFUNDED]
-    elif column.name in ("event_time_s", *spec.click_key):
+    elif name == UPDATED_TIME or column.name in ("event_time_s", *spec.click_key):
         meanings = [CLICK, *spec.actions, REFUNDED]
     else:
         meanings = [CLICK]

@@ -69,8 +69,8 @@ class Parsed:
     """Of the lines that are neither rows nor faults."""
     absent: frozenset[str] = frozenset()
     """The columns that no row has, in a format that leaves out blank ones."""
-    left_out: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.Int64))
-    """The `line` of each row that does not meet the spec's `where`."""
+    left_out: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema={"line": pl.Int64}))
+    """The `line` and the cells of each row that does not meet the spec's `where`."""
     fields: dict[str, Filled] | None = None
     """All that have any value, in a format that leaves out blank ones."""
     tallies: Counter[str] = field(default_factory=Counter)

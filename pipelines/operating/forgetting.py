@@ -13,7 +13,6 @@ from typing import Any
 import polars as pl
 
 from gdfm.data_contracts import store
-from gdfm.data_contracts.manifest import FORMAT_VERSION
 from gdfm.data_contracts.spec.model import RawColumn, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import read_json, sha256_of, write_json
@@ -22,13 +21,13 @@ from gdfm.data_contracts.support.output import claim_output, is_ours
 from gdfm.data_contracts.support.publishing import publish_file
 from gdfm.pipelines.engine.local import Engine, open_engine
 from gdfm.pipelines.forecasting.recent import read_columns
+from gdfm.pipelines.loading.forgotten import Forgotten
+from gdfm.pipelines.loading.publishing import publish_version
+from gdfm.pipelines.loading.scrubbing import Scrubbed, scrub
+from gdfm.pipelines.loading.stored_reports import with_reports
 from gdfm.pipelines.operating.requests import column_named, read_ids
 from gdfm.pipelines.operating.swapping import discard, finish_swap, staging
 from gdfm.pipelines.options import Forget
-from gdfm.pipelines.prepare.forgotten import Forgotten
-from gdfm.pipelines.prepare.scrubbing import Scrubbed, scrub
-from gdfm.pipelines.prepare.stage import Staged
-from gdfm.pipelines.prepare.steps import check_contracts, publish
 from gdfm.pipelines.serving.exporting import write_description
 from gdfm.pipelines.serving.registry import kept_versions, put_in_use, read_index, version_folder
 from gdfm.pipelines.validation.scope import Scope
@@ -106,20 +105,11 @@ def _discard_rebuild(data: Path, run: Path | None) -> None:
 
 
 def _from_dataset(engine: Engine, previous: store.Version, gone: Forgotten) -> Scrubbed:
-    before = previous.manifest
-    version = store.NewVersion(previous.folder, engine.scratch, previous, can_grow=True)
+    version = store.NewVersion(previous.folder, engine.scratch, previous)
+    before = with_reports(engine, version)
     scrubbed = scrub(version, before, gone, before.all_files())
-    manifest = replace(
-        gone.stored_in(version, scrubbed.manifest),
-        format_version=FORMAT_VERSION,
-        version_id=version.version_id,
-        earlier_versions=[*before.earlier_versions, before.version_id],
-        recipe="",
-    )
-    manifest = version.with_fingerprints(manifest, engine.map)
-    scope = Scope(manifest, version.path, 1.0)
-    manifest = check_contracts(engine, version, scope, Staged())
-    publish(version, manifest)
+    scope = Scope(gone.stored_in(version, scrubbed.manifest), version.path, 1.0)
+    manifest = publish_version(engine, version, scope, {})
     store.Version(previous.folder, manifest).sweep(spares_readers=False)
     return scrubbed
 

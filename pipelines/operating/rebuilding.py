@@ -1,5 +1,6 @@
 """`gdfm rebuild`: a new dataset and run beside the live ones, which go on until the swap."""
 
+import hashlib
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,16 +9,19 @@ from typing import Any
 from gdfm.data_contracts import store
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.loading import load_spec
+from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import read_json
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output, is_ours
 from gdfm.data_contracts.support.progress import log
+from gdfm.pipelines.loading.commands import append, prepare, writing
+from gdfm.pipelines.loading.period import parse_until, start_before
+from gdfm.pipelines.loading.stored_reports import check_reports_suffice, load_reports
 from gdfm.pipelines.operating.candidates import Judged, judge_run, learning_end_s, publish_if_passed
 from gdfm.pipelines.operating.lost_days import check_no_day_is_lost, warn_of_missing_files
 from gdfm.pipelines.operating.swapping import discard, finish_swap, staging, swap_dataset
 from gdfm.pipelines.options import Preprocess, Rebuild
-from gdfm.pipelines.prepare.commands import append, prepare
 from gdfm.pipelines.reports.summaries import describe_dataset
 from gdfm.pipelines.serving.past import has_history_for
 from gdfm.pipelines.serving.registry import read_index
@@ -36,7 +40,7 @@ _READING = ("memory_limit", "max_bad_share", "max_lost_conversions", "cluster", 
 
 @takes(Rebuild)
 def rebuild(options: Rebuild) -> dict[str, Any]:
-    """Returns the new `manifest`, and as `refresh` does the `metrics`, `comparison` and `version`.
+    """Return the new `manifest`, and as `refresh` does the `metrics`, `comparison` and `version`.
 
     Until the swap a failure changes nothing. If the new model fails its comparison, this raises
     `GdfmError` after the swap, and the published model serves until a later one passes.
@@ -51,7 +55,7 @@ def rebuild(options: Rebuild) -> dict[str, Any]:
         if run:
             finish_swap(data, run, _WAIT_S)
         training = _training_options(run, options) if run else {}
-        _prepare(store.open_version(data), built, options)
+        loads_then = _prepare(store.open_version(data), built, options)
         if run:
             _drop_other_run(staging(run), built, training)
             _train(built, staging(run), training, options)
@@ -60,7 +64,7 @@ def rebuild(options: Rebuild) -> dict[str, Any]:
         if models:
             for_models = locks.enter_context(claim_output(models, "models", _WAIT_S))
         scratch = locks.enter_context(claim_output(data, "dataset", _WAIT_S))
-        _catch_up(store.current_version(data), built, options)
+        _catch_up(store.current_version(data), built, options, loads_then)
         version = store.current_version(built)
         result["manifest"] = version.manifest.to_dict()
         notify("dataset", describe_dataset(result["manifest"], data))
@@ -97,7 +101,8 @@ def _check_folders(run: Path | None, models: Path | None) -> None:
         read_index(models)
 
 
-def _prepare(live: store.Version, built: Path, options: Rebuild) -> None:
+def _prepare(live: store.Version, built: Path, options: Rebuild) -> int:
+    """Make the new dataset, and return how many loads the live one has had."""
     manifest = live.manifest
     spec = manifest.spec if options.spec is None else load_spec(options.spec)
     if manifest.earlier_versions or options.until is not None:
@@ -106,6 +111,10 @@ def _prepare(live: store.Version, built: Path, options: Rebuild) -> None:
     is_spent = left and (
         left.manifest.earlier_versions or manifest.grew_from(left.manifest.version_id)
     )
+    spec = spec.with_wider_hashes(options.hash_width)
+    if not _has_logs(options):
+        _prepare_from_reports(live, spec, built, options, left if not is_spent else None)
+        return len(manifest.loads)
     wanted = Preprocess(
         spec.name,
         options.raw,
@@ -115,18 +124,56 @@ def _prepare(live: store.Version, built: Path, options: Rebuild) -> None:
         force=bool(is_spent),
         **{name: getattr(options, name) for name in _READING},
     )
-    prepare(spec.with_wider_hashes(options.hash_width), wanted, heir_of=live)
+    prepare(spec, wanted, heir_of=live)
     warn_of_missing_files(live, store.current_version(built))
     if not options.force:
         check_no_day_is_lost(live, store.current_version(built))
+    return len(manifest.loads)
 
 
-def _catch_up(live: store.Version, built: Path, options: Rebuild) -> None:
-    """With what was appended to the live dataset meanwhile."""
-    manifest, end_s = store.read_manifest(built), live.manifest.complete_until
-    is_behind = options.until is None and manifest.complete_until < end_s
-    if is_behind and manifest.spec.can_grow(manifest.protocol):
-        append(built, options.raw, until=end_s, **{n: getattr(options, n) for n in _READING})
+def _has_logs(options: Rebuild) -> bool:
+    return not isinstance(options.raw, list | tuple) or bool(options.raw)
+
+
+def _prepare_from_reports(
+    live: store.Version, spec: Spec, built: Path, options: Rebuild, left: store.Version | None
+) -> None:
+    """What a rebuild that was cut short has `left` is kept, if it was made in the same way."""
+    stored, has_own_start = live.manifest, not spec.starts_with_log
+    check_reports_suffice(stored, spec)
+    if options.spec is None:
+        has_own_start = stored.has_own_start
+    if spec.starts_with_log:
+        start_s = start_before(stored.parts[0].first_time_s, spec.stream_window_s)
+        spec = replace(spec, valid_from_s=start_s, starts_with_log=False)
+    recipe = hashlib.sha256(repr([spec, options.until, stored.version_id]).encode()).hexdigest()
+    if not (left and left.manifest.recipe == recipe and left.is_whole()):
+        empty = Manifest(
+            "", spec, stored.protocol, has_reports=True, has_own_start=has_own_start, recipe=recipe
+        )
+        _load_reports(live, built, options, empty)
+
+
+def _load_reports(
+    live: store.Version, built: Path, options: Rebuild, empty: Manifest | None
+) -> None:
+    with writing(built, options) as (folder, engine):
+        previous = None if empty else store.current_version(folder)
+        before = empty or store.read_manifest(folder)
+        until_s = None if options.until is None else parse_until(options.until, before.spec)
+        version = store.NewVersion(folder, engine.scratch, previous)
+        load_reports(engine, version, before, live, until_s)
+
+
+def _catch_up(live: store.Version, built: Path, options: Rebuild, loads_then: int) -> None:
+    """Add what was appended to the live dataset meanwhile."""
+    if len(live.manifest.loads) == loads_then:
+        return
+    if not _has_logs(options):
+        _load_reports(live, built, options, None)
+    else:
+        until = live.manifest.complete_until if options.until is None else options.until
+        append(built, options.raw, until=until, **{n: getattr(options, n) for n in _READING})
         if not options.force:
             check_no_day_is_lost(live, store.current_version(built))
 

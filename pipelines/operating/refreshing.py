@@ -7,11 +7,11 @@ from gdfm.data_contracts.store import open_version, read_manifest
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.pipelines.forecasting.steps import check_forecast, forecast
+from gdfm.pipelines.loading.commands import append
+from gdfm.pipelines.loading.failures import recording_failure
 from gdfm.pipelines.operating.candidates import judge_run, learning_end_s, publish_if_passed
 from gdfm.pipelines.operating.swapping import finish_swap
 from gdfm.pipelines.options import Forecast, Refresh
-from gdfm.pipelines.prepare.commands import append
-from gdfm.pipelines.prepare.failures import recording_failure
 from gdfm.pipelines.reports.summaries import describe_append, describe_forecast
 from gdfm.pipelines.serving.registry import read_index
 from gdfm.training.evaluation.summary import describe_run

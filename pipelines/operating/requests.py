@@ -19,7 +19,7 @@ from gdfm.pipelines.ingest.parquet import is_parquet
 from gdfm.pipelines.ingest.reading import read_log
 from gdfm.pipelines.ingest.rows import type_texts
 from gdfm.pipelines.ingest.table import describe_fault, printable
-from gdfm.pipelines.prepare.forgotten import forgettable_columns
+from gdfm.pipelines.loading.forgotten import forgettable_columns
 from gdfm.pipelines.sources.finding import find_sources
 from gdfm.pipelines.sources.source import Source
 

@@ -8,8 +8,8 @@ from gdfm.data_contracts.store import MANIFEST_NAME, open_version
 from gdfm.data_contracts.support.files import read_json
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.times import format_duration, parse_duration
+from gdfm.pipelines.loading.failures import last_failure
 from gdfm.pipelines.options import Status
-from gdfm.pipelines.prepare.failures import last_failure
 from gdfm.pipelines.serving.registry import read_index, version_folder
 from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME
 

@@ -25,7 +25,7 @@ def staging(live: Path) -> Path:
 @step(may_retry=False)
 def swap_dataset(built: store.Version, data: Path, scratch: Path) -> None:
     """The caller has the lock of `data`. `built` stays whole, in case this is cut short."""
-    version = store.NewVersion(data, scratch, None, can_grow=True)
+    version = store.NewVersion(data, scratch, None)
     for name in built.manifest.file_sizes:
         try:
             os.link(built.path(name), version.path_to_write(name))

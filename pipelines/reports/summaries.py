@@ -23,7 +23,7 @@ def describe_fates(fates: Mapping[str, int], reasons: Mapping[str, int] | None =
     lines = [
         f"{fates.get(fate, 0):>14,}  {meaning}"
         for fate, meaning in FATES.items()
-        if fates.get(fate, 0) > 0 or fate == "quarantined"
+        if fates.get(fate, 0) or fate == "quarantined"
     ]
     if reasons:
         lines[-1] += f" ({', '.join(f'{count:,} {reason}' for reason, count in reasons.items())})"
@@ -52,12 +52,12 @@ def describe_dataset(manifest: Mapping[str, Any], out: Path) -> str:
 def describe_append(manifest: Mapping[str, Any], data: Path) -> str:
     if not (new := manifest["appended"]):
         return f"There is nothing new, so {data} stays as it is: {_totals(manifest)}"
-    headline = (
-        f"Appended {new['clicks']:,} clicks and {new['conversions']:,} conversions, from "
-        f"{new['files']:,} new file(s) and what was held back."
-    )
-    if lost := new["unmatched_conversions"]:
-        headline += f" {lost:,} more conversions found no open click."
+    done = {"Added": "added", "restated": "restated", "withdrew": "withdrawn"}
+    changes = [
+        f"{verb} {new[f'{name}_clicks']:,} clicks and {new[f'{name}_orders']:,} orders"
+        for verb, name in done.items()
+    ]
+    headline = f"{'; '.join(changes)}.\nThe lines of {new['files']:,} new file(s), and those whose fate has changed:"
     return (
         f"{headline}\n{describe_fates(new['accounting'], new['quarantine_reasons'])}\n"
         f"{describe_warnings(manifest['warnings'])}{data} now has {_totals(manifest)}"
@@ -67,9 +67,11 @@ def describe_append(manifest: Mapping[str, Any], data: Path) -> str:
 def _totals(manifest: Mapping[str, Any]) -> str:
     summary = manifest["summary"]
     until = format_moment(manifest["complete_until"], manifest["spec"]["time_zone"])
+    has_further_orders = summary.get("orders", 0) > summary["conversions"]
+    orders = f" with {summary['orders']:,} orders" if has_further_orders else ""
     totals = (
         f"{summary['clicks']:,} clicks ({summary['pretrain_clicks']:,} in pretraining), "
-        f"{summary['conversions']:,} conversions, {summary['open_clicks']:,} clicks still open.\n"
+        f"{summary['conversions']:,} conversions{orders}, {summary['open_clicks']:,} clicks still open.\n"
         f"Complete up to {until}."
     )
     if "counted_refunds" in summary:
@@ -78,8 +80,6 @@ def _totals(manifest: Mapping[str, Any]) -> str:
             f" {counted:,} refunds count, and take {summary['refunded_conversions']:,} "
             "conversions back wholly."
         )
-    if awaited := sum(held["rows"] for held in manifest["held"] if held["kind"] == "outcomes"):
-        totals += f" {awaited:,} clicks' rows hold a later action, which is held back."
     return totals
 
 

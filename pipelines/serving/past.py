@@ -8,9 +8,8 @@ import polars as pl
 
 from gdfm.data_contracts.spec.derived import history_inputs
 from gdfm.data_contracts.spec.model import Spec
-from gdfm.data_contracts.store import Version, glance_at
+from gdfm.data_contracts.store import Version, open_without_lock
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.pipelines.datasets.history import with_history
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.features.history import (
     happenings,
@@ -19,6 +18,7 @@ from gdfm.pipelines.features.history import (
     parts_in_reach,
     read_past,
 )
+from gdfm.pipelines.features.previous_clicks import with_history
 from gdfm.sql.loader import part_tables, render
 from gdfm.training.persistence.model import SavedModel
 
@@ -90,7 +90,7 @@ class Past:
                 "This model needs its users' history. Give its dataset with --data"
                 + (f", or pass the columns {names}." if names else ".")
             )
-        version = glance_at(root)
+        version = open_without_lock(root)
         stored = version.manifest
         if not (has_history_for(spec, stored.spec) and stored.protocol == self._protocol):
             raise GdfmError(

@@ -19,9 +19,9 @@ from gdfm.data_contracts.support.publishing import publish_file
 from gdfm.data_contracts.support.times import format_duration
 from gdfm.pipelines.engine.local import Engine, open_engine
 from gdfm.pipelines.ingest.reading import LogFile, open_table, read_table
+from gdfm.pipelines.ingest.rejected_rows import are_totals
 from gdfm.pipelines.ingest.table import Chunk, Parsed, describe_fault
 from gdfm.pipelines.options import Predict
-from gdfm.pipelines.prepare.losses import are_totals
 from gdfm.pipelines.reports.spreadsheets import as_plain_text
 from gdfm.pipelines.serving.inputs import to_score
 from gdfm.pipelines.serving.kept import Kept

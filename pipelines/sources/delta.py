@@ -43,11 +43,17 @@ def current_files(storage: Storage, folder: str) -> list[Source]:
         if "://" in path or not storage.is_file(name := f"{folder}/{unquote(path)}"):
             raise GdfmError(f"The Delta table {folder} lacks its file {path}. Copy it whole.")
         source, live = storage.source(name), live_rows.get(name.rpartition("/")[2])
-        source = replace(source, constants={**source.constants, **blanks, **values})
+        constants = {**source.constants, **blanks, **values}
+        source = replace(source, constants=constants, table=storage.absolute(folder))
         if live is not None:
             source = replace(source, live_rows=live, stamp=f"{source.stamp}-{(~live).sum()}")
         sources.append(source)
     return sources
+
+
+def removed_from(table: str, current: frozenset[str], location: str) -> bool:
+    """Say whether a file lies in this table, and is not among its current ones."""
+    return location.startswith(f"{table}/") and location not in current
 
 
 def _check_is_readable(table: Any, folder: str) -> None:

@@ -30,6 +30,8 @@ class Found:
     sources: list[Source] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
     """The other files and subfolders, but for a writer's leftovers."""
+    tables: dict[str, frozenset[str]] = field(default_factory=dict)
+    """The current files of each Delta table that any source is in, by their absolute names."""
 
 
 def find_sources(
@@ -63,6 +65,10 @@ def find_sources(
         raise GdfmError(f"No raw log was given.{_about(found.unread)}")
     if subfolders:  # a folder may be given beside one that holds it
         found.sources = list({s.full_name if s.path else id(s): s for s in found.sources}.values())
+    for table in {source.table for source in found.sources if source.table}:
+        found.tables[table] = frozenset(
+            source.location for source in (deltas[table] or {}).values()
+        )
     if found.unread:
         log.warning("%s", _about(found.unread).strip())
     return found
@@ -97,7 +103,9 @@ class _Search:
             self.found.unread.append(f"{folder}/ (written by gdfm)")
             return
         if self._storage.is_folder(f"{folder}/{DELTA_LOG}"):
-            self.found.sources += current_files(self._storage, folder)
+            files = current_files(self._storage, folder)
+            self._deltas[self._storage.absolute(folder)] = {s.location: s for s in files}
+            self.found.sources += files
             return
         self._check_is_plain(folder)
         for name in self._storage.children(folder):

@@ -24,6 +24,8 @@ class Source:
     """Columns that the file may lack, since all its rows have one value: its partition's."""
     live_rows: pl.Series | None = None
     """False for each row that its table has deleted. It may end before the file does."""
+    table: str = ""
+    """The absolute name of its Delta table, if it is in one."""
 
     @property
     def is_pipe(self) -> bool:
@@ -33,6 +35,11 @@ class Source:
     @property
     def full_name(self) -> str:
         return str(self.path.absolute()) if self.path else self.name
+
+    @property
+    def location(self) -> str:
+        """It is the same however the file's folder is named."""
+        return str(self.path.parent.resolve() / self.path.name) if self.path else self.name
 
 
 def local_source(path: Path) -> Source:

@@ -1,4 +1,4 @@
-"""What reading and validating have to tell: warnings, and groups of bad rows."""
+"""A warning, as reading and validating give it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,16 +14,3 @@ class Caution:
     summary: str
     advice: str
     rows: list[dict[str, Any]] = field(default_factory=list)
-
-
-@dataclass
-class Fault:
-    """The bad rows of one file that have one cause."""
-
-    source: str
-    reason: str
-    rows: int = 0
-    conversions: int = 0
-    """In all the bad rows of that file."""
-    examples: list[dict[str, Any]] = field(default_factory=list)
-    """The `line`, `detail` and `text` of the first."""

@@ -1,11 +1,8 @@
 """Checks the files as they were written against the contracts."""
 
-import importlib
-import sys
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,15 +11,13 @@ import duckdb
 from gdfm.data_contracts import checks as contracts
 from gdfm.data_contracts.checks import Check
 from gdfm.data_contracts.manifest import FATES, Manifest, Part, pretraining_parts
-from gdfm.data_contracts.support.lazy import defer_import
 from gdfm.data_contracts.support.progress import progress
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.validation.measure import Measured, measure
 from gdfm.pipelines.validation.scope import Scope
 from gdfm.sql.loader import parquet, part_tables, render
 
-_SUITES_MODULE = "gdfm.data_contracts.expectations.suites"
-_STORED_FATES = ("click", "action", "quarantined")
+_STORED_FATES = ("click", "quarantined")
 
 Tables = dict[str, tuple[list[Check], dict[str, Measured]]]
 """Each suite's checks, and their measurements by file."""
@@ -47,25 +42,6 @@ class Suite:
     @property
     def failures(self) -> list[Finding]:
         return [finding for finding in self.findings if not finding.passed]
-
-
-@cache
-def start_importing_judge() -> None:
-    """Load Great Expectations, which takes seconds, while DuckDB and Polars work."""
-    # Arrow imports pandas on first use; two threads importing it at once can see it half made.
-    importlib.import_module("pandas")
-    threading.Thread(target=_import_judge, daemon=True).start()
-
-
-def _import_judge() -> None:
-    # A worker needs the interpreter's lock between its calls, and would wait 5 ms each time.
-    interval_s = sys.getswitchinterval()
-    sys.setswitchinterval(min(interval_s, 0.0003))
-    try:
-        defer_import("scipy.stats")  # a third of its time, for expectations that we do not use
-        importlib.import_module(_SUITES_MODULE)
-    finally:
-        sys.setswitchinterval(interval_s)
 
 
 class Inspection:
@@ -100,13 +76,8 @@ class Inspection:
         checks = contracts.accounting_checks(scope.max_bad_share)
         if scope.max_lost_conversions is not None:
             checks.append(contracts.lost_conversions_check(scope.max_lost_conversions))
-        checked = {part.first_click_id for part in scope.parts}
-        elsewhere = manifest.lines("quarantined") - scope.lines("quarantined")
-        for part in manifest.parts:
-            if part.first_click_id not in checked:
-                elsewhere += part.rows
-                if spec.has_action_rows:
-                    elsewhere += part.tally["logged_actions"]
+        elsewhere = manifest.lines("quarantined", "click") - scope.lines("quarantined")
+        elsewhere -= sum(part.rows for part in scope.parts)
         files = list(map(scope.locate, scope.quarantine_files))
         stored = part_tables(scope.locate, scope.parts)
         by_file = self._measure(
@@ -143,21 +114,22 @@ class Inspection:
 
     def _parts(self) -> Tables:
         spec, parts = self._manifest.spec, self._scope.parts
-        before = {later.first_click_id: part for part, later in pairwise(self._manifest.parts)}
+        before = {later.first_time_s: part for part, later in pairwise(self._manifest.parts)}
         checks = {
             "clicks": contracts.click_checks(spec, self._manifest.forgotten_columns),
             "snapshots": contracts.snapshot_checks(spec),
         }
         tables: Tables = {table: (of_table, {}) for table, of_table in checks.items()}
         inspect, locate = self._inspect, self._scope.locate
+        next_click_id = self._manifest.next_click_id
 
         def measure_part(part: Part) -> list[Measured | str]:
-            previous, stored = before.get(part.first_click_id), part_tables(locate, [part])
+            previous, stored = before.get(part.first_time_s), part_tables(locate, [part])
             return [
                 inspect(
                     render(f"checks/{table}", spec, stored=stored),
                     table_checks,
-                    first_click_id=previous.first_click_id + previous.rows if previous else 0,
+                    next_click_id=next_click_id,
                     previous_time_s=previous.last_time_s if previous else spec.valid_from_s,
                     first_time_s=part.first_time_s,
                     last_time_s=part.last_time_s,

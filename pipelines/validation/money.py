@@ -6,11 +6,11 @@ from gdfm.pipelines.ingest.table import printable
 from gdfm.pipelines.validation.caution import MOST_ROWS, Caution
 from gdfm.pipelines.validation.scope import Scope
 
-_MANY_ZEROS, _MANY_BLANKS, _MANY_FURTHER = 0.05, 0.5, 0.02
+_MANY_ZEROS, _MANY_BLANKS = 0.05, 0.5
 _OF_REFUNDS = {
     "no_sale": (
         "have no sale that counts, and are left out",
-        "The sale may be older than the log, have no click, or be a click's second order. If not, "
+        "The sale may be older than the log, be withdrawn or have no click. If not, "
         "check that refunds and sales spell their ids alike.",
     ),
     "capped": (
@@ -31,14 +31,15 @@ def money_warnings(scope: Scope) -> list[Caution | None]:
         _without_time(scope),
         _zeros(scope),
         _blanks(scope),
-        _further_orders(scope),
     ]
 
 
 def _of_refunds(scope: Scope, fate: str) -> Caution | None:
     if (count := scope.added(f"{fate}_refunds")) <= 0:
         return None
-    files = [str(scope.locate(name)) for name in scope.manifest.refund_files if scope.is_new(name)]
+    files = [
+        str(scope.locate(name)) for name in scope.manifest.files("refunds") if scope.is_new(name)
+    ]
     refunds = pl.scan_parquet(files, glob=False, hive_partitioning=False).filter(fate=fate)
     shown = {"file": "source", "line": "line", "id": "conversion_id", "amount": "logged_value"}
     rows = refunds.sort("input_row").select(**shown).tail(min(count, MOST_ROWS)).collect()
@@ -95,17 +96,4 @@ def _blanks(scope: Scope) -> Caution | None:
         "blank_values",
         f"{blanks:,} of {conversions:,} conversions have no value.",
         "Each is taken to be worth as much as those like it. Check the spec's `value`.",
-    )
-
-
-def _further_orders(scope: Scope) -> Caution | None:
-    further, kept = (scope.manifest.summary.get(n, 0) for n in ("further_orders", "conversions"))
-    if further <= _MANY_FURTHER * kept:
-        return None
-    return Caution(
-        "further_orders",
-        f"{further:,} conversions with a value follow another of the same click. Only a click's "
-        "first counts, so their value is left out.",
-        "If they are the lines of one order, give `value` the order's total. If they repeat one "
-        "report, all is well.",
     )

@@ -89,9 +89,10 @@ def _closed_outcomes(scope: Scope, names: list[str]) -> pl.LazyFrame:
         return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
 
     closed_s = scope.manifest.complete_until - scope.manifest.spec.label_window_s
-    closed = scan("clicks").filter(pl.col("click_time_s") <= closed_s).select(pl.max("click_id"))
-    last_id = closed.collect().fill_null(-1).item()
-    rows = scan("outcomes").filter(pl.col("click_id") <= last_id)
+    times = scan("clicks").select("click_time_s")
+    rows = pl.concat([scan("outcomes"), times], how="horizontal").filter(
+        pl.col("click_time_s") <= closed_s
+    )
     return rows.select(pl.col("click_id").alias(_PLACE), *set(names))
 
 

@@ -30,7 +30,7 @@ _REASONS = {
     "bad_json": "broken JSON",
     "cut_off": "no end, since the file stops there",
     "outside_period": "a time outside the valid period",
-    "late_click": "a time that the dataset had already closed",
+    "late_click": "a time that an earlier release had already closed",
     "conversion_before_click": "a conversion that is earlier than its click",
 }
 
@@ -112,9 +112,13 @@ def _conversions(manifest: Manifest) -> dict[str, int]:
     """What became of each one in the log."""
     counts = Counter(manifest.summary)
     fates = {
-        "Counted, within the label window": counts["conversions"],
-        "Later than the label window": counts["logged_conversions"] - counts["conversions"],
-        "Repeats of one that counts": counts["repeated_conversions"],
+        "Counted, within the label window": counts.get("orders", counts["conversions"]),
+        "Later than the label window": counts.get(
+            "late_orders", counts["logged_conversions"] - counts["conversions"]
+        ),
+        "Further lines of an order": counts["further_lines"],
+        "Withdrawn": counts["withdrawn_orders"],
+        "Repeats, and earlier versions": counts["repeated_conversions"],
         "With no click to belong to": counts["unmatched_conversions"],
         "With a placeholder for an id": counts["conversions_without_id"],
     }

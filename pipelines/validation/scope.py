@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from gdfm.data_contracts.manifest import Manifest, Part
-from gdfm.pipelines.validation.caution import Caution, Fault
+from gdfm.pipelines.ingest.rejected_rows import Fault
+from gdfm.pipelines.validation.caution import Caution
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Scope:
     """Of the dataset, if the page goes into one that has other pages."""
 
     def added(self, name: str) -> int:
-        """To a count of the summary."""
+        """Return what the load has added to a count of the summary."""
         before = self.previous.summary.get(name, 0) if self.previous else 0
         return self.manifest.summary.get(name, 0) - before
 

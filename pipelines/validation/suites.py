@@ -1,4 +1,4 @@
-"""Has Great Expectations run the stored tables' suites, and keeps them as its JSON.
+"""Keeps the stored tables' suites as Great Expectations' JSON, and has it run them.
 
 It needs its rows in pandas and 20 ms for each expectation. So DuckDB has measured every row, and it
 gets the part in which that found a fault, or else the newest rows and the first expectations.
@@ -6,6 +6,7 @@ gets the part in which that found a fault, or else the newest rows and the first
 
 import re
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from gdfm.data_contracts.expectations.contracts import (
     with_columns_as,
 )
 from gdfm.data_contracts.manifest import PART_TABLES
+from gdfm.data_contracts.support.files import write_json
 from gdfm.pipelines.validation.contracts import Finding, Suite
 from gdfm.pipelines.validation.scope import Scope
 
@@ -30,12 +32,23 @@ _NEWEST_ROWS, _FIRST_EXPECTATIONS = 5_000, 9
 
 
 def write_suites(scope: Scope, folder: Path) -> None:
-    from gdfm.data_contracts.expectations.suites import write_suite
-
-    for table, expectations in contract_suites(scope.manifest).items():
-        write_suite(folder / SUITES, table, expectations, f"For the Parquet files in {table}/.")
+    """Write them without Great Expectations, whose import takes seconds."""
+    suites = {
+        table: (expectations, f"For the Parquet files in {table}/.")
+        for table, expectations in contract_suites(scope.manifest).items()
+    }
     if own := scope.manifest.spec.expectations:
-        write_suite(folder / SUITES, "own", own, "The spec's own, by the log's column names.")
+        suites["own"] = own, "The spec's own, by the log's column names."
+    (folder / SUITES).mkdir()
+    for name, (expectations, notes) in suites.items():
+        suite = {
+            "name": name,
+            "id": None,
+            "expectations": [{"meta": {}, "severity": "critical"} | one for one in expectations],
+            "meta": {"great_expectations_version": version("great_expectations")},
+            "notes": notes,
+        }
+        write_json(folder / SUITES / f"{name}.json", suite)
 
 
 def run_suites(judge: "Judge", scope: Scope, measured: list[Suite]) -> Iterator[Finding]:
@@ -56,13 +69,6 @@ def run_suites(judge: "Judge", scope: Scope, measured: list[Suite]) -> Iterator[
         check = Check(table, f"{len(expectations)} of its expectations, on {len(rows):,} rows", "")
         examples = [{"fails": kind} for kind in failing]
         yield Finding(check, len(failing), not failing, [name] * bool(failing), examples)
-
-
-def record_bad_rows(judge: "Judge", count: int) -> None:
-    """So that the Data Docs do not pass a log that was refused for them."""
-    none = {"type": "expect_table_row_count_to_equal", "kwargs": {"value": 0}}
-    rows = pl.DataFrame({"line": pl.zeros(count, pl.Int8, eager=True)})
-    _run(judge, "quarantine", [none], rows, "Too many rows, or conversions, were bad.")
 
 
 def _run(

@@ -23,7 +23,6 @@ _DRIFT = 0.25
 _RATE_RATIO, _RATE_ERRORS = 1.5, 4
 _CROWDED = 0.2
 _LEAK_AUC = 0.98
-_LATE = 0.01
 
 
 def find_warnings(engine: Engine, scope: Scope) -> list[Caution]:
@@ -33,7 +32,6 @@ def find_warnings(engine: Engine, scope: Scope) -> list[Caution]:
         *scope.cautions,
         _leaks(features),
         _missing_hours(engine, scope),
-        _late_clicks(scope),
         *conversion_warnings(scope, sample),
         *money_warnings(scope),
         _empty_files(manifest),
@@ -65,17 +63,6 @@ def _leaks(features: list[profiles.Profile]) -> Caution | None:
         "in use. Unless it is really known at click time, remove it from the spec's features."
     )
     return Caution("label_leak", summary, advice, rows) if rows else None
-
-
-def _late_clicks(scope: Scope) -> Caution | None:
-    late = scope.late_clicks() + scope.lines("late_click")
-    if late <= _LATE * scope.lines("click"):
-        return None
-    return Caution(
-        "late_clicks",
-        f"{late:,} click(s) came after their time was closed, and are left out.",
-        "If exports overlap, this does no harm. If they lag, append up to `latest-2h` or so.",
-    )
 
 
 def _missing_hours(engine: Engine, scope: Scope) -> Caution | None:

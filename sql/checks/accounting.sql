@@ -1,4 +1,4 @@
--- The input's line count, beside what the stored files hold. An action may be a line too.
+-- The input's line count, beside what the stored files hold.
 -- After an append, the files that did not change are `elsewhere`.
 select
     $input_lines as input_lines,
@@ -10,12 +10,3 @@ select
     $quarantined_conversions as quarantined_conversions,
     (select count(*) from {{ stored.clicks }}) as stored_clicks,
     {{ "(select count(*) from " ~ quarantine ~ ")" if quarantine else 0 }} as stored_quarantine,
-    {% if spec.has_action_rows %}
-    (
-        select 0 {% for action in spec.actions %} + count({{ logged_time(action) }}){% endfor %}
-
-        from {{ stored.outcomes }}
-    ) as stored_actions
-    {% else %}
-    0 as stored_actions
-    {% endif %}

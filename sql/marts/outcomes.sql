@@ -7,11 +7,11 @@ with delays as (
         {{ time(action) }} - click_time_s as {{ delay(action) }},
         {{ logged_time(action) }},
         {% endfor %}
-        {% for name in spec.sale_columns %}
-        if(conversion_time_s is null, null, {{ name }}) as {{ name }},
+        {% for name in carried %}
+        {{ name }},
         {% endfor %}
         {{ "outcome_class" if spec.classes else "1" }} as outcome_class
-    from numbered
+    from timed_clicks
 ),
 within_window as (
     select * replace (

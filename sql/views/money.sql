@@ -24,6 +24,6 @@ left join (
     from {{ stored.refunds }}
     group by click_id
 ) as refunded on refunded.click_id = click.click_id
-order by click.click_id
+order by click.click_time_s, click.click_id
 {% endif %}
 {% endmacro %}

@@ -11,7 +11,7 @@ from gdfm.data_contracts.store import read_manifest
 from gdfm.pipelines.engine.local import open_engine
 from gdfm.pipelines.validation.measure import measure
 from gdfm.pipelines.validation.scope import Scope
-from gdfm.pipelines.validation.steps import check_and_report
+from gdfm.pipelines.validation.validating import check_and_report
 
 from reference import DAY, TAOBAO_END, TAOBAO_START
 

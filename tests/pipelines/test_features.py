@@ -17,7 +17,7 @@ from gdfm.data_contracts.spec.derived import EDGES
 from gdfm.pipelines import Predictor, append, export, predict, preprocess, refresh, report
 from gdfm.pipelines.engine import spill
 from gdfm.pipelines.ingest.categories import canonical_lists
-from gdfm.pipelines.prepare import planning
+from gdfm.pipelines.transform import planning
 from gdfm.training import train
 
 import own_logs

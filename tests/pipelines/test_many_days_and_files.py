@@ -8,7 +8,7 @@ import pytest
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import append, preprocess, validate
 from gdfm.pipelines.ingest import blocks, reading
-from gdfm.pipelines.prepare import planning
+from gdfm.pipelines.transform import planning
 from gdfm.training import train
 
 from helpers import SMALL_NETWORK, predictions, rows, stored_tables, write_lines

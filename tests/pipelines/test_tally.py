@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from gdfm.pipelines.prepare.tally import Tally
+from gdfm.pipelines.loading.time_counts import TimeCounts
 
 from own_logs import DAY, HOUR, START
 
@@ -23,11 +23,11 @@ END = BULK[-1]
     ids=["none", "after short gaps", "after long gaps", "too many", "without a date"],
 )
 def test_the_bulk_of_a_log(others, span):
-    assert Tally.of(pl.Series(BULK + others)).bulk_s() == span
+    assert TimeCounts.of(pl.Series(BULK + others)).bulk_s() == span
 
 
 def test_each_gap_is_judged_by_the_times_beyond_it():
-    times, asked = Tally.of(pl.Series([HOUR, HOUR + 5, 3 * HOUR, 9 * HOUR])), []
+    times, asked = TimeCounts.of(pl.Series([HOUR, HOUR + 5, 3 * HOUR, 9 * HOUR])), []
     reached = times.last_before_strays(0, lambda *gap: asked.append(gap) or gap[0] == 1)
     assert reached == 3 * HOUR
     assert asked == [(4, HOUR), (2, 2 * HOUR - 5), (1, 6 * HOUR)]

@@ -195,7 +195,7 @@ def _reshape(plan: _Plan, split: Callable[[], Parsed]) -> Parsed:
         texts_of=lambda lines: parsed.texts_of(lines // per_line),
         faults=parsed.faults.with_columns(pl.col("line") * per_line),
         absent=_absent(plan, rows.absent),
-        left_out=rows.line.filter(~is_kept),
+        left_out=pl.DataFrame(cells).filter(~is_kept),
         tallies=Counter(unnested_rows=len(rows.line) - len(parsed.rows)),
         dialects=dialects,
     )

@@ -1,0 +1,172 @@
+"""Turns typed rows into reports of clicks and of actions, with the keys that will join them."""
+
+from collections import Counter
+from functools import reduce
+from operator import or_
+
+import polars as pl
+
+from gdfm.data_contracts.columns import ACTION_REPORT_COLUMNS, Column, click_report_columns
+from gdfm.data_contracts.spec.model import (
+    CLICK,
+    CONVERSION,
+    COST,
+    ORDER_ID,
+    ORDER_LINE,
+    REFUND_TIME,
+    REFUND_VALUE,
+    REFUNDED,
+    UPDATED_TIME,
+    VALUE,
+    Spec,
+)
+from gdfm.data_contracts.spec.naming import BETWEEN_IDS, latest_name, time_name
+from gdfm.pipelines.engine.tables import with_declared_columns
+from gdfm.pipelines.ingest.placeholders import is_placeholder
+from gdfm.pipelines.ingest.values import only_where
+
+MOST_MONEY = 1e15
+NO_ID = ""
+
+
+def to_reports(
+    spec: Spec, rows: pl.DataFrame, *, holds_actions: bool
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the click reports and the action reports in rows of one kind of file.
+
+    Besides the raw columns, `rows` have `input_row`, `_input` and `_is_kept`.
+    """
+    if ORDER_ID in rows:
+        ids = rows[ORDER_ID]
+        rows = rows.with_columns(only_where(ids, ~is_placeholder(ids, spec)))
+    rows = with_join_keys(spec, rows)
+    clicks = pl.DataFrame() if holds_actions else _clicks(spec, rows)
+    actions = [as_action_reports(pl.DataFrame())]
+    if holds_actions or spec.shape != "joined":
+        actions += [_actions(spec, rows, action) for action in spec.actions]
+        if spec.has_refunds:
+            actions.append(_refunds(spec, rows))
+    return as_click_reports(spec, clicks), pl.concat(actions)
+
+
+def as_click_reports(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
+    """Select a click report's columns. It has bins only once it has been a click."""
+    bins = {feature.name for feature in spec.features if feature.name not in rows}
+    columns: list[Column] = [c for c in click_report_columns(spec) if c.name not in bins]
+    return with_declared_columns(rows, columns)
+
+
+def as_action_reports(rows: pl.DataFrame) -> pl.DataFrame:
+    return with_declared_columns(rows, ACTION_REPORT_COLUMNS)
+
+
+def log_key(spec: Spec) -> pl.Expr:
+    """Join the ids of a row as `join_key` in sql/macros.sql does."""
+    if not spec.click_key:
+        return pl.lit(None, pl.String)
+    return pl.concat_str(spec.click_key, separator=BETWEEN_IDS)
+
+
+def with_join_keys(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
+    """Add `_stand_in`, and the `join_key` of the click that the row is or names."""
+    placeholders = [is_placeholder(rows[name], spec) for name in spec.click_key]
+    has_no_id = pl.lit(reduce(or_, placeholders) if placeholders else True)
+    own_key = BETWEEN_IDS + pl.coalesce("^_first_row$", "input_row").cast(pl.String)
+    return rows.with_columns(
+        _stand_in=pl.when(has_no_id).then(pl.lit(NO_ID)),
+        join_key=pl.when(has_no_id).then(own_key).otherwise(log_key(spec)),
+    )
+
+
+def with_blank_amounts(spec: Spec, rows: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
+    """Blank the amounts that stand for none or cannot be right, and count the odd ones."""
+    counts, is_kept = Counter[str](), pl.col("_is_kept")
+    for name in (name for name in (VALUE, REFUND_VALUE) if spec.blank_values and name in rows):
+        amount = pl.col(name)
+        rows = rows.with_columns(pl.when(~amount.is_in(spec.blank_values)).then(amount))
+    if spec.has_refunds and REFUND_VALUE in rows:
+        amount = pl.col(REFUND_VALUE).abs().clip(upper_bound=MOST_MONEY)
+        rows = rows.with_columns(pl.when(amount > 0).then(amount))
+        if REFUND_TIME in rows:
+            has_no_time = pl.col(REFUND_VALUE).is_not_null() & pl.col(REFUND_TIME).is_null()
+            counts["refunds_without_time"] = rows.select((has_no_time & is_kept).sum()).item()
+    for name, plural, is_given in (
+        (VALUE, "values", spec.has_value),
+        (COST, "costs", spec.has_cost),
+    ):
+        if is_given and name in rows:
+            is_possible = pl.col(name).is_between(0, MOST_MONEY)
+            counts[f"impossible_{plural}"] = rows.select((~is_possible & is_kept).sum()).item()
+            rows = rows.with_columns(pl.when(is_possible).then(pl.col(name)))
+    return rows, counts
+
+
+def _clicks(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
+    if spec.shape == "events":
+        rows = rows.filter(_has_behaviour(spec, CLICK)).rename({"event_time_s": "click_time_s"})
+    if spec.shape == "clicks":
+        rows = rows.with_columns(_order_time_s=time_name(CONVERSION))
+    if spec.reads(UPDATED_TIME) and spec.shape != "joined":
+        rows = rows.with_columns(_updated_time_s=UPDATED_TIME)
+    if not rows["_is_kept"].all():  # of a row that is left out, only which click it is gets stored
+        others = [name for name in spec.click_inputs if name not in spec.click_key]
+        rows = rows.with_columns(pl.when("_is_kept").then(name) for name in others)
+    return rows
+
+
+def _actions(spec: Spec, rows: pl.DataFrame, action: str) -> pl.DataFrame:
+    logged = time_name(action) if spec.shape == "clicks" else "event_time_s"
+    is_one = _has_behaviour(spec, action) if spec.behaviours else pl.col(logged).is_not_null()
+    columns = {"logged_time_s": pl.col(logged)}
+    if spec.shape != "clicks":
+        columns["latest_time_s"] = _column(rows, latest_name(logged))
+    if spec.shape != "clicks" or action == CONVERSION:  # in a click's row, these are the order's
+        columns |= _order_columns(spec, rows)
+    if action == CONVERSION:
+        place = pl.col("outcome_class").to_physical() if spec.classes else pl.lit(0)
+        columns["outcome_class"] = place + 1
+        columns["value"] = pl.col(VALUE) if spec.has_value else pl.lit(None)
+    return _reports(spec, rows.filter(is_one), action, columns)
+
+
+def _refunds(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
+    if spec.behaviours_of(REFUNDED):
+        logged_s, is_one = pl.col("event_time_s"), _has_behaviour(spec, REFUNDED)
+    else:
+        logged_s, is_one = pl.col(REFUND_TIME), pl.col(REFUND_TIME).is_not_null()
+    columns = {"logged_time_s": logged_s, "value": _column(rows, REFUND_VALUE)}
+    return _reports(spec, rows.filter(is_one), REFUNDED, columns | _order_columns(spec, rows))
+
+
+def _order_columns(spec: Spec, rows: pl.DataFrame) -> dict[str, pl.Expr]:
+    line = pl.col(spec.click_key[1]) if spec.click_key[1:] else pl.lit(None)
+    return {
+        "reported_time_s": _column(rows, "reported_time_s"),
+        ORDER_ID: _column(rows, ORDER_ID),
+        ORDER_LINE: pl.col(ORDER_LINE) if spec.reads(ORDER_LINE) else line,
+    }
+
+
+def _reports(
+    spec: Spec, rows: pl.DataFrame, action: str, columns: dict[str, pl.Expr]
+) -> pl.DataFrame:
+    is_own_row = spec.shape == "clicks"
+    reports = rows.with_columns(
+        input="_input",
+        action=pl.lit(action),
+        join_key=pl.col("join_key") if is_own_row else pl.coalesce("_stand_in", "join_key"),
+        time_s="click_time_s" if is_own_row else "event_time_s",
+        updated_time_s=pl.col(UPDATED_TIME) if spec.reads(UPDATED_TIME) else pl.lit(None),
+        is_kept="_is_kept",
+        **columns,
+    )
+    common = ("input", "input_row", "action", "join_key", "time_s", "updated_time_s", "is_kept")
+    return as_action_reports(reports.select(*common, *columns))
+
+
+def _has_behaviour(spec: Spec, meaning: str) -> pl.Expr:
+    return pl.col("behaviour").is_in(spec.behaviours_of(meaning))
+
+
+def _column(rows: pl.DataFrame, name: str) -> pl.Expr:
+    return pl.col(name) if name in rows else pl.lit(None)

@@ -1,0 +1,218 @@
+"""Rewrites the files of a version that name forgotten ids.
+
+It comes after clicks and actions are matched. A key gets a random stand-in, the same in every
+file, so that its reports still join and a nameless click keeps its label.
+"""
+
+import hashlib
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+
+import polars as pl
+import pyarrow.parquet as pq
+
+from gdfm.data_contracts.manifest import Manifest
+from gdfm.data_contracts.spec.derived import history_inputs
+from gdfm.data_contracts.spec.model import ORDER_ID, ORDER_LINE, REFUNDED, Spec
+from gdfm.data_contracts.spec.naming import BETWEEN_IDS
+from gdfm.data_contracts.store import NewVersion
+from gdfm.data_contracts.support.progress import progress
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.engine.spill import Run, read_run, write_run
+from gdfm.pipelines.engine.tables import columns_of, read_table, write_table
+from gdfm.pipelines.ingest.rejected_rows import HIDDEN
+from gdfm.pipelines.ingest.reports import log_key
+from gdfm.pipelines.loading.forgotten import Forgotten
+from gdfm.pipelines.transform.replacements import Candidate
+from gdfm.pipelines.transform.reports import TIME, Kind, Reports, by_minute, sum_counts
+
+_OF_CLICKS, _OF_ACTIONS = (
+    ("clicks/", "reports/clicks/"),
+    ("reports/actions/", "actions/", "refunds/"),
+)
+
+
+@dataclass(frozen=True)
+class Scrubbed:
+    manifest: Manifest
+    clicks: int
+    files: int
+
+
+def scrub(version: NewVersion, manifest: Manifest, gone: Forgotten, names: list[str]) -> Scrubbed:
+    """Of the files `names`, a stored one is written anew under another name."""
+    spec, renamed, clicks, keys = manifest.spec, {}, 0, set[str]()
+    stand_in = partial(_stand_in, secrets.token_bytes(16))  # thrown away, so it leads to no id
+    names = [
+        name
+        for table in (*_OF_CLICKS, *_OF_ACTIONS, "quarantine/")
+        for name in names
+        if name.startswith(table)
+    ]
+    with progress("Forgetting", len(names), "file") as advance:
+        for name in names:
+            path = version.checked_path(name)
+            rows = changed = read_table(path)
+            if name.startswith("quarantine/"):
+                changed = _without_texts(rows, gone)
+            elif name.startswith(_OF_CLICKS):
+                changed, count = _nameless(rows, spec, gone)
+                clicks += count if name.startswith("clicks/") else 0
+                if "_stand_in" in rows:
+                    lost = (
+                        rows.select(log_key(spec)).to_series()
+                        if spec.click_key
+                        else rows["_stand_in"]
+                    )
+                    is_lost = changed.select(
+                        log_key(spec).is_null() & pl.col("_stand_in").is_null()
+                    ).to_series()
+                    keys.update(found := lost.filter(is_lost).drop_nulls().unique())
+                    others = lost.replace_strict(
+                        {key: stand_in(key) for key in found}, default=None, return_dtype=pl.String
+                    )
+                    changed = changed.with_columns(changed["_stand_in"].fill_null(others))
+            for holder in (name for name in ("join_key", ORDER_ID, ORDER_LINE) if name in rows):
+                if holder not in spec.click_inputs:
+                    changed = _with_stand_ins(changed, holder, spec, gone, keys, stand_in)
+            if not changed.equals(rows):
+                renamed[name] = version.rewritten_file(name)
+                _write_like(path, version.path_to_write(renamed[name]), changed)
+            advance(1)
+    manifest = replace(_with_files(manifest, renamed), bins=gone.out_of(spec, manifest.bins))
+    return Scrubbed(manifest, clicks, len(renamed))
+
+
+def without_forgotten_repeats(
+    engine: Engine, now: Manifest, new: Reports, replacing: list[Candidate], gone: Forgotten
+) -> tuple[Manifest, Reports]:
+    """Drop the reports of a forgotten key or order from a time that the dataset has.
+
+    They could not be told from those that are stored under a stand-in, and would count twice.
+    """
+    spec, kept, lines = now.spec, Reports(), 0
+    in_place_of_stored = [candidate.input for candidate in replacing]
+    last_s = {
+        kind: max((r.last_s for r in now.reports if r.kind == kind), default=0) for kind in TIME
+    }
+    last_s["clicks"] = max(last_s["clicks"], now.parts[-1].last_time_s)
+    if spec.shape == "clicks":
+        last_s["actions"] = last_s["clicks"]
+
+    def drop(kind: Kind, run: Run) -> tuple[Run, int]:
+        rows = read_run(run)
+        keys = (
+            rows["join_key"] if kind == "actions" else rows.with_columns(key=log_key(spec))["key"]
+        )
+        is_gone = _is_forgotten(keys, spec.click_key, spec, gone)
+        if kind == "actions":
+            is_gone |= _is_forgotten(rows[ORDER_ID], [ORDER_ID], spec, gone)
+        is_gone &= rows[TIME[kind]] <= last_s[kind]
+        is_gone &= ~rows["input" if kind == "actions" else "_input"].is_in(in_place_of_stored)
+        lines = rows.filter(is_gone)
+        if kind == "actions" and not spec.behaviours_of(REFUNDED):
+            lines = lines.filter(pl.col("action") != REFUNDED, spec.has_action_rows)
+        path = run.path.with_name(f"{run.path.name}.kept")
+        return write_run(path, rows.filter(~is_gone), by_minute(kind)), len(lines)
+
+    for kind in TIME:
+        for run, dropped in engine.map(partial(drop, kind), getattr(new, kind)):
+            getattr(kept, kind).append(run)
+            lines += dropped
+    return replace(
+        now, read_accounting=sum_counts([now.read_accounting, {"forgotten": lines}])
+    ), kept
+
+
+def _stand_in(secret: bytes, key: str) -> str:
+    return hashlib.blake2b(key.encode(), key=secret, digest_size=16).hexdigest()
+
+
+def _nameless(rows: pl.DataFrame, spec: Spec, gone: Forgotten) -> tuple[pl.DataFrame, int]:
+    """Blank the ids, and the bins of the ids and of their history, which would single them out."""
+    is_changed = pl.repeat(False, len(rows), eager=True)
+    for column in (column for column in spec.id_columns if column.name in gone.hashes):
+        name = column.name
+        is_gone = gone.among(name, rows[name], are_lists=column.kind == "list")
+        names = [name, *(other for other in gone.made_from(spec, name) if other in rows)]
+        sources = {*names, *(wanted.name for wanted in history_inputs(names, spec.actions))}
+        bins = [f.name for f in spec.features if f.source in sources and f.name in rows]
+        blanks = dict.fromkeys(names) | dict.fromkeys(bins, 0)
+        rows = rows.with_columns(
+            pl.when(is_gone).then(blank).otherwise(rows[other]).cast(rows[other].dtype).alias(other)
+            for other, blank in blanks.items()
+        )
+        is_changed |= is_gone
+    return rows, int(is_changed.sum())
+
+
+def _with_stand_ins(
+    rows: pl.DataFrame,
+    holder: str,
+    spec: Spec,
+    gone: Forgotten,
+    keys: set[str],
+    stand_in: Callable[[str], str],
+) -> pl.DataFrame:
+    """`keys` are those of the clicks that have just lost an id."""
+    texts, names = rows[holder], [holder]
+    if holder == "join_key":
+        names = spec.click_key
+    elif holder == ORDER_LINE and not spec.reads(ORDER_LINE):
+        names = spec.click_key[1:]
+    is_gone = _is_forgotten(texts, names, spec, gone)
+    if holder == "join_key":
+        is_gone |= texts.is_in(list(keys))
+    found = texts.filter(is_gone).unique().to_list()
+    return rows.with_columns(texts.replace(found, list(map(stand_in, found)))) if found else rows
+
+
+def _is_forgotten(texts: pl.Series, names: list[str], spec: Spec, gone: Forgotten) -> pl.Series:
+    """Say of each text, which joins the ids of these columns, whether any of them is forgotten."""
+    is_gone, computed = pl.repeat(False, len(texts), eager=True), gone.computed(spec)
+    for place, name in enumerate(names):
+        if name in gone.hashes or name in computed:
+            ids = texts.str.split(BETWEEN_IDS).list.get(place, null_on_oob=True)
+            if any(column.name == name and column.kind == "hash" for column in spec.id_columns):
+                ids = ids.cast(pl.UInt32, strict=False)
+            is_gone |= (
+                gone.among(name, ids) if name in gone.hashes else gone.named_in(ids.cast(pl.String))
+            )
+    return is_gone
+
+
+def _without_texts(rows: pl.DataFrame, gone: Forgotten) -> pl.DataFrame:
+    is_named = gone.named_in(rows["text"] + " " + rows["detail"])
+    return rows.with_columns(
+        pl.when(is_named).then(pl.lit(HIDDEN)).otherwise(name).alias(name)
+        for name in ("text", "detail")
+    )
+
+
+def _write_like(original: Path, path: Path, rows: pl.DataFrame) -> None:
+    """A part's files must keep the same row groups."""
+    partial = path.with_suffix(".partial")  # `rows` may be mapped from `path`
+    with pq.ParquetFile(original) as file:
+        sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+        columns = columns_of(file.schema_arrow)
+    write_table(partial, rows, columns, list(accumulate(sizes))[:-1])
+    partial.replace(path)
+
+
+def _with_files(manifest: Manifest, renamed: dict[str, str]) -> Manifest:
+    def now(name: str) -> str:
+        return renamed.get(name, name)
+
+    return replace(
+        manifest,
+        parts=[
+            replace(part, files={table: now(name) for table, name in part.files.items()})
+            for part in manifest.parts
+        ],
+        reports=[replace(reports, file=now(reports.file)) for reports in manifest.reports],
+        quarantine_files=list(map(now, manifest.quarantine_files)),
+    )

@@ -1,1 +1,0 @@
-"""From raw logs to a published dataset. `steps.py` gives the order."""

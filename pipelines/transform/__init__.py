@@ -1,0 +1,1 @@
+"""Derives a dataset from its reports, by the SQL models. `derive.py` gives the order."""

@@ -1,0 +1,138 @@
+"""Where reports are kept: new ones in scratch files, and stored ones in `reports/` and `clicks/`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from gdfm.data_contracts.columns import ACTION_REPORT_COLUMNS, click_report_columns
+from gdfm.data_contracts.manifest import UNKNOWN_INPUT, Manifest, ReportFile
+from gdfm.data_contracts.store import NewVersion
+from gdfm.data_contracts.support.times import END_OF_TIME_S
+from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.engine.spill import KeyRange, Run, plan_ranges, read_range, write_run
+from gdfm.pipelines.engine.tables import read_table, with_declared_columns, write_table
+
+Kind = Literal["clicks", "actions"]
+
+TIME: dict[Kind, str] = {"clicks": "click_time_s", "actions": "time_s"}
+DUE_S: dict[Kind, pl.Expr] = {
+    "clicks": pl.col("click_time_s"),
+    "actions": pl.max_horizontal("logged_time_s", "reported_time_s"),
+}
+FILE_ROWS = 500_000
+_SMALL_FILE_ROWS = 50_000
+
+
+@dataclass
+class Reports:
+    """Scratch files of reports, each sorted by the minute."""
+
+    clicks: list[Run] = field(default_factory=list)
+    actions: list[Run] = field(default_factory=list)
+
+    def add(self, other: "Reports") -> None:
+        self.clicks += other.clicks
+        self.actions += other.actions
+
+
+def by_minute(kind: Kind) -> pl.Expr:
+    return pl.col(TIME[kind]) // 60
+
+
+def stored_files(
+    manifest: Manifest, kind: Kind, first_s: int = 0, last_s: int = END_OF_TIME_S
+) -> list[str]:
+    """List the files that may have reports of these times, the parts' clicks included."""
+    parts = manifest.parts if kind == "clicks" else []
+    return [
+        *(
+            p.files["clicks"]
+            for p in parts
+            if p.last_time_s >= first_s and p.first_time_s <= last_s
+        ),
+        *(
+            reports.file
+            for reports in manifest.reports
+            if reports.kind == kind and reports.last_s >= first_s and reports.first_s <= last_s
+        ),
+    ]
+
+
+def store_reports(
+    engine: Engine, version: NewVersion, manifest: Manifest, kind: Kind, runs: list[Run]
+) -> Manifest:
+    """Add these reports to `reports/`. They join the last file if that is small."""
+    files, runs = list(manifest.reports), [run for run in runs if run.rows]
+    if not runs:
+        return manifest
+    last = next((reports for reports in reversed(files) if reports.kind == kind), None)
+    if last and last.rows < _SMALL_FILE_ROWS:
+        files.remove(last)
+        rows = read_table(version.checked_path(last.file))
+        runs.append(write_run(runs[0].path.with_name(f"last.{kind}"), rows, by_minute(kind)))
+    columns = click_report_columns(manifest.spec) if kind == "clicks" else ACTION_REPORT_COLUMNS
+    order = [TIME[kind], "input_row"]
+
+    def write(task: tuple[int, KeyRange]) -> ReportFile:
+        rows, name = read_range(runs, task[1], order=order), version.report_file(kind, task[0])
+        write_table(version.path_to_write(name), with_declared_columns(rows, columns), columns)
+        fates = dict(rows["_fate"].value_counts().sort("_fate").rows()) if kind == "clicks" else {}
+        times_s, last_due_s = rows[TIME[kind]], rows.select(DUE_S[kind].max()).item()
+        return ReportFile(kind, name, len(rows), times_s[0], times_s[-1], last_due_s, fates)
+
+    written = engine.map(write, enumerate(plan_ranges(runs, FILE_ROWS), len(files)))
+    return replace(manifest, reports=[*files, *written])
+
+
+def held_reports(version: NewVersion, manifest: Manifest, kind: Kind) -> Iterable[pl.DataFrame]:
+    """Yield the `due_s` of the reports that are not yet due, and the `action` of an action."""
+    until_s = manifest.loads[-1].until_s
+    names = ["click_time_s"] if kind == "clicks" else ["action", "logged_time_s", "reported_time_s"]
+    for reports in manifest.reports:
+        if reports.kind == kind and reports.last_due_s > until_s:
+            rows = read_table(version.path(reports.file), names).with_columns(due_s=DUE_S[kind])
+            yield rows.filter(pl.col("due_s") > until_s)
+
+
+def inputs_table(manifest: Manifest) -> pl.DataFrame:
+    """Describe each input to the SQL models. A higher `file_rank` is a later report."""
+    loads, per_line, lines_so_far = manifest.loads, manifest.spec.rows_per_line, 0
+    order = sorted(
+        range(len(manifest.inputs)),
+        key=lambda n: (manifest.inputs[n].load, _natural(manifest.inputs[n].source), n),
+    )
+    rows: list[tuple[int | None, ...]] = [(UNKNOWN_INPUT, 0, -1, 0, 0, 0, None, None, None, None)]
+    for number, (source, rank) in enumerate(zip(manifest.inputs, np.argsort(order), strict=True)):
+        lines_so_far += source.lines
+        load, replaced_in = loads[source.load], source.replaced_in
+        rows.append(
+            (
+                *(number, source.load, int(rank), load.known_from_s, load.until_s, source.latest_s),
+                source.replaced_from_s,
+                lines_so_far * per_line if source.is_cut else None,
+                replaced_in,
+                None if replaced_in is None else loads[replaced_in].known_from_s,
+            )
+        )
+    names = ["input", "load", "file_rank", "known_from_s", "until_s", "latest_s"]
+    names += ["replaced_from_s", "cut_row", "replaced_in", "replaced_s"]
+    return pl.DataFrame(rows, dict.fromkeys(names, pl.Int64), orient="row")
+
+
+def sum_counts(counts: Iterable[dict[str, int]]) -> dict[str, int]:
+    """Add up counts by name, and keep those that come to 0."""
+    total = Counter[str]()
+    for some in counts:
+        total.update(some)
+    return dict(total)
+
+
+def _natural(name: str) -> list[str | int]:
+    """Sort `export-9` before `export-10`. Tables without a name stay in the order given."""
+    pieces = re.split(r"([0-9]{1,30})", re.sub(r"^table-[0-9a-f]{12}$", "", name))
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]

@@ -1,0 +1,22 @@
+-- The stored reports whose standing a load changes: by moving the dataset's end or its start
+-- past them, or by replacing their file.
+{% from "macros.sql" import is_replaced, join_key with context %}
+with reports as (
+    select
+        {{ join_key() }} as join_key,
+        null as conversion_id,
+        click_time_s as time_s,
+        click_time_s as due_s,
+        _input as input,
+        input_row
+    from stored_clicks
+    union all
+    select join_key, conversion_id, time_s, greatest(logged_time_s, reported_time_s), input, input_row
+    from stored_actions
+)
+select join_key, conversion_id, time_s
+from reports
+join inputs as file using (input)
+where (due_s <= $until_s) <> (due_s <= $earlier_until_s)
+    or (time_s >= $valid_from_s and time_s < $earlier_start_s)
+    or (file.replaced_in = $load and {{ is_replaced("time_s") }})

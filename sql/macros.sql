@@ -1,0 +1,20 @@
+{# Expressions that several models share. #}
+
+{# The ids by which an action finds a click report. One without any has a key of its own. #}
+{% macro join_key() -%}
+    if(
+        _stand_in = '',
+        chr(31) || coalesce(_first_row, input_row),
+        coalesce(_stand_in, {{ spec.click_key | map("identifier") | join(" || chr(31) || ") or "null" }} || '')
+    )
+{%- endmacro %}
+
+{# Whether a report's file was written again without it. `file` is its row of `inputs`. #}
+{% macro is_replaced(time_s) -%}
+    coalesce({{ time_s }} >= file.replaced_from_s or input_row >= file.cut_row, false)
+{%- endmacro %}
+
+{# A sum of amounts that does not depend on the order of the rows, as one of doubles would. #}
+{% macro total(amount) -%}
+    if(count({{ amount }}) = 1, max({{ amount }}), sum(({{ amount }})::decimal(38, 10))::double)
+{%- endmacro %}

@@ -1,0 +1,77 @@
+-- One row per order and other action, with the click that it goes to and its fate.
+with moments as materialized (
+    select join_key, click_time_s, min(input_row) as first_row, max(input_row) as last_row
+    from click_fates
+    semi join distinct_actions using (join_key)
+    where fate = 'click'
+    group by all
+),
+around as (
+    select
+        action.*,
+        {% for side in ("last", "next") %}
+        if(abs(action.time_s - {{ side }}.click_time_s) <= {{ "$reach_s" if side == "last" else "$label_window_s" }}, {{ side }}, null) as {{ side }}_click,
+        {% endfor %}
+    from distinct_actions as action
+    asof left join moments as last
+        on action.join_key = last.join_key and action.logged_time_s >= last.click_time_s
+    asof left join moments as next
+        on action.join_key = next.join_key and action.logged_time_s < next.click_time_s
+    where action <> {{ refunded | literal }}
+),
+timed as (
+    -- A vague time takes its latest reading, if only that follows a click.
+    select
+        * exclude (logged_time_s),
+        last_click is null and next_click.click_time_s <= latest_time_s as is_later,
+        if(is_later, latest_time_s, logged_time_s) as happened_s,
+        greatest(happened_s, reported_time_s) as reveal_time_s,
+        if(is_later, next_click, last_click) as latest_click
+    from around
+),
+credited as (
+    {% if spec.shape == "events" and spec.attribution == "first" %}
+    -- The first click for which the action is within W. With none, the last keeps it as logged.
+    select
+        timed.*,
+        if(first.click_time_s <= happened_s, first.first_row, latest_click.last_row) as click_row,
+        if(first.click_time_s <= happened_s, first.click_time_s, latest_click.click_time_s) as click_time_s
+    from timed
+    asof left join moments as first
+        on timed.join_key = first.join_key and reveal_time_s - $label_window_s <= first.click_time_s
+    {% else %}
+    select *, latest_click.last_row as click_row, latest_click.click_time_s as click_time_s
+    from timed
+    {% endif %}
+)
+select
+    click_row,
+    coalesce(click_time_s, time_s) as filed_s,
+    action,
+    case
+        when status <> 'stands' then status
+        when join_key = '' then 'no_id'
+        when reveal_time_s - click_time_s <= $label_window_s then 'counted'
+        when click_row is not null then 'late'
+        when {{ spec.shape != "events" }} and next_click is not null then 'before_click'
+        when {{ spec.shape == "clicks" }} then 'left_out'
+        else 'no_click'
+    end as fate,
+    join_key,
+    order_key,
+    input_row,
+    time_s,
+    happened_s as logged_time_s,
+    reveal_time_s,
+    greatest(known_time_s, reveal_time_s) as known_time_s,
+    if(status = 'withdrawn', greatest(withdrawn_time_s, known_time_s, reveal_time_s), null) as withdrawn_time_s,
+    load,
+    conversion_id,
+    value,
+    logged_value,
+    null::bigint as order_row,
+    outcome_class,
+    reports,
+    lines,
+    other_clicks
+from credited

@@ -1,0 +1,54 @@
+-- One row per order, other action and refund, as the other rows of its click key leave it.
+{% set moment = "0" if spec.shape == "clicks" else "logged_time_s" %}
+with named as (
+    select join_key, {{ moment }} as moment, min(input_row) as input_row
+    from latest_actions
+    where action = 'conversion' and conversion_id is not null and join_key <> ''
+    group by all
+),
+unnamed as materialized (
+    -- An order without an id is the one with an id that has the same click and time.
+    select action.*, named.input_row as named_row
+    from latest_actions as action
+    join named on action.join_key = named.join_key and {{ moment }} = named.moment
+    where action = 'conversion' and conversion_id is null
+),
+merged as (
+    select action.* replace (
+        if(action.status = 'left_out' and unnamed.status <> 'left_out', 'withdrawn', action.status) as status,
+        least(action.input_row, unnamed.input_row) as input_row,
+        least(action.reported_time_s, unnamed.reported_time_s) as reported_time_s,
+        least(action.known_time_s, unnamed.known_time_s) as known_time_s,
+        least(action.load, unnamed.load) as load,
+        action.reports + coalesce(unnamed.reports, 0) as reports
+    )
+    from (from latest_actions anti join unnamed using (action, input_row, join_key)) as action
+    left join unnamed
+        on action.action = 'conversion' and action.input_row = unnamed.named_row
+        and action.join_key = unnamed.join_key
+),
+blanked as (
+    -- A click's row that is written again without its order withdraws it. A file that ends
+    -- before the order is just an older export.
+    select sale.action, sale.input_row, min(greatest(
+        sale.known_time_s, file.known_from_s, least(coalesce(blank.updated_time_s, 0), file.until_s)
+    )) as withdrawn_time_s
+    from merged as sale
+    join click_fates as blank using (join_key)
+    join inputs as file on blank.input = file.input
+    where {{ spec.shape == "clicks" }} and sale.action = 'conversion' and sale.status = 'stands'
+        and not blank.has_order and blank.fate in ('click', 'repeat', 'left_out')
+        and if(
+            blank.updated_time_s <> sale.updated_time_s,
+            blank.updated_time_s > sale.updated_time_s,
+            blank.file_rank > sale.file_rank and blank.click_time_s = sale.time_s
+                and file.latest_s >= sale.logged_time_s
+        )
+    group by all
+)
+select merged.* replace (
+    if(blanked.input_row is null, status, 'withdrawn') as status,
+    coalesce(blanked.withdrawn_time_s, merged.withdrawn_time_s) as withdrawn_time_s
+)
+from merged
+left join blanked using (action, input_row)

@@ -1,0 +1,58 @@
+-- One row per line of an order, and per other action or refund, as its latest report has it.
+with versions as (
+    select
+        *,
+        row_number() over by_age as version,
+        -- Rows that nothing puts in order, yet differ in amount, could as well be two lines.
+        if(
+            (updated_time_s, known_time_s, own_time_s, file_rank, replaced_s)
+                is not distinct from lag((updated_time_s, known_time_s, own_time_s, file_rank, null::bigint)) over by_age
+            and value <> lag(value) over by_age and action = 'conversion' and input >= 0,
+            [lag(input_row) over by_age, input_row],
+            null
+        ) as tied_rows,
+        max(if(is_kept, 1, 0)) over (by_age rows between current row and unbounded following) = 0 as is_past_last_kept
+    from staged_actions
+    window by_age as (
+        partition by action, order_key, line_key
+        order by
+            replaced_s is null, updated_time_s nulls first, known_time_s, load, own_time_s, file_rank,
+            value is not null or not is_kept, input_row
+    )
+),
+lines as (
+    select
+        action,
+        order_key,
+        min(conversion_id) as conversion_id,
+        min(conversion_line) as conversion_line,
+        min(input_row) as input_row,
+        min(time_s) as time_s,
+        count(*) as reports,
+        count(distinct nullif(join_key, '')) as clicks_named,
+        min(tied_rows) as tied_rows,
+        -- The earliest report says when and for which click, unless updated_time names a later one.
+        arg_min(
+            {join_key: join_key, logged_time_s: logged_time_s, latest_time_s: latest_time_s},
+            (
+                replaced_s is not null, join_key = '', -coalesce(updated_time_s, 0), own_time_s,
+                {{ "-" if spec.attribution == "last" }}time_s * {{ 1 if spec.shape == "clicks" else 0 }}, -file_rank, input_row
+            )
+        ) as earliest,
+        arg_max_null(
+            {value: value, outcome_class: outcome_class}, (is_kept, version)
+        ) as last_kept,
+        arg_max(
+            {stands: is_kept and replaced_s is null, updated_time_s: updated_time_s, file_rank: file_rank},
+            version
+        ) as latest,
+        bool_or(is_kept) as was_kept,
+        min(if(own_time_s > logged_time_s, own_time_s, 0)) filter (is_kept) as reported_time_s,
+        coalesce(min(known_time_s) filter (is_kept), min(known_time_s)) as known_time_s,
+        coalesce(min(load) filter (is_kept), min(load)) as load,
+        coalesce(min(version_time_s) filter (is_past_last_kept), max(replaced_s)) as withdrawn_time_s
+    from versions
+    group by action, order_key, line_key
+)
+select * exclude (earliest, last_kept, latest), unnest(earliest), unnest(last_kept), unnest(latest)
+from lines

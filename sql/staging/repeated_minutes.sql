@@ -1,0 +1,45 @@
+-- One row per file and minute of clicks without ids, with the earlier file that has just the same.
+-- Whole minutes are compared, since single clicks of different files agree by chance.
+with minutes as (
+    select
+        file,
+        time_s // 60 as minute,
+        count(*) as clicks,
+        sum(hash(time_s, key)) as times,
+        sum(hash(time_s, content)) as content,
+        sum(blanks) as blanks,
+        bool_or(time_s % 60 <> 0) as has_seconds
+    from fingerprints
+    group by all
+),
+compared as (
+    select
+        *,
+        lag(file) over alike as file_before,
+        -- One export may leave blank what another fills in. Then exact times have to do.
+        content = lag(content) over alike or (has_seconds and blanks <> lag(blanks) over alike) as is_same
+    from minutes
+    left join files using (file)
+    window alike as (partition by feed, minute, times order by file)
+),
+of_unknown_files as (
+    -- The clicks of an older format may be of many files, so here single ones are compared.
+    select
+        later.file,
+        later.time_s // 60 as minute,
+        sum(least(later.clicks, coalesce(unknown.clicks, 0))) as clicks
+    from (select file, time_s, key, count(*) as clicks from fingerprints where file >= 0 group by all) as later
+    left join (select time_s, key, count(*) as clicks from fingerprints where file = $unknown_file group by all) as unknown
+        using (time_s, key)
+    where later.time_s // 60 in (select minute from minutes where file = $unknown_file)
+    group by all
+)
+select
+    file,
+    minute,
+    compared.clicks,
+    has_seconds,
+    if(is_same, file_before, null) as earlier,
+    of_unknown_files.clicks::bigint as clicks_of_unknown_files
+from compared
+left join of_unknown_files using (file, minute)

@@ -1,0 +1,52 @@
+-- One row per action report that is due, with when it was known and which order it is a version of.
+{% from "macros.sql" import is_replaced with context %}
+with due as (
+    select
+        report.*,
+        file.load,
+        file.file_rank,
+        greatest(logged_time_s, reported_time_s) as own_time_s,
+        if(reported_time_s is null, greatest(logged_time_s, file.known_from_s), own_time_s) as known_time_s,
+        greatest(known_time_s, least(coalesce(updated_time_s, 0), file.until_s)) as version_time_s,
+        if({{ is_replaced("time_s") }}, file.replaced_s, null) as replaced_s
+    from action_reports as report
+    join inputs as file using (input)
+    where greatest(logged_time_s, reported_time_s) <= $until_s
+),
+named as (
+    -- Order ids get used again: by another user after W, or by anyone once out of reach.
+    select
+        *,
+        nullif(split_part(join_key, chr(31), 1), '') as owner,
+        time_s - lag(time_s) over of_id as gap_s,
+        gap_s > $reach_s or (gap_s > $label_window_s and owner <> lag(owner ignore nulls) over of_id) as is_new_use
+    from due
+    where conversion_id is not null
+    window of_id as (partition by conversion_id order by time_s, input_row)
+),
+keyed as (
+    select
+        * exclude (owner, gap_s, is_new_use),
+        concat_ws(' ', 'id', count(*) filter (is_new_use) over so_far, conversion_id) as order_key
+    from named
+    window so_far as (partition by conversion_id order by time_s)
+    union all
+    select
+        *,
+        case
+            when join_key = '' then concat_ws(' ', 'row', input_row)
+            when {{ spec.shape == "clicks" }} then concat_ws(' ', 'click', join_key)
+            else concat_ws(' ', 'click', time_s, join_key)
+        end
+    from due
+    where conversion_id is null
+)
+select
+    *,
+    -- A refund's own row is one of several. In its sale's row, it is the total up to that time.
+    if(
+        action = {{ refunded | literal }},
+        concat_ws(' ', logged_time_s, {{ "value, " if spec.behaviours_of(refunded) }}'of', conversion_line),
+        conversion_line
+    ) as line_key
+from keyed
