@@ -30,7 +30,6 @@ import torch._dynamo
 import torch.onnx._internal.exporter._compat
 from kills import FILE_EVENTS
 from soak_log import CAMPAIGNS, RATES, RENAMED_SPEC, SPEC, Year
-from warm_libraries import keep_compiled
 
 import gdfm.data_contracts.expectations.suites  # noqa: F401
 from gdfm.data_contracts import GdfmError
@@ -235,7 +234,6 @@ def main() -> None:
     torch.set_num_threads(1)
     if options.short:
         with TemporaryDirectory() as scratch, chdir(scratch):
-            keep_compiled(Path(scratch))
             # Once here, or each fork would load the exporter's operators again.
             torch.onnx.export(torch.nn.Linear(1, 1).eval(), (torch.zeros(1),), verbose=False)
             soak(Year.short(options.clicks), ())

@@ -1,7 +1,6 @@
 import random
 
 import pytest
-from warm_libraries import keep_compiled
 
 from gdfm.pipelines import preprocess, simulate
 from gdfm.pipelines.cli import main
@@ -12,11 +11,6 @@ from gdfm.pipelines.prepare import files, planning
 import own_logs
 from helpers import criteo_line, real_slice, text_of, write_lines
 from reference import DAY
-
-
-@pytest.fixture(scope="session", autouse=True)
-def warm_libraries(tmp_path_factory):
-    keep_compiled(tmp_path_factory.mktemp("compiled"))
 
 
 @pytest.fixture(scope="session")
