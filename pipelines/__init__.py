@@ -6,13 +6,13 @@ from gdfm.data_contracts.support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from gdfm.pipelines.draft_spec import init
-    from gdfm.pipelines.forecasting.steps import forecast
+    from gdfm.pipelines.forecasting.forecast import forecast
     from gdfm.pipelines.operating.forgetting import forget
     from gdfm.pipelines.operating.rebuilding import rebuild
     from gdfm.pipelines.operating.refreshing import refresh
     from gdfm.pipelines.operating.status import status
     from gdfm.pipelines.prepare.commands import append, preprocess
-    from gdfm.pipelines.reports.comparison.steps import compare
+    from gdfm.pipelines.reports.comparison.compare import compare
     from gdfm.pipelines.reports.delays import report
     from gdfm.pipelines.serving.exporting import export
     from gdfm.pipelines.serving.predictor import Predictor
@@ -44,9 +44,9 @@ __getattr__ = lazy_exports(
     {
         "Predictor": "serving.predictor",
         "append": "prepare.commands",
-        "compare": "reports.comparison.steps",
+        "compare": "reports.comparison.compare",
         "export": "serving.exporting",
-        "forecast": "forecasting.steps",
+        "forecast": "forecasting.forecast",
         "forget": "operating.forgetting",
         "init": "draft_spec",
         "predict": "serving.scoring",

@@ -45,7 +45,7 @@ def open_duckdb(temp_directory: Path, **settings: str | int) -> duckdb.DuckDBPyC
     )
 
 
-def render(name: str, spec: Spec, **context: object) -> str:
+def render(name: str, spec: Spec | None = None, **context: object) -> str:
     return _TEMPLATES.get_template(f"{name}.sql").render(spec=spec, **context)
 
 

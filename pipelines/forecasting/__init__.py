@@ -1,1 +1,1 @@
-"""What the open clicks will come to: conversions, their value, and refunds."""
+"""What recent clicks will come to: conversions and their value, less refunds and withdrawals."""

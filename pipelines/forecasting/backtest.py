@@ -11,27 +11,29 @@ from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.times import format_duration
 from gdfm.pipelines.forecasting.curve import fit_curve
 from gdfm.pipelines.forecasting.outlook import outlook_at
-from gdfm.pipelines.forecasting.periods import Periods, periods_over
-from gdfm.pipelines.forecasting.recent import Floats, Recent
+from gdfm.pipelines.forecasting.recent import Floats, Integers, Recent
 from gdfm.pipelines.forecasting.rows import Columns, Rows
-from gdfm.pipelines.forecasting.table import labelled
+from gdfm.pipelines.forecasting.table import Periods, labelled, periods_over
 
 MANY = 10
-"""Coverage is given apart for the rows that expect so many conversions."""
+"""Coverage is given apart for the rows that expect this many conversions."""
 _LEAST_SHARE = 0.01
+_SETTLED_SHARE = 0.99
 
 
-def closed_days(version: Version, most: int) -> Periods:
-    """The latest whose clicks have all reached W."""
+def closed_days(version: Version, most: int, withdrawal_lags_s: Integers) -> Periods:
+    """Return the latest days whose truth is known: W has passed, and then most withdrawals' lag."""
+    lag_s = int(np.quantile(withdrawal_lags_s, _SETTLED_SHARE)) if len(withdrawal_lags_s) else 0
     manifest, spec = version.manifest, version.manifest.spec
     days = periods_over(spec, "day", manifest.parts[0].first_time_s, manifest.parts[-1].last_time_s)
     ends_s = np.minimum(days.edges_s[1:] - 1, manifest.parts[-1].last_time_s)
-    closed = int((ends_s + spec.label_window_s <= manifest.complete_until).sum())
+    closed = int((ends_s + spec.label_window_s + lag_s <= manifest.complete_until).sum())
     closed = min(closed, int((days.edges_s[1:] - 1 <= manifest.complete_until).sum()))
     if not closed:
+        then = f", and then for the {format_duration(lag_s)} that withdrawals take" if lag_s else ""
         raise GdfmError(
             f"No day of {version.folder} has been watched for all of its label window of "
-            f"{format_duration(spec.label_window_s)}, so there is no truth for a backtest. "
+            f"{format_duration(spec.label_window_s)}{then}, so there is no truth for a backtest. "
             "Leave out --backtest."
         )
     first = max(0, closed - most)
@@ -39,7 +41,7 @@ def closed_days(version: Version, most: int) -> Periods:
 
 
 def scored_days(days: Periods, log: Recent) -> Periods:
-    """Those from the one on which a run's scores start."""
+    """Return the days from the one on which a run's scores start."""
     assert log.p is not None
     first_s = log.time_s[~np.isnan(log.p)][:1]
     first = (
@@ -56,7 +58,7 @@ def scored_days(days: Periods, log: Recent) -> Periods:
 
 
 def replay(log: Recent, days: Periods) -> pl.DataFrame:
-    """Each day's forecast at its end, by segment, with `scaled` and the `final` truth."""
+    """Forecast each day at its end, by segment, and add `scaled` and the `final` truth."""
     frames = []
     with progress("Replaying", len(days), "day") as advance:
         for day, (start_s, end_s) in enumerate(zip(days.edges_s, days.edges_s[1:], strict=False)):
@@ -74,21 +76,23 @@ def replay(log: Recent, days: Periods) -> pl.DataFrame:
 def _one_day(log: Recent, shown: Recent) -> Columns:
     outlook = outlook_at(log, shown.now_s)
     rows = Rows(outlook, shown, shown.segment, shown.segment_count)
-    first = shown.first_click_id - log.first_click_id
-    is_its = (log.sold >= first) & (log.sold < first + len(shown))
+    first = log.time_s.searchsorted(shown.time_s[0])
+    is_of_day = (log.sold >= first) & (log.sold < first + len(shown))
     columns = rows.counts()
     columns["scaled"] = columns["seen"] / _usual_share(outlook.clicks, shown, None)
-    columns["final"] = log.by_segment(log.sold[is_its])
+    columns["final"] = log.by_segment(log.sold[is_of_day])
     if log.spec.has_value:  # a blank has no truth, so it is left out on both sides
         columns |= rows.values(fills_blanks=False)
         share = _usual_share(outlook.clicks, shown, np.nan_to_num(outlook.clicks.value))
         columns["scaled_value"] = columns["seen_value"] / share
-        columns["final_value"] = log.by_segment(log.sold[is_its], np.nan_to_num(log.value[is_its]))
+        columns["final_value"] = log.by_segment(
+            log.sold[is_of_day], np.nan_to_num(log.value[is_of_day])
+        )
     return columns
 
 
 def _usual_share(past: Recent, day: Recent, values: Floats | None) -> float:
-    """That has arrived by the ages of the day's clicks, among the closed clicks if any sold."""
+    """Return the share that usually has come by the day's ages, among closed clicks if any sold."""
     window_s = past.spec.label_window_s
     closed = int(past.time_s.searchsorted(past.now_s - window_s, "right"))
     clicks = closed if (past.sold < closed).any() else len(past)
@@ -102,7 +106,7 @@ def _usual_share(past: Recent, day: Recent, values: Floats | None) -> float:
 
 
 def accuracy(replayed: pl.DataFrame) -> dict[str, dict[str, Any]]:
-    """For conversions and for value. An error is the sum of absolute ones over the true total."""
+    """Judge the replayed conversions and value. An error is Σ |miss| over the true total."""
     measures = {"conversions": ("seen", "scaled", "expected", "low", "high", "final")}
     if "final_value" in replayed:
         measures["value"] = (

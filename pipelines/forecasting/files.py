@@ -40,7 +40,7 @@ class Files:
 
 
 def files_for(out: AnyPath, inputs: list[str], folders: list[Path]) -> Files:
-    """Refuses to write over a log of the dataset, a stored file, or a page of the user's."""
+    """Name the files, and refuse to write over a log, a stored file or a page of the user's."""
     files = Files(Path(out).expanduser())
     if files.table.suffix.lower() not in (".csv", ".parquet") or files.table.is_dir():
         raise GdfmError(f"{files.table} must name a .csv or .parquet file, for the forecast.")

@@ -12,7 +12,7 @@ _FEW = 3
 
 
 def count_interval(mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-    """Of a negative binomial, in whole numbers."""
+    """Return the interval of a negative binomial, in whole numbers."""
     low, high, some = np.zeros(len(mean)), np.zeros(len(mean)), mean > _NEGLIGIBLE
     mean, variance = mean[some], variance[some]
     shape, success = _negative_binomial(mean, variance)
@@ -33,7 +33,7 @@ def chance_of_none(mean: Floats, variance: Floats) -> Floats:
 
 
 def money_interval(mean: Floats, variance: Floats, none: Floats) -> tuple[Floats, Floats]:
-    """Nothing comes with the chance `none`, and otherwise a lognormal amount."""
+    """Return the interval of an amount that is 0 with the chance `none`, and else lognormal."""
     low, high, some = np.zeros(len(mean)), np.zeros(len(mean)), (mean > 0) & (none < 1 - TAIL)
     mean, variance, none = mean[some], variance[some], none[some]
     spread = np.sqrt(np.log(np.maximum(1, (1 + variance / mean**2) * (1 - none))))

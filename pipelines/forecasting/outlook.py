@@ -1,37 +1,52 @@
-"""All that is expected of the recent clicks at one moment."""
+"""Fits every part of the forecast to what was known at one moment."""
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from gdfm.pipelines.forecasting.amounts import Amounts, amounts_of
 from gdfm.pipelines.forecasting.conversions import Chances, chances_of
-from gdfm.pipelines.forecasting.recent import Floats, Recent, learning_start_s
-from gdfm.pipelines.forecasting.refunds import Losses, losses_of
+from gdfm.pipelines.forecasting.recent import WITHDRAWAL_MEMORY_S, Recent, learning_start_s
+from gdfm.pipelines.forecasting.reversals import (
+    Reversals,
+    expected_refunds,
+    expected_withdrawals,
+    longest_withdrawal_lag_s,
+)
 
 
 @dataclass(frozen=True)
 class Outlook:
+    """All that is expected of the recent clicks. A part is None if the data has none of it."""
+
     clicks: Recent
-    """Those that it learned from, which include all open ones."""
+    """The clicks that it learned from, which include all open ones."""
     chances: Chances
+    """The chances that a conversion is reported, whether or not it is withdrawn later."""
     amounts: Amounts | None
-    losses: Losses | None
-    value_losses: Losses | None
+    refunds: Reversals | None
+    value_refunds: Reversals | None
+    withdrawals: Reversals | None
+    value_withdrawals: Reversals | None
 
 
 def outlook_at(log: Recent, now_s: int) -> Outlook:
     last_s = int(log.time_s[log.time_s.searchsorted(now_s, "right") - 1])
-    clicks = log.between(learning_start_s(log.spec, last_s), now_s)
-    chances = chances_of(clicks)
-    amounts = amounts_of(clicks, chances.slot_s)
-    losses = value_losses = None
+    start_s = learning_start_s(log.spec, last_s)
+    clicks = log.between(start_s, now_s)
+    reported = clicks.before_withdrawals()
+    chances = chances_of(reported)
+    amounts = amounts_of(reported, chances.slot_s)
+
+    refunds = value_refunds = None
     if log.spec.has_refunds:
-        losses = losses_of(clicks, chances.curve)
+        refunds = expected_refunds(clicks, chances.curve)
         if amounts:
-            value_losses = losses_of(clicks, chances.curve, filled_values(clicks, amounts))
-    return Outlook(clicks, chances, amounts, losses, value_losses)
+            value_refunds = expected_refunds(clicks, chances.curve, amounts.filled(clicks))
 
-
-def filled_values(clicks: Recent, amounts: Amounts) -> Floats:
-    return np.where(np.isnan(clicks.value), amounts.mean[clicks.segment[clicks.sold]], clicks.value)
+    withdrawals = value_withdrawals = None
+    if lag_s := longest_withdrawal_lag_s(log.between(start_s - WITHDRAWAL_MEMORY_S, now_s)):
+        older = log.between(start_s - lag_s, now_s)
+        withdrawals = expected_withdrawals(older, lag_s)
+        if amounts:
+            values = amounts.filled(older.before_withdrawals())
+            value_withdrawals = expected_withdrawals(older, lag_s, values)
+    return Outlook(clicks, chances, amounts, refunds, value_refunds, withdrawals, value_withdrawals)

@@ -15,39 +15,56 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DAY_S
 
 Floats = NDArray[np.float64]
-Whole = NDArray[Any]
+Integers = NDArray[Any]
 
 MEMORY_S = 28 * DAY_S
-"""A forecast learns from the open clicks, and from those of so long before them."""
+"""A forecast learns from the open clicks, and from those of this long before them."""
+WITHDRAWAL_MEMORY_S = 180 * DAY_S
+"""Withdrawals can be slow, so a forecast looks for them among the clicks of this long."""
 MOST_SEGMENTS = 100_000
 
+_OUTCOMES = pl.Schema(
+    {
+        "conversion_delay_s": pl.Int64(),
+        VALUE: pl.Float64(),
+        "conversion_known_time_s": pl.Int64(),
+        "conversion_withdrawn_time_s": pl.Int64(),
+        "withdrawn_delay_s": pl.Int64(),
+        "withdrawn_value": pl.Float64(),
+    }
+)
 _REFUNDS = pl.Schema(
     {
         "click_id": pl.Int64(),
         "refund_time_s": pl.Int64(),
         "value": pl.Float64(),
         "is_whole": pl.Boolean(),
+        "fate": pl.String(),
     }
 )
 
 
 @dataclass(frozen=True)
 class Recent:
-    """Consecutive clicks in time order, with what was known of them at `now_s`."""
+    """Consecutive clicks in time order, with what was known of them at `now_s`.
+
+    A click's `place` is its index in these arrays. A sale is a conversion that is not withdrawn.
+    """
 
     spec: Spec
     now_s: int
-    first_click_id: int
-    time_s: Whole
-    segment: Whole
-    """Its row in `segments`."""
+    click_id: Integers
+    time_s: Integers
+    segment: Integers
+    """Each click's row in `segments`."""
     segments: pl.DataFrame
-    sales: pl.DataFrame
-    """`click_id`, `delay_s` and `value` of the conversions."""
+    conversions: pl.DataFrame
+    """`place`, `delay_s`, `value`, `known_s` and any `withdrawn_s`, in the order of the clicks."""
     refunds: pl.DataFrame
+    """`place`, `refund_time_s`, `value` and `is_whole`. A click may have several."""
     cost: Floats | None
     p: Floats | None = None
-    """NaN where the model gave no score."""
+    """The model's score of each click, or NaN where it gave none."""
 
     def __len__(self) -> int:
         return len(self.time_s)
@@ -57,57 +74,88 @@ class Recent:
         return max(1, len(self.segments))
 
     @cached_property
-    def age_s(self) -> Whole:
+    def age_s(self) -> Integers:
         return self.now_s - self.time_s
 
     @cached_property
-    def sold(self) -> Whole:
-        """The places of the clicks that have converted."""
-        return (self.sales["click_id"] - self.first_click_id).to_numpy()
+    def sales(self) -> pl.DataFrame:
+        return self.conversions.filter(pl.col("withdrawn_s").is_null())
 
     @cached_property
-    def delay_s(self) -> Whole:
+    def sold(self) -> Integers:
+        """The place of each sale's click."""
+        return self.sales["place"].to_numpy()
+
+    @cached_property
+    def delay_s(self) -> Integers:
         return self.sales["delay_s"].to_numpy()
 
     @cached_property
     def value(self) -> Floats:
-        """Of each sale; NaN if unknown."""
+        """The amount of each sale, or NaN if it is unknown."""
         return self.sales["value"].to_numpy()
 
     @cached_property
-    def open(self) -> Whole:
-        """The places of the clicks that may yet convert."""
+    def sale_refunds(self) -> pl.DataFrame:
+        """The refunds of the sales, each with the index of its `sale`.
+
+        The `value` of one that takes all of an unknown amount is infinite.
+        """
+        sales = self.sales.select("place").with_row_index("sale")
+        unknown = pl.when("is_whole").then(np.inf).otherwise(0)
+        refunds = self.refunds.join(sales, "place", maintain_order="left")
+        return refunds.with_columns(pl.col("value").fill_null(unknown))
+
+    @cached_property
+    def open(self) -> Integers:
+        """The places of the clicks that may yet have their first conversion."""
         first = self.time_s.searchsorted(self.now_s - self.spec.label_window_s, "right")
+        converted = self.conversions["place"].to_numpy()
         is_open = np.ones(len(self) - first, bool)
-        is_open[self.sold[self.sold >= first] - first] = False
+        is_open[converted[converted >= first] - first] = False
         return np.flatnonzero(is_open) + first
 
     def between(self, from_s: int, now_s: int) -> "Recent":
-        """The clicks of this time, without what became known after it."""
+        """Return the clicks of this time, with each conversion as it was reported at `now_s`."""
         first, end = self.time_s.searchsorted([from_s, now_s + 1]).tolist()
-        is_inside = (self.sold >= first) & (self.sold < end)
-        sales = self.sales.filter(is_inside & (self.time_s[self.sold] + self.delay_s <= now_s))
-        first_id = self.first_click_id + first
+        place, withdrawn_s = pl.col("place"), pl.col("withdrawn_s")
+        is_inside = place.is_between(first, end, closed="left")
+        conversions = self.conversions.filter(is_inside)
+        happened_s = (
+            self.time_s[conversions["place"].to_numpy()] + conversions["delay_s"].to_numpy()
+        )
+        conversions = conversions.filter(happened_s <= now_s)
+        # At present all stored reports are known, also those that came after the watermark.
+        if now_s < self.now_s:
+            conversions = conversions.filter(pl.col("known_s") <= now_s).with_columns(
+                pl.when(withdrawn_s <= now_s).then(withdrawn_s)
+            )
+        refunds = self.refunds.filter(is_inside, pl.col("refund_time_s") <= now_s)
         return replace(
             self,
             now_s=now_s,
-            first_click_id=first_id,
+            click_id=self.click_id[first:end],
             time_s=self.time_s[first:end],
             segment=self.segment[first:end],
-            sales=sales,
-            refunds=self.refunds.filter(
-                pl.col("refund_time_s") <= now_s, pl.col("click_id") >= first_id
-            ),
+            conversions=conversions.with_columns(place - first),
+            refunds=refunds.with_columns(place - first),
             cost=None if self.cost is None else self.cost[first:end],
             p=None if self.p is None else self.p[first:end],
         )
 
-    def by_segment(self, places: Whole, amounts: Floats | None = None) -> Floats:
+    def before_withdrawals(self) -> "Recent":
+        """Return these clicks as if no conversion had been withdrawn."""
+        if len(self.sales) == len(self.conversions):
+            return self
+        never = pl.lit(None, pl.Int64)
+        return replace(self, conversions=self.conversions.with_columns(withdrawn_s=never))
+
+    def by_segment(self, places: Integers, amounts: Floats | None = None) -> Floats:
         return total(self.segment[places], amounts, self.segment_count)
 
 
-def total(groups: Whole, amounts: Floats | None, size: int) -> Floats:
-    """Of each group, or its count."""
+def total(groups: Integers, amounts: Floats | None, size: int) -> Floats:
+    """Return the sum of the amounts in each group, or without amounts the group's count."""
     return np.bincount(groups, amounts, size).astype(np.float64, copy=False)
 
 
@@ -116,51 +164,89 @@ def learning_start_s(spec: Spec, last_click_s: int) -> int:
 
 
 def read_columns(version: Version, parts: list[Part], table: str, names: list[str]) -> pl.DataFrame:
-    paths = [version.path(part.files[table]) for part in parts]
-    return pl.scan_parquet(paths, glob=False, hive_partitioning=False).select(names).collect()
+    return _scan(version, [part.files[table] for part in parts]).select(names).collect()
+
+
+def read_withdrawal_lags_s(version: Version, from_s: int) -> Integers:
+    """Return how long each withdrawn conversion had stood, in the parts from this time on."""
+    parts = [part for part in version.manifest.parts if part.last_time_s >= from_s]
+    outcomes = _scan(version, [part.files["outcomes"] for part in parts], _OUTCOMES)
+    withdrawn_s = pl.col("conversion_withdrawn_time_s")
+    lags_s = outcomes.filter(withdrawn_s.is_not_null()).select(
+        withdrawn_s - pl.col("conversion_known_time_s")
+    )
+    return lags_s.collect().to_series().to_numpy().clip(0, WITHDRAWAL_MEMORY_S)
 
 
 def read_recent(version: Version, by: list[RawColumn], from_s: int) -> Recent:
+    """Read the clicks from this time on, in segments by the values of these columns."""
     manifest, spec = version.manifest, version.manifest.spec
     parts = [part for part in manifest.parts if part.last_time_s >= from_s]
-    names = ["click_time_s", *(column.name for column in by), *[COST] * spec.has_cost]
+    names = ["click_id", "click_time_s", *(column.name for column in by)]
+    if spec.has_cost:
+        names.append(COST)
     clicks = read_columns(version, parts, "clicks", names)
     skipped = clicks["click_time_s"].search_sorted(from_s)
-    clicks, first_id = clicks.slice(skipped), parts[0].first_click_id + skipped
-
-    names = ["conversion_delay_s", *[VALUE] * spec.has_value]
-    outcomes = read_columns(version, parts, "outcomes", names).slice(skipped)
-    sales = outcomes.select(
-        click_id=pl.int_range(first_id, first_id + len(outcomes), dtype=pl.Int64),
-        delay_s="conversion_delay_s",
-        value=VALUE if spec.has_value else pl.lit(None, pl.Float64),
-    ).drop_nulls("delay_s")
-
-    refunds = _REFUNDS.to_frame()
-    if paths := list(map(version.path, manifest.refund_files_since(from_s))):
-        stored = pl.scan_parquet(paths, glob=False, hive_partitioning=False)
-        counts = pl.col("fate").is_in(["counted", "capped"]) & (pl.col("click_id") >= first_id)
-        refunds = stored.filter(counts).select(*_REFUNDS).collect()
+    clicks = clicks.slice(skipped)
+    outcomes = _scan(version, [part.files["outcomes"] for part in parts], _OUTCOMES).slice(skipped)
+    conversions = _conversions(outcomes, clicks["click_time_s"])
     return Recent(
         spec,
         manifest.complete_until,
-        first_id,
+        clicks["click_id"].to_numpy(),
         clicks["click_time_s"].to_numpy(),
         *_segments(clicks, by),
-        sales,
-        refunds,
+        conversions,
+        _refunds(version, from_s, conversions["place"], clicks["click_id"]),
         clicks[COST].to_numpy() if spec.has_cost else None,
     )
 
 
-def _segments(clicks: pl.DataFrame, by: list[RawColumn]) -> tuple[Whole, pl.DataFrame]:
-    """Numbered in the order of their first clicks."""
+def _scan(version: Version, files: list[str], schema: pl.Schema | None = None) -> pl.LazyFrame:
+    """Scan stored files in order. A column that a file lacks is null there."""
+    return pl.scan_parquet(
+        [version.path(name) for name in files],
+        glob=False,
+        hive_partitioning=False,
+        schema=schema,
+        missing_columns="insert",
+        extra_columns="ignore",
+    )
+
+
+def _conversions(outcomes: pl.LazyFrame, click_time_s: pl.Series) -> pl.DataFrame:
+    is_withdrawn = pl.col("conversion_withdrawn_time_s").is_not_null()
+    reported = outcomes.with_row_index("place").select(
+        pl.col("place").cast(pl.Int64),
+        delay_s=pl.coalesce("conversion_delay_s", "withdrawn_delay_s"),
+        value=pl.when(is_withdrawn).then("withdrawn_value").otherwise(VALUE),
+        known_s="conversion_known_time_s",
+        withdrawn_s="conversion_withdrawn_time_s",
+    )
+    conversions = reported.drop_nulls("delay_s").collect()
+    happened_s = click_time_s.gather(conversions["place"]) + conversions["delay_s"]
+    return conversions.with_columns(pl.col("known_s").fill_null(happened_s))
+
+
+def _refunds(version: Version, from_s: int, places: pl.Series, click_id: pl.Series) -> pl.DataFrame:
+    """Read the refunds that count, of the clicks at these places."""
+    files = version.manifest.refund_files_since(from_s)
+    stored = _scan(version, files) if files else _REFUNDS.to_frame(eager=False)
+    counted = stored.filter(pl.col("fate").is_in(["counted", "capped"])).select(*_REFUNDS).collect()
+    converted = pl.DataFrame({"place": places, "click_id": click_id.gather(places)})
+    return counted.join(converted, "click_id", maintain_order="left").drop("click_id", "fate")
+
+
+def _segments(clicks: pl.DataFrame, by: list[RawColumn]) -> tuple[Integers, pl.DataFrame]:
+    """Return each click's segment, and the segments' values in the order of their first clicks."""
     codes = np.zeros(len(clicks), np.int64)
     if not by:
         return codes, pl.DataFrame()
     for place, column in enumerate(by):
-        its = _numbered(clicks[column.name])
-        codes = _numbered(pl.Series(codes * (its.max() + 1) + its)) if place else its
+        own_codes = _numbered(clicks[column.name])
+        codes = (
+            _numbered(pl.Series(codes * (own_codes.max() + 1) + own_codes)) if place else own_codes
+        )
     if (count := codes.max() + 1) > MOST_SEGMENTS:
         raise GdfmError(
             f"--by gives {count:,} segments, and the limit is {MOST_SEGMENTS:,}. Group by fewer "
@@ -175,7 +261,7 @@ def _segments(clicks: pl.DataFrame, by: list[RawColumn]) -> tuple[Whole, pl.Data
     )
 
 
-def _numbered(values: pl.Series) -> Whole:
+def _numbered(values: pl.Series) -> Integers:
     array = values.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
-    codes: Whole = array.dictionary_encode(null_encoding="encode").indices.to_numpy()
+    codes: Integers = array.dictionary_encode(null_encoding="encode").indices.to_numpy()
     return codes.astype(np.int64)

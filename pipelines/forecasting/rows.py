@@ -1,17 +1,20 @@
 """Adds an outlook up over any grouping of its clicks, with intervals."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from gdfm.pipelines.forecasting import intervals
 from gdfm.pipelines.forecasting.amounts import Amounts
-from gdfm.pipelines.forecasting.outlook import Outlook, filled_values
-from gdfm.pipelines.forecasting.recent import Floats, Recent, Whole, total
-from gdfm.pipelines.forecasting.refunds import Losses
+from gdfm.pipelines.forecasting.outlook import Outlook
+from gdfm.pipelines.forecasting.recent import Floats, Integers, Recent, total
+from gdfm.pipelines.forecasting.reversals import Reversals
 
 Columns = dict[str, Floats]
+Estimate = tuple[Floats, Floats, Floats]
+"""The expected figure of each row, and both ends of its 90% interval."""
 
 
 @dataclass(frozen=True)
@@ -22,16 +25,20 @@ class _Rest:
     variance: Floats
     low: Floats
     high: Floats
+    chance_of_none: Floats
 
 
 class Rows:
-    """Sums over groups of clicks. `shown` must end where the outlook's clicks do."""
+    """Sums over groups of clicks, where `row` gives the group of each of the `shown` clicks.
+
+    Those must end where the outlook's clicks do, and may start earlier or later.
+    """
 
     def __init__(
         self,
         outlook: Outlook,
         shown: Recent,
-        row: Whole,
+        row: Integers,
         size: int,
         *,
         spans_segments: bool = False,
@@ -39,9 +46,8 @@ class Rows:
         self._outlook, self._shown, self._row, self._size = outlook, shown, row, size
         self._spans_segments = spans_segments
         learned, self._sale_row = outlook.clicks, row[shown.sold]
-        skipped = shown.first_click_id - learned.first_click_id
+        skipped = len(learned) - len(shown)
         self._open = slice(learned.open.searchsorted(skipped), None)
-        self._sales = slice(learned.sold.searchsorted(skipped), None)
         self._open_row = row[learned.open[self._open] - skipped]
         self._open_segment = learned.segment[learned.open[self._open]]
         self._sale_segment = shown.segment[shown.sold]
@@ -55,61 +61,66 @@ class Rows:
             columns |= {"cost": self._cost()}
             columns |= _returns(columns, "")
         if spec.has_refunds:
-            columns |= self._net_counts(columns) | (
-                self._net_values(columns) if spec.has_value else {}
-            )
+            columns |= self._net_counts() | (self._net_values(columns) if spec.has_value else {})
             columns |= _returns(columns, "net_") if spec.has_cost else {}
         return columns
 
     def counts(self) -> Columns:
-        clicks, seen = total(self._row, None, self._size), self._of_sales(None)
-        rest = self._conversions
-        expected = seen + rest.mean
-        low, high = _around(expected, seen + rest.low, np.minimum(clicks, seen + rest.high))
-        return {"clicks": clicks, "seen": seen, "expected": expected, "low": low, "high": high}
-
-    def values(self, *, fills_blanks: bool = True) -> Columns:
-        """Without `fills_blanks`, it is of the amounts that will be in the log."""
-        seen = self._of_sales(np.nan_to_num(self._shown.value))
-        if (amounts := self._outlook.amounts) is None:
-            unknown = np.where(self._conversions.mean + self._of_sales(None) > 0, np.nan, 0)
-            return {"seen_value": seen} | dict.fromkeys(
-                ("expected_value", "value_low", "value_high"), unknown
-            )
-        rest = self._money(amounts, fills_blanks)
-        low, high = _around(seen + rest.mean, seen + rest.low, seen + rest.high)
+        """Return the conversions that stand now, and those that will stand in the end."""
+        seen = self._of_sales(None)
+        expected, low, high = self._final_count(seen, self._outlook.withdrawals)
         return {
-            "seen_value": seen,
-            "expected_value": seen + rest.mean,
-            "value_low": low,
-            "value_high": high,
+            "clicks": self._clicks,
+            "seen": seen,
+            "expected": expected,
+            "low": low,
+            "high": high,
         }
 
+    def values(self, *, fills_blanks: bool = True) -> Columns:
+        """Return the value columns. Without `fills_blanks`, a blank amount counts as 0."""
+        seen = self._of_sales(np.nan_to_num(self._shown.value))
+        names = ("expected_value", "value_low", "value_high")
+        if (amounts := self._outlook.amounts) is None:
+            unknown = np.where(self._conversions.mean + self._of_sales(None) > 0, np.nan, 0)
+            return {"seen_value": seen} | dict.fromkeys(names, unknown)
+        rest = self._money(amounts, fills_blanks)
+        final = self._final_value(seen, rest, fills_blanks, self._outlook.value_withdrawals)
+        return {"seen_value": seen} | dict(zip(names, final, strict=True))
+
     def as_arrived(self) -> Columns:
-        """The value so far with its blanks estimated, so that only late money sets it apart."""
+        """Return the value so far with its blanks estimated, to compare with the expected one."""
         shown, amounts = self._shown, self._outlook.amounts
         if not shown.spec.has_value:
             return {}
-        values = filled_values(shown, amounts) if amounts else np.nan_to_num(shown.value)
+        values = amounts.filled(shown) if amounts else np.nan_to_num(shown.value)
         return {
             "arrived_value": self._of_sales(values),
-            "net_arrived_value": self._of_sales((values - self._taken()).clip(min=0)),
+            "net_arrived_value": self._of_sales((values - self._refunded("value")).clip(min=0)),
         }
 
-    def _taken(self) -> Floats:
-        """Of each sale by refunds so far, and infinite for all of an unknown amount."""
-        shown = self._shown
-        sale = shown.sold.searchsorted(shown.refunds["click_id"].to_numpy() - shown.first_click_id)
-        return total(sale, shown.refunds["value"].fill_null(np.inf).to_numpy(), len(shown.sold))
+    def _refunded(self, column: str) -> Floats:
+        """Return the sum of this column over each sale's refunds so far."""
+        refunds = self._shown.sale_refunds
+        amounts = refunds[column].to_numpy().astype(np.float64)
+        return total(refunds["sale"].to_numpy(), amounts, len(self._shown.sold))
+
+    @cached_property
+    def _clicks(self) -> Floats:
+        return total(self._row, None, self._size)
 
     @cached_property
     def _conversions(self) -> _Rest:
         mean = self._of_open(self._chance)
-        variance = self._noise.clumping * mean + self._shared_variance(self._chance)
-        return _Rest(mean, variance, *intervals.count_interval(mean, variance))
+        variance = self._noise.dispersion * mean + self._shared_variance(self._chance)
+        none = intervals.chance_of_none(mean, variance)
+        return _Rest(mean, variance, *intervals.count_interval(mean, variance), none)
 
     def _money(self, amounts: Amounts, fills_blanks: bool, left: Floats | int = 1) -> _Rest:
-        """`left` is the share of each sale that refunds have left so far."""
+        """Return the value of the conversions to come, and of those whose amount is blank.
+
+        `left` is the share of each sale that refunds have left so far.
+        """
         segment, sale_segment = self._open_segment, self._sale_segment
         amount, count = amounts.later[self._open], self._conversions
         is_blank = np.isnan(self._shown.value) & fills_blanks
@@ -117,12 +128,12 @@ class Rows:
         coming = self._chance * amount * (1 if fills_blanks else amounts.known_share[segment])
         mean = self._of_open(coming) + self._of_sales(blank)
         variance = (
-            self._noise.clumping * self._of_open(coming * amount * (1 + amounts.spread[segment]))
+            self._noise.dispersion * self._of_open(coming * amount * (1 + amounts.spread[segment]))
             + self._shared_variance(coming)
             + self._of_sales(blank**2 * amounts.spread[sale_segment])
             + self._by_segment(
-                coming * np.sqrt(amounts.later_doubt)[segment],
-                blank * np.sqrt(amounts.doubt)[sale_segment],
+                coming * np.sqrt(amounts.later_variance)[segment],
+                blank * np.sqrt(amounts.mean_variance)[sale_segment],
             )
         )
         with_amount = (
@@ -134,59 +145,96 @@ class Rows:
             with_amount, with_amount * count.variance / (count.mean + 1e-300)
         )
         none *= self._of_sales(blank) == 0
-        return _Rest(mean, variance, *intervals.money_interval(mean, variance, none))
+        return _Rest(mean, variance, *intervals.money_interval(mean, variance, none), none)
 
-    def _net_counts(self, gross: Columns) -> Columns:
-        losses, refunds = self._outlook.losses, self._shown.refunds
-        assert losses
-        seen = gross["seen"] - self._of_refunds(refunds["is_whole"].to_numpy().astype(np.float64))
-        lost = self._lost(
-            losses, np.ones(len(self._shown.sold)), self._chance, np.ones(len(self._chance))
-        )
-        expected = gross["expected"] - gross["seen"] + seen - lost.mean
-        low, high = _net_interval(expected, lost, gross["expected"], gross["low"], gross["high"])
-        low, high = _around(expected, low.round(), high.round())
+    def _net_counts(self) -> Columns:
+        seen = self._of_sales(1 - self._refunded("is_whole"))
+        outlook = self._outlook
+        expected, low, high = self._final_count(seen, outlook.refunds, outlook.withdrawals)
         return {"net_seen": seen, "net_expected": expected, "net_low": low, "net_high": high}
 
     def _net_values(self, gross: Columns) -> Columns:
-        shown, amounts, losses = self._shown, self._outlook.amounts, self._outlook.value_losses
-        taken = self._taken()
+        shown, outlook, taken = self._shown, self._outlook, self._refunded("value")
         seen = self._of_sales(np.nan_to_num(shown.value - taken).clip(min=0))
         names = ("net_expected_value", "net_value_low", "net_value_high")
-        if not (amounts and losses):
+        if outlook.amounts is None:
             return {"net_seen_value": seen} | dict.fromkeys(names, gross["expected_value"])
-        values, amount = filled_values(shown, amounts), amounts.later[self._open]
-        squares = amount**2 * (1 + amounts.spread[self._open_segment])
-        lost = self._lost(losses, values, self._chance * amount, squares / (amount + 1e-300))
-        rest = self._money(amounts, True, 1 - np.minimum(taken, values) / (values + 1e-300))
-        most = seen + rest.mean
-        expected = (most - lost.mean).clip(min=0)
-        bounds = _net_interval(
-            expected, lost, most, *_around(most, seen + rest.low, seen + rest.high)
+        values = outlook.amounts.filled(shown)
+        rest = self._money(outlook.amounts, True, 1 - np.minimum(taken, values) / (values + 1e-300))
+        final = self._final_value(
+            seen, rest, True, outlook.value_refunds, outlook.value_withdrawals
         )
-        return {"net_seen_value": seen} | dict(zip(names, (expected, *bounds), strict=True))
+        return {"net_seen_value": seen} | dict(zip(names, final, strict=True))
 
-    def _lost(self, losses: Losses, values: Floats, coming: Floats, sizes: Floats) -> _Rest:
-        """To refunds that are still to come, of sales with these `values` and of later ones."""
-        shares = losses.to_come[self._sales]
-        shares = np.append(np.zeros(len(values) - len(shares)), shares)  # older clicks are closed
-        later_shares = losses.of_later_sales[self._open]
-        of_seen, of_later, doubt = values * shares, coming * later_shares, np.sqrt(losses.doubt)
-        mean = self._of_sales(of_seen) + self._of_open(of_later)
-        variance = (
-            self._of_sales(of_seen * values * (1 - shares))
-            + self._of_open(of_later * sizes * (1 - later_shares))
-            + self._by_segment(
-                of_later * doubt[self._open_segment], of_seen * doubt[self._sale_segment]
+    def _final_count(self, seen: Floats, *reversals: Reversals | None) -> Estimate:
+        """Add the conversions to come to those `seen`, and take off these reversals to come."""
+        sales, rest = self._of_sales(None), self._conversions
+        highest = np.minimum(self._clicks, sales + rest.high)
+        gross = _around(sales + rest.mean, sales + rest.low, highest)
+        if not any(reversals):
+            return gross
+        ones = np.ones(len(self._shown.sold))
+        lost = self._reversed(reversals, ones, self._chance, np.ones(len(self._chance)))
+        expected = (seen + rest.mean - lost.mean).clip(min=0)
+        low, high = _net_interval(expected, lost, *gross)
+        return _around(expected, low.round(), high.round())
+
+    def _final_value(
+        self, seen: Floats, rest: _Rest, fills_blanks: bool, *reversals: Reversals | None
+    ) -> Estimate:
+        """Add the value to come to that `seen`, and take off these reversals to come."""
+        gross = _around(seen + rest.mean, seen + rest.low, seen + rest.high)
+        shown, amounts = self._shown, self._outlook.amounts
+        if not (amounts and any(reversals)):
+            return gross
+        amount = amounts.later[self._open]
+        values, coming = amounts.filled(shown), self._chance * amount
+        if not fills_blanks:
+            values = np.nan_to_num(shown.value)
+            coming = coming * amounts.known_share[self._open_segment]
+        sizes = amount * (1 + amounts.spread[self._open_segment])
+        lost = self._reversed(reversals, values, coming, sizes)
+        if self._outlook.withdrawals:  # bounds in whole orders would be too narrow for amounts
+            low, high = intervals.money_interval(lost.mean, lost.variance, lost.chance_of_none)
+            lost = replace(lost, low=low, high=high)
+        expected = (seen + rest.mean - lost.mean).clip(min=0)
+        return expected, *_net_interval(expected, lost, *gross)
+
+    def _reversed(
+        self, reversals: Iterable[Reversals | None], values: Floats, coming: Floats, sizes: Floats
+    ) -> _Rest:
+        """Return what will be taken back of sales with these `values`, and of what is `coming`.
+
+        `sizes` is E[x²] / E[x] of each open click's amount x. Each kind of reversal takes its
+        share of what those before it leave.
+        """
+        left, shares = np.ones(len(values)), np.zeros(len(values))
+        later_shares, variance = np.zeros(len(coming)), np.zeros(self._size)
+        for kind in filter(None, reversals):
+            left *= 1 - _last(kind.so_far, len(values))
+            taken = left * _last(kind.to_come, len(values))
+            later_taken = (1 - later_shares) * _last(kind.of_later_sales, len(coming))
+            error = np.sqrt(kind.relative_variance)
+            variance += self._by_segment(
+                coming * later_taken * error[self._open_segment],
+                values * taken * error[self._sale_segment],
             )
-        )
+            left -= taken
+            shares += taken
+            later_shares += later_taken
+        of_seen, of_later = values * shares, coming * later_shares
+        mean = self._of_sales(of_seen) + self._of_open(of_later)
+        variance += self._of_sales(of_seen * values * (1 - shares))
+        variance += self._of_open(of_later * sizes * (1 - later_shares))
         count = self._of_sales(shares) + self._of_open(self._chance * later_shares)
         size = mean / (count + 1e-300)
-        low, high = intervals.count_interval(count, variance / (size**2 + 1e-300))
-        return _Rest(mean, variance, low * size, high * size)
+        count_variance = variance / (size**2 + 1e-300)
+        low, high = intervals.count_interval(count, count_variance)
+        none = intervals.chance_of_none(count, count_variance)
+        return _Rest(mean, variance, low * size, high * size, none)
 
     def _cost(self) -> Floats:
-        """A blank is taken for the mean of its row, or else of its segment."""
+        """Return each row's cost. A blank is taken for the mean of its row, or of its segment."""
         shown = self._shown
         assert shown.cost is not None
         is_known = ~np.isnan(shown.cost)
@@ -202,16 +250,18 @@ class Rows:
         return total(self._row, cost, self._size)
 
     def _shared_variance(self, amounts: Floats) -> Floats:
-        """From errors in p and F, and from swings, which do not average out over a row's clicks."""
+        """Return the variance that a row's clicks share: from p, from F, and from day effects."""
         chances = self._outlook.chances
         return (
-            self._by_segment(amounts * chances.doubt[self._open], np.zeros(len(self._sale_row)))
-            + (self._noise.swing * self._of_open(amounts)) ** 2
-            + self._of_open(amounts * chances.guessed[self._open]) ** 2
+            self._by_segment(
+                amounts * chances.segment_error[self._open], np.zeros(len(self._sale_row))
+            )
+            + (self._noise.day_sd * self._of_open(amounts)) ** 2
+            + self._of_open(amounts * chances.curve_error[self._open]) ** 2
         )
 
     def _by_segment(self, of_open: Floats, of_sales: Floats) -> Floats:
-        """The variance of errors of these sizes, which each segment has in common."""
+        """Return the variance of errors of these sizes, which a segment's clicks have in common."""
         if not self._spans_segments:
             return (self._of_open(of_open) + self._of_sales(of_sales)) ** 2
         segments = self._shown.segment_count
@@ -227,19 +277,21 @@ class Rows:
     def _of_sales(self, amounts: Floats | None) -> Floats:
         return total(self._sale_row, amounts, self._size)
 
-    def _of_refunds(self, amounts: Floats) -> Floats:
-        places = self._shown.refunds["click_id"].to_numpy() - self._shown.first_click_id
-        return total(self._row[places], amounts, self._size)
+
+def _last(shares: Floats, count: int) -> Floats:
+    """Return the last `count` shares. Clicks older than those that were fitted get 0."""
+    return np.append(np.zeros(count), shares)[len(shares) :]
 
 
-def _around(expected: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    return np.minimum(low, expected), np.maximum(high, expected)
+def _around(expected: Floats, low: Floats, high: Floats) -> Estimate:
+    """Widen an interval where it does not hold the expected figure."""
+    return expected, np.minimum(low, expected), np.maximum(high, expected)
 
 
 def _net_interval(
     net: Floats, lost: _Rest, gross: Floats, low: Floats, high: Floats
 ) -> tuple[Floats, Floats]:
-    """The two errors are about independent, so their distances add as squares."""
+    """Return the interval of gross less lost. Their errors are about independent."""
     kept = (net / (gross + 1e-300)).clip(0, 1)
     below = np.hypot(kept * (gross - low), (lost.high - lost.mean).clip(min=0))
     above = np.hypot(kept * (high - gross), (lost.mean - lost.low).clip(min=0))

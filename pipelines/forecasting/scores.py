@@ -13,28 +13,27 @@ import polars as pl
 from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import read_json
-from gdfm.pipelines.forecasting.recent import Floats, Recent, read_columns
+from gdfm.pipelines.forecasting.recent import Floats, Integers, Recent, read_columns
+from gdfm.pipelines.reports.comparison.statistics import ORACLES
 from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME, PREDICTIONS_NAME
-
-_PEEKING = ("oracle", "oracle-replay")
 
 
 @dataclass(frozen=True)
 class Scored:
     then: Recent
-    """With the scores that the clicks got when they happened."""
+    """The clicks with the scores that they got when they happened."""
     now: Recent
-    """And with the model's for the open clicks that got none."""
+    """The same, with the final model's scores for the open clicks that got none."""
     method: str
 
 
 def with_scores(clicks: Recent, version: Version, run: Path, *, is_for_backtest: bool) -> Scored:
-    method, is_its_own = _identify(run, version)
-    if method in _PEEKING:
+    method, has_same_ids = _identify(run, version)
+    if method in ORACLES:
         raise GdfmError(f"{run} is of {method}, which knows the future. Give another --run.")
     p = np.full(len(clicks), np.nan)
-    if is_its_own and (run / PREDICTIONS_NAME).is_file():
-        _read_scores(run / PREDICTIONS_NAME, clicks.first_click_id, p)
+    if has_same_ids and (run / PREDICTIONS_NAME).is_file():
+        p = _read_scores(run / PREDICTIONS_NAME, clicks.click_id)
     elif is_for_backtest:
         raise GdfmError(
             f"A backtest needs the scores that clicks got at their time, and {run} has none of "
@@ -43,13 +42,13 @@ def with_scores(clicks: Recent, version: Version, run: Path, *, is_for_backtest:
     then = replace(clicks, p=p)
     if len(unscored := clicks.open[np.isnan(p[clicks.open])]):
         p, first = p.copy(), int(unscored[0])
-        later = _score(version, run, clicks.first_click_id + first)
+        later = _score(version, run, len(clicks) - first)
         p[first:] = np.where(np.isnan(p[first:]), later, p[first:])
     return Scored(then, replace(clicks, p=p), method)
 
 
 def _identify(run: Path, version: Version) -> tuple[str, bool]:
-    """Its method, and whether its click ids are this dataset's."""
+    """Return the run's method, and whether its click ids are this dataset's."""
     if not (run / MODEL_NAME).is_file():
         raise GdfmError(
             f"{run} holds no {MODEL_NAME}. Make one with `gdfm train`, or leave out --run."
@@ -57,7 +56,7 @@ def _identify(run: Path, version: Version) -> tuple[str, bool]:
     try:
         metrics, manifest = read_json(run / METRICS_NAME), version.manifest
         method, learned_until_s = str(metrics["method"]), metrics.get("learned_until_s") or 0
-        is_its_own = manifest.grew_from(metrics["dataset_version_id"])
+        has_same_ids = manifest.grew_from(metrics["dataset_version_id"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise GdfmError(f"{run / METRICS_NAME} is missing or damaged. Train again.") from error
     if learned_until_s > manifest.complete_until:
@@ -65,21 +64,26 @@ def _identify(run: Path, version: Version) -> tuple[str, bool]:
             f"{run} has learned from a later time than {version.folder} reaches, so its forecast "
             "would know the future.\nTrain on this dataset, or leave out --run."
         )
-    return method, is_its_own
+    return method, has_same_ids
 
 
-def _read_scores(path: Path, first_click_id: int, p: Floats) -> None:
-    place = pl.col("click_id") - first_click_id
+def _read_scores(path: Path, click_id: Integers) -> Floats:
+    """Return the stored p of each of these clicks, or NaN where the file has none."""
+    wanted = pl.LazyFrame({"click_id": click_id}).with_row_index("place")
     try:
-        stored = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-        scores = stored.filter(pl.col("click_id") >= first_click_id).select(place, "p").collect()
-        p[scores["click_id"].to_numpy()] = scores["p"].to_numpy()
-    except (pl.exceptions.PolarsError, IndexError) as error:
+        stored = pl.scan_parquet(path, glob=False, hive_partitioning=False).select("click_id", "p")
+        scores = (
+            stored.filter(pl.col("click_id") >= click_id.min()).join(wanted, "click_id").collect()
+        )
+    except pl.exceptions.PolarsError as error:
         raise GdfmError(f"{path} is damaged. Train again.") from error
+    p = np.full(len(click_id), np.nan)
+    p[scores["place"].to_numpy()] = scores["p"].to_numpy()
+    return p
 
 
-def _score(version: Version, run: Path, first_click_id: int) -> Floats:
-    """Of the stored clicks from this one on."""
+def _score(version: Version, run: Path, count: int) -> Floats:
+    """Score the last `count` stored clicks with the run's final model."""
     import torch
 
     from gdfm.training.networks.inference import evaluate
@@ -92,8 +96,10 @@ def _score(version: Version, run: Path, first_click_id: int) -> Floats:
             "dataset, or leave out --run."
         )
     names, scores = [feature.name for feature in model.spec.features], []
+    skipped = sum(part.rows for part in manifest.parts) - count
     for part in manifest.parts:
-        if (skipped := max(0, first_click_id - part.first_click_id)) < part.rows:
+        if skipped < part.rows:
             bins = read_columns(version, [part], "clicks", names).slice(skipped).cast(pl.Int32)
             scores.append(evaluate(model.scores, bins.to_numpy(order="c"), cpu, is_bulk=True))
+        skipped = max(0, skipped - part.rows)
     return np.concatenate(scores)[:, 0].astype(np.float64)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.forecasting.curve import Curve
-from gdfm.pipelines.forecasting.recent import Floats, Recent, Whole, total
+from gdfm.pipelines.forecasting.recent import Floats, Integers, Recent, total
 
 STAGES = 3
 _FEWEST_SLOTS = 8
@@ -20,22 +20,22 @@ _PHASES = 720
 
 @dataclass(frozen=True)
 class Triangle:
-    """Arrays are [segments, slots], or [stages, segments, slots]."""
+    """The conversions and the exposure, as [segments, slots] or [stages, segments, slots]."""
 
     early: Floats
     usual_early: Floats
     late: Floats
-    """By the slot of the conversion."""
+    """The late conversions, by the slot of the conversion."""
     late_of_clicks: Floats
-    """By the slot of the click."""
+    """The late conversions, by the slot of the click."""
     exposure: Floats
     """The sum of p, or the clicks."""
     arrivals: Floats
-    """[stages, slot of the click, slot of the conversion], for a unit of exposure."""
+    """The conversions of a unit of exposure, as [stages, click's slot, conversion's slot]."""
     to_come: Floats
-    """[stages, slots], likewise."""
+    """The conversions still to come of a unit of exposure, as [stages, slots]."""
 
-    def of(self, segments: Whole) -> "Triangle":
+    def of(self, segments: Integers) -> "Triangle":
         return replace(
             self,
             early=self.early[segments],
@@ -46,25 +46,25 @@ class Triangle:
         )
 
     def pooled(self) -> "Triangle":
-        """With all segments as one."""
+        """Return the triangle with all segments as one."""
         names = ("early", "usual_early", "late", "late_of_clicks", "exposure")
         return replace(self, **{n: getattr(self, n).sum(axis=-2, keepdims=True) for n in names})
 
 
 def slot_length_s(clicks: Recent) -> int:
-    """A day, unless the log is too short to hold a few."""
+    """Return the length of a slot: a day, unless the log is too short to hold a few."""
     return int(
         np.clip((clicks.time_s[-1] - clicks.time_s[0]) // _FEWEST_SLOTS, _least_s(clicks), DAY_S)
     )
 
 
 def _least_s(clicks: Recent) -> int:
-    """So that a long window has no more slots than a year has days."""
+    """Return the shortest slot, so that a long window has no more slots than a year has days."""
     return max(1, clicks.spec.label_window_s // 365, int(clicks.age_s[0]) // 1_000)
 
 
-def _mean_phases_s(clicks: Recent, edges: Whole, slot_s: int) -> Floats:
-    """How far into its slot each phase's clicks are. With only dates, all are at its very end."""
+def _mean_phases_s(clicks: Recent, edges: Integers, slot_s: int) -> Floats:
+    """Return how far into their slot each phase's clicks are. With only dates, all are last."""
     counts, sums = (
         np.diff(running)[::-1].reshape(-1, _PHASES)
         for running in (edges, np.append(0, clicks.age_s.cumsum())[edges])
@@ -97,7 +97,7 @@ def make_triangle(clicks: Recent, p: Floats, curve: Curve, slot_s: int) -> Trian
     lag = age_s // slot_s - (age_s - clicks.delay_s) // slot_s
     late_cell = (stage_of_lag[lag] * segments * slots + sold_cell - lag)[lag > 0]
 
-    def by_cell(cells: Whole, amounts: Floats | None = None) -> Floats:
+    def by_cell(cells: Integers, amounts: Floats | None = None) -> Floats:
         return total(cells, amounts, segments * slots).reshape(segments, slots)
 
     return Triangle(

@@ -15,21 +15,23 @@ from gdfm.pipelines.forecasting.recent import MEMORY_S, read_recent
 
 CHANCE_ERRORS = 4
 _BEST_DAY = 4
-"""A rise must be so many times a fall before it is in doubt."""
+"""A rise must be this many times as large as a fall before the feed is suspected."""
 _MOST_CLICKS = 5_000_000
 _MISSED_CONVERSIONS, _LONGER_THAN_ANY = 12, 2
 
 
 def discrepancy(seen: int, expected: float) -> tuple[float, float]:
-    """As a ratio from 1, and in standard errors of a Poisson count."""
+    """Return how far `seen` is off: as a ratio of at least 1, and in Poisson standard errors."""
     ratio = (seen + 0.5) / (expected + 0.5)
     return max(ratio, 1 / ratio), 2 * abs(math.sqrt(seen + 3 / 8) - math.sqrt(expected + 3 / 8))
 
 
-def doubts_about_feed(
+def feed_failures(
     version: Version, early: dict[str, Any], usual: float, max_miscalibration: float
 ) -> list[str]:
-    """`early` has the conversions `seen` of young clicks, and those that the `published` model
+    """List the reasons to think that the feed of conversions is broken.
+
+    `early` has the conversions `seen` of young clicks, and those that the `published` model
     expects. `usual` is what the rate of closed clicks would give.
     """
     if silence := _silence(version):
@@ -50,7 +52,10 @@ def doubts_about_feed(
 
 
 def _silence(version: Version) -> str | None:
-    """Measured in clicks, and against earlier silences, so nights and daily batches are none."""
+    """Say so if no conversion has been reported for unusually long.
+
+    The gap is measured in clicks and against earlier gaps, so nights and daily batches are usual.
+    """
     manifest, clicks = version.manifest, 0
     from_s = manifest.parts[-1].last_time_s - MEMORY_S
     for part in reversed(manifest.parts):
@@ -58,7 +63,7 @@ def _silence(version: Version) -> str | None:
             from_s = max(from_s, part.first_time_s)
             break
     log = read_recent(version, [], from_s)
-    known_s = np.sort(log.time_s[log.sold] + log.delay_s)
+    known_s = np.sort(log.conversions["known_s"].to_numpy())
     places = np.append(0, log.time_s.searchsorted(known_s, "right"))
     since = len(log) - places[-1]
     missed = since * manifest.summary["conversions"] / manifest.summary["clicks"]

@@ -5,8 +5,9 @@ with a chance F, known from recent closed clicks, so a model predicts p · F for
 """
 
 import math
+import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,16 @@ import numpy as np
 import polars as pl
 import torch
 
-from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.manifest import Manifest
+from gdfm.data_contracts.spec.model import RawColumn, Spec
 from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.steps import step
-from gdfm.pipelines.operating.feed import CHANCE_ERRORS, discrepancy, doubts_about_feed
-from gdfm.pipelines.operating.rebinning import bins_for
+from gdfm.pipelines.engine.local import open_engine
+from gdfm.pipelines.features.bins import binned_features
+from gdfm.pipelines.operating.feed import CHANCE_ERRORS, discrepancy, feed_failures
 from gdfm.sql.connection import open_dataset
+from gdfm.sql.life_table import life_table
 from gdfm.sql.loader import part_tables, render, run
 from gdfm.training.networks.inference import evaluate
 from gdfm.training.persistence.model import SavedModel
@@ -49,10 +53,13 @@ def judge_candidate(
     thresholds: Thresholds,
     segments: Sequence[str],
 ) -> dict[str, Any]:
-    """With no published model that can score these clicks, the rival is the closed clicks' rate."""
+    """Compare the candidate with its rival, and return the figures and any `failures`.
+
+    The rival is the published model, or the closed clicks' rate if that cannot score these clicks.
+    """
     models = {"candidate": candidate, "published": published}
     after_s = max(model.learned_until_s or 0 for model in models.values() if model)
-    young, closed, version = _read(data, after_s)
+    young, closed, version = _read_clicks(data, after_s)
     spec = version.manifest.spec
     result: dict[str, Any] = {
         "after_s": after_s,
@@ -72,7 +79,7 @@ def judge_candidate(
     base_rate = (closed["delay_s"].count() + 0.5) / (len(closed) + 1)
     for name, model in models.items():
         is_alike = model and model.spec.classes == spec.classes
-        bins = bins_for(model, candidate, young) if model and is_alike else None
+        bins = _bins_for(model, version.manifest, young) if model and is_alike else None
         if model and bins is not None:
             features = bins.cast(pl.Int32).to_numpy(order="c")
             p = evaluate(model.scores, features, torch.device("cpu"))[:, 0]
@@ -80,26 +87,31 @@ def judge_candidate(
         else:
             young, result["rival"] = young.with_columns(pl.lit(base_rate).alias(name)), _CONSTANT
     columns = _segment_columns(spec, closed, segments)
-    shown = {name: _share_shown(young, closed, column, spec) for name, column in columns.items()}
+    revealed = {
+        name: _share_revealed(young, closed, column, spec) for name, column in columns.items()
+    }
     overall = (
-        sum(shown.values()) / len(shown) if shown else _share_shown(young, closed, pl.lit(0), spec)
+        sum(revealed.values()) / len(revealed)
+        if revealed
+        else _share_revealed(young, closed, pl.lit(0), spec)
     )
 
     result |= _likelihood(young, np.asarray(overall))
     result["calibration"] = _calibration(young, "all", pl.lit(None, pl.String), overall)
     for name, column in columns.items():
-        result["calibration"] += _calibration(young, name, column, shown[name])
+        result["calibration"] += _calibration(young, name, column, revealed[name])
     result["failures"] = _failures(result, thresholds)
     everything = result["calibration"][0]
     if published:
         usual = base_rate * float(np.sum(np.asarray(overall)))
-        doubts = doubts_about_feed(version, everything, usual, thresholds.max_miscalibration)
-        result["failures"] = doubts + result["failures"]
+        of_feed = feed_failures(version, everything, usual, thresholds.max_miscalibration)
+        result["failures"] = of_feed + result["failures"]
     result["is_weak"] = max(everything["seen"], everything["published"]) < _FEW_CONVERSIONS
     return result
 
 
-def _read(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, Version]:
+def _read_clicks(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, Version]:
+    """Return a sample of the clicks after `after_s`, one of recent closed clicks, and the data."""
     connection, version = open_dataset(data)
     manifest = version.manifest
     spec, until_s = manifest.spec, manifest.complete_until
@@ -109,7 +121,7 @@ def _read(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, Version
         parts = [p for p in manifest.parts if p.last_time_s >= from_s and p.first_time_s <= to_s]
         stored = part_tables(version.path, parts or manifest.parts[-1:])
         every = 1 + sum(part.rows for part in parts[1:-1]) // _MOST_CLICKS
-        query = render("serving/gate_clicks", spec, stored=stored)
+        query = render("serving/gate_clicks", spec, stored=stored, raw_inputs=_raw_inputs(manifest))
         rows: pl.DataFrame = run(
             connection, query, spec, from_s=from_s, to_s=to_s, every=every, until_s=until_s
         ).pl()
@@ -120,8 +132,48 @@ def _read(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, Version
         return young, clicks(closed_s - spec.pretraining_s, closed_s), version
 
 
+def _raw_inputs(manifest: Manifest) -> list[RawColumn]:
+    """List the raw columns whose values are stored for every click."""
+    spec = manifest.spec
+    stored = set(spec.ids)
+    if getattr(manifest, "has_raw_values", False):
+        stored |= {feature.source for feature in spec.features if feature.kind == "number"}
+    return [column for column in spec.raw_columns if column.name in stored]
+
+
+def _bins_for(model: SavedModel, manifest: Manifest, clicks: pl.DataFrame) -> pl.DataFrame | None:
+    """Return the clicks' bins under the model's own rules, or None if an input is not stored.
+
+    A stored bin serves where its rule is the model's too, as that of a history feature always is.
+    """
+    spec, bins, differing = manifest.spec, {}, []
+    for feature in model.spec.features:
+        has_same_rule = model.bins.get(feature.name) == manifest.bins.get(feature.name)
+        has_same_clock = feature.kind != "clock" or model.spec.time_zone == spec.time_zone
+        if feature in spec.features and has_same_rule and has_same_clock:
+            bins[feature.name] = clicks[f"bin_{spec.features.index(feature)}"]
+        else:
+            differing.append(feature)
+    kinds = {column.name: column.kind for column in model.spec.raw_columns}
+    inputs = {
+        column.name: f"raw_{place}"
+        for place, column in enumerate(_raw_inputs(manifest))
+        if kinds.get(column.name) == column.kind
+    }
+    if any(feature.kind != "clock" and feature.source not in inputs for feature in differing):
+        return None
+    if differing:
+        rows = clicks.select("click_time_s", *(pl.col(n).alias(s) for s, n in inputs.items()))
+        with tempfile.TemporaryDirectory() as scratch, open_engine(Path(scratch)) as engine:
+            binned = binned_features(
+                engine, rows, replace(model.spec, features=differing), model.bins
+            )
+            bins |= rows.select(binned).to_dict()
+    return pl.DataFrame({feature.name: bins[feature.name] for feature in model.spec.features})
+
+
 def _segment_columns(spec: Spec, closed: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Expr]:
-    """By default those with the fewest values, which have the most clicks for each."""
+    """Choose the columns to check calibration by: by default, those with the fewest values."""
     ids = {
         name: f"id_{place}" for place, name in enumerate(column.name for column in spec.id_columns)
     }
@@ -136,30 +188,40 @@ def _segment_columns(spec: Spec, closed: pl.DataFrame, names: Sequence[str]) -> 
     return {name: pl.col(ids[name]) for name in names or fewest[:_MOST_SEGMENTS]}
 
 
-def _share_shown(
+def _share_revealed(
     young: pl.DataFrame, closed: pl.DataFrame, segment: pl.Expr, spec: Spec
 ) -> pl.Series:
-    """F of each young click: its segment's, drawn towards the overall one where that is thin."""
-    reveals = pl.DataFrame({"delta_s": spec.revealing_times_s})
-    delays = (
-        closed.drop_nulls("delay_s").select("delay_s", value=segment).join(reveals, how="cross")
+    """Return F for each young click: its segment's, shrunk towards that of all segments."""
+    reveals_s = pl.Series(spec.revealing_times_s)
+    conversions = closed.drop_nulls("delay_s")
+    exits = conversions.with_columns(
+        delay_s=reveals_s.gather(reveals_s.search_sorted(conversions["delay_s"], "left")),
+        events=1,
+        leaving=1,
     )
-    is_shown = pl.col("delay_s") <= pl.col("delta_s")
-    usual = delays.group_by("delta_s").agg(usual=(is_shown.sum() + 0.5) / (pl.len() + 1))
-    own = delays.group_by("delta_s", "value").agg(shown=is_shown.sum(), conversions=pl.len())
-    rows = young.select("delta_s", value=segment).join(
-        usual, "delta_s", "left", maintain_order="left"
-    )
-    rows = rows.join(own, ["delta_s", "value"], "left", nulls_equal=True, maintain_order="left")
-    shown, conversions = pl.col("shown").fill_null(0), pl.col("conversions").fill_null(0)
-    prior = pl.col("usual").fill_null(0.5) * _PRIOR_CONVERSIONS
-    return rows.select((shown + prior) / (conversions + _PRIOR_CONVERSIONS)).to_series()
+
+    def shrunk(segment: pl.Expr, prior: pl.Series | float, strength: float) -> pl.Series:
+        curves = life_table(exits.select("delay_s", "events", "leaving", segment=segment))
+        sizes = curves.group_by("segment").agg(size=pl.max("at_risk"))
+        shares = (
+            sizes.join(reveals_s.to_frame("delay_s"), how="cross")
+            .join(curves, ["segment", "delay_s"], "left", nulls_equal=True)
+            .sort("delay_s")
+            .with_columns(pl.col("event_share").forward_fill().over("segment"))
+        )
+        rows = young.select(segment=segment, delay_s="delta_s").join(
+            shares, ["segment", "delay_s"], "left", nulls_equal=True, maintain_order="left"
+        )
+        share, size = rows["event_share"].fill_null(0), rows["size"].fill_null(0)
+        return (share * size + prior * strength) / (size + strength)
+
+    return shrunk(segment, shrunk(pl.lit(0), 0.5, 1), _PRIOR_CONVERSIONS)
 
 
-def _likelihood(young: pl.DataFrame, shown: Any) -> dict[str, Any]:
+def _likelihood(young: pl.DataFrame, revealed: Any) -> dict[str, Any]:
     seen, losses = young["seen"].to_numpy(), {}
     for name in _MODELS:
-        q = (young[name].to_numpy() * shown).clip(1e-9, 1 - 1e-9)
+        q = (young[name].to_numpy() * revealed).clip(1e-9, 1 - 1e-9)
         losses[name] = -np.log(np.where(seen, q, 1 - q))
     gap = losses["candidate"] - losses["published"]
     return {
@@ -169,17 +231,17 @@ def _likelihood(young: pl.DataFrame, shown: Any) -> dict[str, Any]:
 
 
 def _calibration(
-    young: pl.DataFrame, name: str, segment: pl.Expr, shown: Any
+    young: pl.DataFrame, name: str, segment: pl.Expr, revealed: Any
 ) -> list[dict[str, Any]]:
-    expected = ((pl.col(model) * pl.col("shown")).sum().alias(model) for model in _MODELS)
-    groups = young.with_columns(shown=shown, value=segment).group_by("value")
+    expected = ((pl.col(model) * pl.col("revealed")).sum().alias(model) for model in _MODELS)
+    groups = young.with_columns(revealed=revealed, value=segment).group_by("value")
     table = groups.agg(*expected, clicks=pl.len(), seen=pl.sum("seen"))
     largest = table.sort("clicks", "value", descending=[True, False]).head(_VALUES)
     return [{"segment": name, **row} for row in largest.to_dicts()]
 
 
 def _failures(result: dict[str, Any], thresholds: Thresholds) -> list[str]:
-    """A difference counts only if it is past its threshold, and more than chance explains."""
+    """List the differences that are past their threshold, and larger than chance explains."""
     failures, (new, old) = [], (result["log_loss"][name] for name in _MODELS)
     if new - old > max(thresholds.max_loss_increase * old, _LOSS_ERRORS * result["standard_error"]):
         failures.append(

@@ -6,7 +6,7 @@ from typing import Any
 from gdfm.data_contracts.store import open_version, read_manifest
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output
-from gdfm.pipelines.forecasting.steps import check_forecast, forecast
+from gdfm.pipelines.forecasting.forecast import check_forecast, forecast
 from gdfm.pipelines.operating.candidates import judge_run, learning_end_s, publish_if_passed
 from gdfm.pipelines.operating.swapping import finish_swap
 from gdfm.pipelines.options import Forecast, Refresh

@@ -11,6 +11,9 @@ with watched as (
         {% for feature in spec.features %}
         click.{{ feature.name | identifier }} as bin_{{ loop.index0 }},
         {% endfor %}
+        {% for column in raw_inputs %}
+        click.{{ column.name | identifier }}{{ "::bigint" if column.kind in ("id", "integer", "hash") }} as raw_{{ loop.index0 }},
+        {% endfor %}
         click.click_time_s,
         outcome.conversion_delay_s as delay_s,
         case

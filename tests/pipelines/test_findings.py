@@ -8,8 +8,7 @@ import pytest
 
 from gdfm.data_contracts.store import read_manifest
 from gdfm.pipelines import preprocess, report
-from gdfm.pipelines.reports.comparison.conclusion import conclusion
-from gdfm.pipelines.reports.comparison.statistics import SeedResult
+from gdfm.pipelines.reports.comparison.statistics import SeedResult, conclusion
 from gdfm.pipelines.reports.delays.differences import rank_conversions, rank_values, with_findings
 from gdfm.sql import connect
 

@@ -4,16 +4,20 @@ import json
 import random
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
+import yaml
 
 from gdfm.data_contracts import GdfmError
+from gdfm.data_contracts.store import read_manifest
 from gdfm.pipelines import Predictor, predict, preprocess, refresh, rollback
 from gdfm.pipelines.operating.gate import Thresholds, judge_candidate
+from gdfm.training import train
 from gdfm.training.persistence.model import load_model
 
-from helpers import SMALL_NETWORK, fingerprints, write_lines
+from helpers import SMALL_NETWORK, fingerprints, rows, write_lines
 from own_logs import HOUR
 
 SPEC = """
@@ -121,3 +125,51 @@ def check_against_the_true_rates(data, model):
 
     # As after a sale: the published model expects four times as many, and the feed is as usual.
     assert not judge(RATES, Thresholds(0.01, 1.5), [4 * rate for rate in RATES])["failures"]
+
+
+def test_a_published_model_with_other_bins_is_scored_on_its_own(tmp_path):
+    rng, size = np.random.default_rng(0), 20_000
+    log = pl.DataFrame(
+        {
+            "time": np.arange(size) * 3,
+            "site": rng.integers(20, size=size),
+            "price": rng.random(size),
+        }
+    ).with_columns(bought=pl.when(pl.Series(rng.random(size) < 0.2)).then(pl.col("time")))
+
+    def prepared(name, site_bins, price_bins):
+        features = {
+            "site": {"kind": "id", "bins": site_bins},
+            "price": {"kind": "number", "bins": price_bins},
+        }
+        spec = yaml.safe_load(SPEC) | {"features": features, "history": ["site"]}
+        preprocess(spec | {"time_features": ["hour"]}, log, tmp_path / name)
+        return read_manifest(tmp_path / name)
+
+    own = prepared("own", 7, 5)
+    train(tmp_path / "own", tmp_path / "run", method="pretrain", settings=SMALL_NETWORK)
+    candidate = replace(load_model(tmp_path / "run"), learned_until_s=12 * HOUR)
+
+    def bins_given_to(manifest):
+        given = []
+
+        def scores(bins):
+            given.extend(map(tuple, bins.tolist()))
+            return torch.full((len(bins), 1), 0.2)
+
+        rival = replace(candidate, spec=manifest.spec, bins=manifest.bins, scores=scores)
+        result = judge_candidate(tmp_path / "own", candidate, rival, Thresholds(1, 9), [])
+        assert (result["rival"] == "the published model") == bool(given)
+        return given[: result["clicks"]]  # a batch is padded
+
+    for name, site_bins, price_bins in (("sites", 11, 5), ("prices", 7, 9)):
+        other = prepared(name, site_bins, price_bins)
+        given = bins_given_to(other)
+        if name == "prices" and not getattr(own, "has_raw_values", False):
+            assert not given
+            continue
+        names = ", ".join(feature.name for feature in other.spec.features)
+        stored = rows(tmp_path / name, f"select {names} from clicks where click_time_s > 43200")
+        assert len(given) > 4_000 and given == stored[: len(given)]
+    features = [replace(feature, source="gone") for feature in own.spec.features]
+    assert not bins_given_to(replace(own, spec=replace(own.spec, features=features[:1])))

@@ -31,7 +31,7 @@ _LAYOUT = Spec("scores", 0, 0, [0], 0, [], _COLUMNS, [], [])
 def judge_outside_scores(dataset: Dataset, name: str, file: AnyPath) -> SeedResult:
     if not re.fullmatch(r"[A-Za-z0-9][\w.+ -]{0,59}", name):
         raise GdfmError(f"--predictions: name {name!r} in letters, digits and dashes.")
-    p = _read(file, dataset.manifest.summary["clicks"])
+    p = _read_scores(file, _highest_click_id(dataset))
 
     def scores_of(_: int, click_ids: NDArray[np.int64]) -> NDArray[np.float32]:
         if len(missing := click_ids[np.isnan(p[click_ids])]):
@@ -48,9 +48,18 @@ def judge_outside_scores(dataset: Dataset, name: str, file: AnyPath) -> SeedResu
     return SeedResult(metrics, pl.DataFrame(scorer.windows, infer_schema_length=None))
 
 
-def _read(file: AnyPath, clicks: int) -> NDArray[np.float32]:
-    """By click id, and NaN where there is none."""
-    p, times_given = np.full(clicks, np.nan, np.float32), np.zeros(clicks, np.int32)
+def _highest_click_id(dataset: Dataset) -> int:
+    """Read the highest id from all parts, since ids have gaps and do not rise with time."""
+    paths = [dataset.root / name for name in dataset.manifest.files("clicks")]
+    scans = (pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in paths)
+    highest = pl.concat(scan.select(pl.max("click_id")) for scan in scans)
+    return int(highest.max().collect().item())
+
+
+def _read_scores(file: AnyPath, highest_id: int) -> NDArray[np.float32]:
+    """Return p indexed by click id, with NaN where the file gives none."""
+    p = np.full(highest_id + 1, np.nan, np.float32)
+    times_given = np.zeros(highest_id + 1, np.int32)
     with TemporaryDirectory() as scratch, open_engine(Path(scratch)) as engine:
         for source in find_sources(file).sources:
             for log, chunk in read_log(engine, source, _LAYOUT):
@@ -58,7 +67,7 @@ def _read(file: AnyPath, clicks: int) -> NDArray[np.float32]:
                 if len(parsed.faults):
                     raise GdfmError(f"Cannot read {describe_fault(parsed.faults, log.path)}.")
                 rows = parsed.rows.drop_nulls("p")
-                for name, highest in (("click_id", clicks - 1), ("p", 1)):
+                for name, highest in (("click_id", highest_id), ("p", 1)):
                     if len(outside := rows.filter(~pl.col(name).is_between(0, highest))):
                         raise GdfmError(
                             f"{log.path}, line {outside['line'][0]:,}: {name} is "

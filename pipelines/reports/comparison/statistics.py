@@ -1,4 +1,4 @@
-"""The numbers of a comparison."""
+"""The numbers of a comparison, and what they show."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +7,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from gdfm.data_contracts.support.names import listed
 from gdfm.training.evaluation.summary import METRICS
 
 ORACLES = ("oracle", "oracle-replay")
 BLOCKS = 20
 _RESAMPLES = 4_000
+_FEWEST_CONVERSIONS, _FEWEST_WINDOWS = 100, 10
 
 Floats = NDArray[np.float64]
 
@@ -23,7 +25,7 @@ class SeedResult:
 
 
 def summarise(runs: dict[str, list[SeedResult]]) -> list[dict[str, Any]]:
-    """Per method, each metric's mean, deviation over seeds and relative performance."""
+    """Return each method's mean, deviation over seeds and relative performance, by metric."""
     rows = {
         method: {
             "method": method,
@@ -45,7 +47,7 @@ def summarise(runs: dict[str, list[SeedResult]]) -> list[dict[str, Any]]:
 
 
 def relative_performance(means: dict[str, Any], metric: str) -> dict[str, float | None]:
-    """(method − pretrain) / (the better oracle − pretrain). None if no oracle beats pretrain."""
+    """Return (method − pretrain) / (better oracle − pretrain), or None if no oracle gains."""
     sign, start = -1 if metric == "log_loss" else 1, means.get("pretrain")
     if start is None:
         return dict.fromkeys(means)
@@ -62,7 +64,7 @@ def block_sums(seeds: list[SeedResult], metric: str, blocks: int) -> tuple[Float
 
 
 def sums_from(seeds: list[SeedResult], metric: str, starts: NDArray[Any]) -> tuple[Floats, Floats]:
-    """Over the blocks that start at these windows: Σ clicks · metric by seed, and Σ clicks."""
+    """Return Σ clicks · metric by seed, and Σ clicks, for blocks that start at these windows."""
     values = np.stack([run.windows[metric].cast(pl.Float64).to_numpy() for run in seeds])
     clicks = seeds[0].windows["clicks"].to_numpy() * ~np.isnan(values[0])
     sums = np.add.reduceat(np.nan_to_num(values) * clicks, starts, axis=1)
@@ -72,7 +74,7 @@ def sums_from(seeds: list[SeedResult], metric: str, starts: NDArray[Any]) -> tup
 def paired_interval(
     first: list[SeedResult], second: list[SeedResult], metric: str
 ) -> tuple[float, ...] | None:
-    """The mean of first − second and its 95% interval, or None with too few scored windows.
+    """Return the mean of first − second and its 95% interval, or None with too few windows.
 
     The two are paired by seed and window. The bootstrap resamples seeds, and blocks of windows,
     since neighbouring windows are not independent.
@@ -88,6 +90,48 @@ def paired_interval(
     totals = np.einsum("rs,sb,rb->r", seed_draws, differences, block_draws) / len(differences)
     low, high = np.quantile(totals / (block_draws @ clicks), [0.025, 0.975])
     return float(differences.mean(axis=0).sum() / clicks.sum()), float(low), float(high)
+
+
+def conclusion(runs: dict[str, list[SeedResult]]) -> str:
+    """Say in a sentence which method is best by log loss, which every window has.
+
+    The oracles know the future, so they are left out.
+    """
+    usable = {name: seeds for name, seeds in runs.items() if name not in ORACLES}
+    windows = next(iter(runs.values()))[0].windows
+    conversions = int(windows["conversions"].sum())
+    if conversions < _FEWEST_CONVERSIONS or len(windows) < _FEWEST_WINDOWS:
+        return (
+            f"This log is too small to rank the methods: {conversions:,} conversion(s) in "
+            f"{len(windows):,} window(s) were scored, and it takes at least {_FEWEST_CONVERSIONS} "
+            f"in {_FEWEST_WINDOWS}."
+        )
+    if len(usable) < 2:
+        return "There is nothing to rank: it takes two methods that could be used live."
+    losses = {
+        name: sum(run.metrics["log_loss"] for run in seeds) / len(seeds)
+        for name, seeds in usable.items()
+    }
+    best, *others = sorted(losses, key=losses.__getitem__)
+    leads = {
+        name: paired_interval(runs[name], runs[best], "log_loss") or (0, 0, 0) for name in others
+    }
+    level = [name for name in others if leads[name][1] <= 0]
+    rival = (level or others)[0]
+    mean, low, high = (lead / losses[rival] for lead in leads[rival])
+    lead = f"{mean:.2%} below that of {rival} (95% interval {low:.2%} to {high:.2%})"
+    if not level:
+        return f"{best} is best here: its log loss is {lead}{', the next' * (len(others) > 1)}."
+    if level == others:
+        return (
+            f"This log is too small to rank these methods, or they are alike: {best} leads with a "
+            f"log loss {lead}, which may be chance."
+        )
+    behind = listed([name for name in others if name not in level], 6)
+    return (
+        f"{best} leads, but cannot be told apart from {listed(level, 6)}: its log loss is {lead}. "
+        f"It is surely ahead of {behind}."
+    )
 
 
 def _spread(seeds: list[SeedResult], name: str) -> dict[str, float | None]:

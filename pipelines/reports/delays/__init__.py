@@ -44,9 +44,9 @@ class Segment:
     values: int
     tested: int
     found: int
-    """Of them, those that differ."""
+    """How many of the tested values differ from the rest."""
     rows: Rows
-    """Its values with the most conversions."""
+    """The figures of the values with the most conversions."""
 
 
 @takes(Report)
@@ -64,7 +64,7 @@ def report(options: Report) -> Path:
     return folder / PAGE
 
 
-def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest, its: About) -> str:
+def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest, about_data: About) -> str:
     spec, results = manifest.spec, {}
     names = [
         n for n in QUERIES if not QUERIES[n] and n not in ("delay_estimates", "data_dictionary")
@@ -76,7 +76,9 @@ def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest, its: About)
     (rates,), signals = results["conversion_rates"], results["early_signals"]
     ranked = rank_conversions(connection, manifest)
     logged = (
-        _logged(ranked) if spec.events_of and len(ranked.rank) else {"quantiles": {}, "curve": []}
+        _logged_delays(ranked)
+        if spec.events_of and len(ranked.rank)
+        else {"quantiles": {}, "curve": []}
     )
     images = {}
     if rates["conversions"]:
@@ -88,7 +90,7 @@ def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest, its: About)
     return render_template(
         "report.html",
         manifest=manifest,
-        about=its,
+        about=about_data,
         rates=rates,
         quantiles={row["quantile"]: row for row in results["delay_quantiles"]},
         logged=logged["quantiles"],
@@ -101,14 +103,14 @@ def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest, its: About)
             if row["action"] != CONVERSION and row["delta_s"] < spec.label_window_s
         ],
         best_signal=_best_signal(signals),
-        where=_where(connection, spec, ranked),
+        where=_segment_findings(connection, spec, ranked),
         fewest_conversions=FEWEST_CONVERSIONS,
         longest_watch_s=manifest.complete_until - manifest.parts[0].first_time_s,
         charts=images,
     )
 
 
-def _logged(ranked: Ranked) -> dict[str, Any]:
+def _logged_delays(ranked: Ranked) -> dict[str, Any]:
     delays_s = np.sort(ranked.delay_s)
     steps_s = np.geomspace(1, max(2, delays_s[-1]), 60)
     shares = delays_s.searchsorted(steps_s, "right") / len(delays_s)
@@ -118,7 +120,9 @@ def _logged(ranked: Ranked) -> dict[str, Any]:
     }
 
 
-def _where(connection: duckdb.DuckDBPyConnection, spec: Spec, ranked: Ranked) -> dict[str, Any]:
+def _segment_findings(
+    connection: duckdb.DuckDBPyConnection, spec: Spec, ranked: Ranked
+) -> dict[str, Any]:
     # A click's or a user's own id has too few clicks for each value to be a segment.
     personal = [*spec.click_key[:1], spec.events_of]
     names = [c.name for c in spec.id_columns if c.name not in personal and len(ranked.rank)]
@@ -146,21 +150,21 @@ def _where(connection: duckdb.DuckDBPyConnection, spec: Spec, ranked: Ranked) ->
     return {
         "segments": segments,
         "findings": sorted(findings, key=lambda row: -row["sure_shift"])[:_MOST_FINDINGS],
-        "found": sum(int((its["sure_shift"] > 0).sum()) for its in columns.values()),
-        "tested": sum(int(its["is_tested"].sum()) for its in columns.values()),
+        "found": sum(int((values["sure_shift"] > 0).sum()) for values in columns.values()),
+        "tested": sum(int(values["is_tested"].sum()) for values in columns.values()),
         "median_s": int(ranked.delay_at(np.array([0.5]))[0]) if names else None,
         "unlisted": names[_MOST_SEGMENTS:],
     }
 
 
-def _rows(connection: duckdb.DuckDBPyConnection, query: str, *values: str) -> Rows:
-    cursor = connection.execute(query, values)
+def _rows(connection: duckdb.DuckDBPyConnection, query: str) -> Rows:
+    cursor = connection.execute(query)
     names = [column[0] for column in cursor.description]
     return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
 
 def _best_signal(signals: Rows) -> dict[str, Any] | None:
-    """The action and time that point to the most conversions still to come."""
+    """Return the action and time that point to the most conversions still to come."""
 
     def extra_conversions(row: dict[str, Any]) -> float:
         return float(row["waiting_clicks"] * (row["later_rate_if_seen"] - row["later_rate_if_not"]))

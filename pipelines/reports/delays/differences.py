@@ -16,12 +16,13 @@ from scipy.special import ndtri
 
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.support.quoting import identifier
+from gdfm.sql.life_table import life_table
 
 FEWEST_CONVERSIONS = 10
 FALSE_ALARMS = 0.01
 """The chance that a log without differences shows any, over all its columns and values."""
 _LEAST_SHIFT = 0.04
-"""Of the mean rank. A smaller one may be sure on a large log, but changes no decision."""
+"""A smaller shift of the mean rank may be significant on a large log, but changes no decision."""
 
 
 @dataclass(frozen=True)
@@ -32,17 +33,17 @@ class Ranked:
     delay_s: NDArray[Any]
     rank: NDArray[np.float64]
     buyer: pl.Series
-    """One's conversions are not independent of each other."""
+    """Who made each conversion. One buyer's conversions are not independent of each other."""
     steps_s: NDArray[Any]
     shares: NDArray[np.float64]
-    """Of all conversions that come by each of those delays."""
+    """The share of all conversions that come by each of `steps_s`."""
 
     def delay_at(self, shares: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(self.steps_s.take(self.shares.searchsorted(shares - 1e-9), mode="clip"))
 
 
 def rank_conversions(connection: duckdb.DuckDBPyConnection, manifest: Manifest) -> Ranked:
-    """Where the log's rules move conversions in time, it is by their delays as logged."""
+    """Rank each conversion by its delay, as logged if the log's rules move conversions in time."""
     spec = manifest.spec
     delay = "raw_delay_s" if spec.events_of else "delay_s"
     end_s = manifest.parts[-1].last_time_s if spec.events_of else manifest.complete_until
@@ -55,25 +56,37 @@ def rank_conversions(connection: duckdb.DuckDBPyConnection, manifest: Manifest) 
     ).pl()
     delay_s = rows["delay_s"].to_numpy()
     watched_s = np.maximum(rows["watched_s"].to_numpy(), delay_s)
-    steps_s, step, counts = np.unique(delay_s, return_inverse=True, return_counts=True)
-    # Lynden-Bell's estimate, which needs no conversion rate to be the same at every age.
-    could_show = counts.cumsum() - np.sort(watched_s).searchsorted(steps_s)
-    earlier = np.maximum(1 - counts / could_show, 0.5 / could_show)
-    shares = np.append(earlier[:0:-1].cumprod()[::-1], 1.0)[: len(steps_s)]
+    steps_s, step = np.unique(delay_s, return_inverse=True)
+    shares = _shares_by_delay(delay_s, watched_s)
     middles = (shares + np.append(0, shares)[:-1]) / 2
     rank = middles[step] / shares[steps_s.searchsorted(watched_s, "right") - 1]
     return Ranked(where, delay_s, rank, rows["buyer"], steps_s, shares)
 
 
+def _shares_by_delay(delay_s: NDArray[Any], watched_s: NDArray[Any]) -> NDArray[np.float64]:
+    """Return the share of all conversions that come by each distinct delay, in rising order.
+
+    This is the life table in reversed time (Lynden-Bell), so it needs no conversion rate to be the
+    same at every age. A conversion enters at its click's age, and leaves at its delay.
+    """
+    entries = pl.DataFrame({"delay_s": -watched_s - 1}).with_columns(events=0, leaving=-1.0)
+    exits = pl.DataFrame({"delay_s": -delay_s}).with_columns(events=1, leaving=1.0)
+    # Half a conversion that never leaves keeps every share above 0.
+    prior = pl.DataFrame({"delay_s": 1, "events": 0, "leaving": 0.5})
+    table = life_table(pl.concat([entries, exits, prior], how="vertical_relaxed"))
+    share_quicker = 1 - table["event_share"].to_numpy()[::-1]
+    return np.append(share_quicker, 1.0)[1:]
+
+
 def _is_a_person(connection: duckdb.DuckDBPyConnection, name: str, where: str) -> bool:
-    """A history may also be a campaign's, which has many more conversions."""
+    """Tell a person's history key from a campaign's, which has many more conversions."""
     query = f"select 5 * count(distinct {identifier(name)}) > count(*) from delays where {where}"
     return bool(connection.sql(query).fetchall()[0][0])
 
 
 def rank_values(connection: duckdb.DuckDBPyConnection, ranked: Ranked, name: str) -> pl.DataFrame:
-    """For each value of a column: its mean rank less the others', that `shift`'s standard error,
-    and the delays that its ranks stand for.
+    """Return, for each value of a column, its mean rank less the others' (`shift`), the standard
+    error of that, and the delays that its ranks stand for.
     """
     query = f"select {identifier(name)} as value from delays where {ranked.where} order by click_id"
     rank, count, everyone = pl.col("rank"), pl.col("ranked"), len(ranked.rank)
@@ -103,7 +116,7 @@ def rank_values(connection: duckdb.DuckDBPyConnection, ranked: Ranked, name: str
 
 
 def with_findings(columns: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
-    """Adds `sure_shift`: the least that a value's shift can be, and 0 unless it is a finding."""
+    """Add `sure_shift`: the least that a value's shift can be, and 0 unless it is a finding."""
     tests = max(1, sum(int(values["is_tested"].sum()) for values in columns.values()))
     size = pl.col("shift").abs()
     least = size + ndtri(FALSE_ALARMS / 2 / tests) * pl.col("error")

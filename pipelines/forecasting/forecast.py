@@ -13,12 +13,15 @@ from gdfm.data_contracts.support.times import parse_moment
 from gdfm.pipelines.forecasting.backtest import accuracy, closed_days, replay, scored_days
 from gdfm.pipelines.forecasting.files import Files, files_for
 from gdfm.pipelines.forecasting.outlook import outlook_at
-from gdfm.pipelines.forecasting.overview import overview_of
-from gdfm.pipelines.forecasting.page import render_page
-from gdfm.pipelines.forecasting.periods import Periods, periods_over
-from gdfm.pipelines.forecasting.recent import learning_start_s, read_recent
+from gdfm.pipelines.forecasting.page import overview_of, render_page
+from gdfm.pipelines.forecasting.recent import (
+    WITHDRAWAL_MEMORY_S,
+    learning_start_s,
+    read_recent,
+    read_withdrawal_lags_s,
+)
 from gdfm.pipelines.forecasting.scores import with_scores
-from gdfm.pipelines.forecasting.table import by_period_and_segment
+from gdfm.pipelines.forecasting.table import Periods, by_period_and_segment, periods_over
 from gdfm.pipelines.options import Forecast
 
 
@@ -35,7 +38,7 @@ def forecast(options: Forecast) -> dict[str, Any]:
 
 
 def check_forecast(version: Version, options: Forecast) -> tuple[list[RawColumn], Files]:
-    """The columns to group by and the files to write, or why they cannot be."""
+    """Return the columns to group by and the files to write, or raise if they cannot be used."""
     names = [options.by] if isinstance(options.by, str) else options.by or []
     by = {column.name: column for column in (kept_column(version.manifest.spec, n) for n in names)}
     folders = [version.folder, *([Path(options.run).expanduser()] if options.run else [])]
@@ -49,10 +52,12 @@ def make_forecast(
 ) -> dict[str, Any]:
     manifest, spec = version.manifest, version.manifest.spec
     periods = _periods(version, options)
-    days = closed_days(version, options.backtest) if options.backtest else None
-    first_s = learning_start_s(
-        spec, int(days.edges_s[0]) if days else manifest.parts[-1].last_time_s
-    )
+    first_s = learning_start_s(spec, manifest.parts[-1].last_time_s)
+    lags_s = read_withdrawal_lags_s(version, first_s - WITHDRAWAL_MEMORY_S)
+    days = closed_days(version, options.backtest, lags_s) if options.backtest else None
+    if days:
+        first_s = learning_start_s(spec, int(days.edges_s[0]))
+    first_s -= int(lags_s.max(initial=0))
     log = then = read_recent(version, by, min(first_s, int(periods.edges_s[0])))
     method, notes = None, []
     if options.run:
@@ -60,9 +65,9 @@ def make_forecast(
             log, version, Path(options.run).expanduser(), is_for_backtest=bool(days)
         )
         log, then, method = scored.now, scored.then, scored.method
-        if days and len(its := scored_days(days, then)) < len(days):
-            notes.append(f"The backtest has only the {len(its)} day(s) that the run has scored.")
-            days = its
+        if days and len(with_p := scored_days(days, then)) < len(days):
+            notes.append(f"The backtest has only the {len(with_p)} day(s) that the run has scored.")
+            days = with_p
 
     outlook = outlook_at(log, log.now_s)
     table = by_period_and_segment(outlook, log.between(periods.edges_s[0], log.now_s), periods)
@@ -70,7 +75,9 @@ def make_forecast(
     figures = None if replayed is None else accuracy(replayed)
     overview = overview_of(outlook, manifest)
     overview.notes.extend(notes)
-    files.write(table, replayed, render_page(version, overview, method, replayed, figures, files))
+    files.write(
+        table, replayed, render_page(version, overview, method, replayed, figures, files.table)
+    )
     written = {"forecast": files.table, "page": files.page} | (
         {"backtest": files.backtest} if days else {}
     )

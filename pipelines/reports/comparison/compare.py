@@ -1,4 +1,4 @@
-"""Runs what is missing of a comparison, and writes it up."""
+"""`gdfm compare`: trains the runs that a comparison still lacks, and writes it up."""
 
 import csv
 from collections.abc import Sequence
@@ -16,10 +16,9 @@ from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.publishing import publish_together
 from gdfm.data_contracts.support.steps import step
 from gdfm.pipelines.options import Compare
-from gdfm.pipelines.reports.comparison.conclusion import conclusion
 from gdfm.pipelines.reports.comparison.outside import judge_outside_scores
 from gdfm.pipelines.reports.comparison.page import render_page
-from gdfm.pipelines.reports.comparison.statistics import ORACLES, SeedResult, summarise
+from gdfm.pipelines.reports.comparison.statistics import ORACLES, SeedResult, conclusion, summarise
 from gdfm.training.evaluation.summary import METRICS
 from gdfm.training.methods import METHODS, find_method
 from gdfm.training.methods.base import Method

@@ -1,0 +1,196 @@
+"""Forecasts of feeds whose conversions are reported late or withdrawn, and of unordered ids."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from sales_log import SPEC, START, end_of, sales_log
+
+from gdfm.data_contracts import GdfmError
+from gdfm.data_contracts.store import Version, open_version, read_manifest
+from gdfm.pipelines import forecast, preprocess
+from gdfm.pipelines.forecasting.outlook import outlook_at
+from gdfm.pipelines.forecasting.recent import Recent, read_recent
+from gdfm.pipelines.forecasting.rows import Rows
+from gdfm.training import train
+
+from helpers import SMALL_NETWORK
+from reference import DAY
+
+DAYS = 30
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("withdrawals") / "data"
+    preprocess(SPEC, sales_log(DAYS, 3_000), folder, until=end_of(DAYS))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def spec(data):
+    return read_manifest(data).spec
+
+
+def pending_feed(spec, seed, lag_days, days=70, a_day=6_000, shops=10):
+    """Every order is pending at first. About a quarter are rejected, the large ones more often.
+
+    Half of the others are refunded within a day. It returns the final state, long after the end.
+    """
+    rng, size = np.random.default_rng(seed), days * a_day
+    time_s = np.sort(rng.integers(START, START + days * DAY, size))
+    segment = rng.integers(shops, size=size)
+    delay_s = rng.exponential(DAY / 4, size).astype(int)
+    place = np.flatnonzero((rng.random(size) < 0.1) & (delay_s <= spec.label_window_s))
+    value, known_s = rng.lognormal(3, 0.6, len(place)), (time_s + delay_s)[place]
+    chance = np.where(value > np.exp(3), 0.32, 0.18) * np.linspace(0.6, 1.4, shops)[segment[place]]
+    is_rejected = rng.random(len(place)) < chance
+    withdrawn_s = known_s + (rng.uniform(*lag_days, len(place)) * DAY).astype(int)
+    conversions = pl.DataFrame(
+        {"place": place, "delay_s": delay_s[place], "value": value, "known_s": known_s}
+    ).with_columns(withdrawn_s=pl.when(pl.Series(is_rejected)).then(pl.Series(withdrawn_s)))
+    refunds = conversions.with_columns(
+        refund_time_s=known_s + rng.integers(DAY, size=len(place)), is_whole=True
+    ).filter(rng.random(len(place)) < 0.5)
+    return Recent(
+        replace(spec, has_cost=False),
+        end_of(days + 100),
+        rng.permutation(size),
+        time_s,
+        segment,
+        pl.DataFrame({"shop": range(shops)}),
+        conversions,
+        refunds.select("place", "refund_time_s", "value", "is_whole"),
+        None,
+    )
+
+
+@pytest.mark.parametrize("lag_days", [(2, 5), (9, 12), (36, 42)], ids=str)
+def test_withdrawals_still_to_come_are_allowed_for(lag_days, spec):
+    tables, days, now_s = [], 8, end_of(70)
+    for seed in range(5):
+        log = pending_feed(spec, seed, lag_days)
+        cell = (log.time_s - end_of(70 - days) - 1) // DAY * 10 + log.segment
+        shown = log.between(end_of(70 - days) + 1, now_s)
+        rows = Rows(outlook_at(log, now_s), shown, cell[-len(shown) :], days * 10).all()
+        is_kept = ~pl.col("place").is_in(log.refunds["place"].implode())
+        final = (
+            log.conversions.with_columns(cell=cell[log.conversions["place"]])
+            .filter(pl.col("withdrawn_s").is_null(), pl.col("cell") >= 0)
+            .group_by("cell")
+            .agg(
+                true=pl.len(),
+                value_true=pl.sum("value"),
+                net_true=is_kept.sum(),
+                net_value_true=pl.col("value").filter(is_kept).sum(),
+            )
+        )
+        tables.append(pl.DataFrame(rows).hstack(final.sort("cell")))
+    table = pl.concat(tables)
+    newest, before = (table.filter(pl.col("cell") // 10 == day) for day in (days - 1, days - 2))
+    assert before["expected"].sum() < 0.85 * before["seen"].sum()
+    for kind, expected in (
+        ("", "expected"),
+        ("value_", "expected_value"),
+        ("net_", "net_expected"),
+        ("net_value_", "net_expected_value"),
+    ):
+        truth = pl.col(f"{kind}true")
+        ratio = pl.sum(expected) / truth.sum()
+        holds = truth.is_between(pl.col(f"{kind}low") - 1e-6, pl.col(f"{kind}high") + 1e-6).mean()
+        print(kind, [round(t.select(e).item(), 3) for t in (table, newest) for e in (ratio, holds)])
+        assert table.select(ratio).item() == pytest.approx(1, abs=0.02), kind
+        assert newest.select(ratio).item() == pytest.approx(1, abs=0.05), kind
+        assert 0.85 <= table.select(holds).item() <= 0.98, kind
+        assert newest.select(holds).item() >= 0.8, kind
+
+
+def test_a_conversion_is_seen_from_its_report_until_its_withdrawal(spec):
+    conversions = pl.DataFrame(
+        [(0, 5, 1.0, 15, None), (1, 5, 2.0, 70, None), (2, 5, 4.0, 35, 80), (3, 5, 8.0, 120, None)],
+        ["place", "delay_s", "value", "known_s", "withdrawn_s"],
+        orient="row",
+    )
+    refunds = pl.DataFrame({"place": [2], "refund_time_s": 50, "value": 1.0, "is_whole": False})
+    ids, time_s, segment = np.array([9, 2, 7, 0]), np.array([10, 20, 30, 40]), np.zeros(4, int)
+    log = Recent(spec, 100, ids, time_s, segment, pl.DataFrame(), conversions, refunds, None)
+    seen = {now_s: log.between(0, now_s).value.sum() for now_s in (14, 15, 35, 69, 70, 79, 80, 100)}
+    assert seen == {14: 0, 15: 1, 35: 5, 69: 5, 70: 7, 79: 7, 80: 3, 100: 11}
+    pending, rejected = log.between(15, 60), log.between(15, 90)
+    assert pending.click_id[pending.open].tolist() == [2, 0]
+    assert rejected.click_id[rejected.open].tolist() == [0]
+    assert (len(pending.sale_refunds), len(rejected.sale_refunds)) == (1, 0)
+
+
+def edit_stored_files(monkeypatch, folder, edit):
+    """Make the dataset's files read as `edit(table, rows)` changes them."""
+    stored = Version.path
+
+    def path(version, name):
+        edited = folder / name.replace("/", "-")
+        if not edited.exists():
+            edit(name.split("/")[0], pl.read_parquet(stored(version, name))).write_parquet(edited)
+        return edited
+
+    monkeypatch.setattr(Version, "path", path)
+
+
+def with_rejections(data, lag_s):
+    """Return an edit by which the order of every fourth click is rejected after this lag."""
+    log = read_recent(open_version(data), [], 0)
+    delay_s, value = pl.col("conversion_delay_s"), pl.col("conversion_value")
+    known_s = pl.col("click_id").replace_strict(log.click_id, log.time_s) + delay_s
+    is_gone = (pl.col("click_id") % 4 == 0) & (known_s + lag_s <= log.now_s)
+
+    def edit(table, rows):
+        if table != "outcomes":
+            return rows
+        return rows.with_columns(
+            conversion_known_time_s=pl.when(is_gone).then(known_s),
+            conversion_withdrawn_time_s=pl.when(is_gone).then(known_s + lag_s),
+            withdrawn_delay_s=pl.when(is_gone).then(delay_s),
+            withdrawn_value=pl.when(is_gone).then(value),
+            conversion_delay_s=pl.when(~is_gone).then(delay_s),
+            conversion_value=pl.when(~is_gone).then(value),
+        )
+
+    return edit
+
+
+def test_a_backtest_sees_pending_orders_and_is_judged_by_the_final_ones(
+    data, tmp_path, monkeypatch
+):
+    plain = forecast(data, tmp_path / "plain.csv", backtest=20)["backtest"]
+    edit_stored_files(monkeypatch, tmp_path, with_rejections(data, 3 * DAY))
+    made = forecast(data, tmp_path / "f.csv", backtest=10)
+    both = made["backtest"].join(plain, "period", suffix="_plain")
+    assert (plain["period"].max() - both["period"].max()).days == 3
+    assert both["seen"].to_list() == both["seen_plain"].to_list()
+    assert both["seen_value"].to_list() == pytest.approx(both["seen_value_plain"].to_list())
+    assert both["final"].sum() / both["final_plain"].sum() == pytest.approx(0.75, abs=0.03)
+    assert abs(made["accuracy"]["conversions"]["bias"]) < 0.03
+    assert abs(made["accuracy"]["value"]["bias"]) < 0.08
+    assert "to be withdrawn" in (tmp_path / "f.html").read_text()
+
+
+def test_a_backtest_needs_days_whose_withdrawals_have_come(data, tmp_path, monkeypatch):
+    edit_stored_files(monkeypatch, tmp_path, with_rejections(data, 25 * DAY))
+    with pytest.raises(GdfmError, match="that withdrawals take"):
+        forecast(data, tmp_path / "f.csv", backtest=10)
+
+
+def test_click_ids_and_predictions_may_be_in_any_order(data, tmp_path, monkeypatch):
+    run = tmp_path / "run"
+    train(data, run, method="sequential", settings=SMALL_NETWORK)
+    options = {"by": ["campaign"], "run": run, "backtest": 3}
+    before = forecast(data, tmp_path / "f.csv", **options)
+
+    scrambled = pl.col("click_id") * 7_919 % 1_000_003
+    scores = pl.read_parquet(run / "predictions.parquet").with_columns(scrambled)
+    gone = scores.head(5).with_columns(pl.col("click_id") + 2_000_000)
+    pl.concat([scores, gone]).sort("p").write_parquet(run / "predictions.parquet")
+    edit_stored_files(monkeypatch, tmp_path, lambda table, rows: rows.with_columns(scrambled))
+    after = forecast(data, tmp_path / "f.csv", **options)
+    assert after["forecast"].equals(before["forecast"])
+    assert after["backtest"].equals(before["backtest"])
