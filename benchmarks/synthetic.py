@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gdfm.data_contracts.manifest import Manifest, Part
+from gdfm.data_contracts.manifest import Load, Manifest, Part
 from gdfm.data_contracts.spec.model import Feature, Spec
 from gdfm.data_contracts.spec.naming import flag_name
 from gdfm.data_contracts.store import MANIFEST_NAME
@@ -61,20 +61,22 @@ def write_dataset(
                 use_dictionary=False,
                 column_encoding={n: "DELTA_BINARY_PACKED" for n in columns if n not in flags},
             )
-        parts.append(Part(day, day * rows, rows, int(time_s[0]), int(time_s[-1]), files))
+        parts.append(Part(day, rows, int(time_s[0]), int(time_s[-1]), files))
     cells = [
         {"action": "conversion", "delta_s": deltas_s[time], "a": cell // 2, "y": cell % 2, "n": n}
         for (time, cell), n in np.ndenumerate(counts)
     ]
     pq.write_table(pa.Table.from_pylist(cells), folder / "counts.parquet")
     written = list(folder.glob("*.parquet"))
+    until_s = days * DAY_S + deltas_s[-1]
     manifest = Manifest(
         version_id=f"synthetic-{clicks}-{days}",
         spec=spec,
         protocol="paper",
-        complete_until=days * DAY_S + deltas_s[-1],
+        complete_until=until_s,
         bins={},
         inputs=[],
+        loads=[Load("synthetic", None, until_s, until_s, 0, rows * days)],
         accounting={},
         quarantine_reasons={},
         summary={"clicks": rows * days},

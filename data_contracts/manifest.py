@@ -215,6 +215,11 @@ class Manifest:
         later = set(versions[versions.index(version_id) + 1 :])
         return sum(load.version_id not in later for load in self.loads)
 
+    def changed_from_s(self, version_id: str) -> int:
+        """Return the time of the earliest click that may have changed since that version."""
+        later = self.loads[self.loads_by(version_id) :]
+        return min((load.changed_from_s for load in later), default=self.complete_until + 1)
+
     def lines(self, *fates: str) -> int:
         return sum(self.accounting.get(fate, 0) for fate in fates)
 

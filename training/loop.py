@@ -71,12 +71,39 @@ class Trainer:
 
 
 @step(may_retry=False)
-def run_stream(setup: Setup, trainer: Trainer, journal: Position, scratch: Path) -> None:
-    """Score, then learn, window by window, from where the journal stands."""
+def run_stream(
+    setup: Setup,
+    trainer: Trainer,
+    journal: Position,
+    scratch: Path,
+    seen_version: str | None = None,
+) -> None:
+    """Score, then learn, window by window, from where the journal stands.
+
+    It stood there on the dataset's `seen_version`, and also takes in what has come late since.
+    """
     method, scores, ranks = trainer.method, Scores(trainer.average.model), setup.ranks
     dataset = setup.dataset.only(ranks.own) if ranks.is_joined else setup.dataset
     cache = _cache(setup, method, scratch)
-    stream = Stream(dataset, method.schedule(), setup.device, cache, journal.window, setup.until_s)
+    stream = Stream(
+        dataset, method.schedule(), setup.device, cache, journal.window, setup.until_s, seen_version
+    )
+
+    def score_and_learn(window: Window) -> None:
+        where = f"window {window.index} (from time {window.start_s})"
+        if any(ranks.counts(window.to_score is not None)):
+            _score(setup, scores, window.to_score, journal, where)
+        if any(ranks.counts(window.revealed is not None)):
+            revealed = stream.nothing if window.revealed is None else window.revealed
+            # Random numbers follow from the seed and the window, so a checkpoint needs none.
+            with setup.seeded("torch", window.index):
+                rows = method.select(revealed) if revealed else revealed
+                trainer.learner.learn(rows, setup.rng("window", window.index), where)
+                method.learn_auxiliaries(revealed, setup.rng("auxiliaries", window.index), where)
+            trainer.average.update()
+
+    score_and_learn(stream.late_window())
+    journal.settle()
     # On a CPU, learning keeps every core busy. A user's frozen outputs may share its layers.
     reads_ahead = setup.device.type == "cuda" and (_is_built_in(method) or not cache)
     with (
@@ -84,22 +111,11 @@ def run_stream(setup: Setup, trainer: Trainer, journal: Position, scratch: Path)
         closing(_read_ahead(stream) if reads_ahead else iter(stream)) as windows,
     ):
         for window in windows:
-            where = f"window {window.index} (from time {window.start_s})"
-            if any(ranks.counts(window.to_score is not None)):
-                _score(setup, scores, window.to_score, journal, where)
-            if any(ranks.counts(window.revealed is not None)):
-                revealed = stream.nothing if window.revealed is None else window.revealed
-                # Random numbers follow from the seed and the window, so a checkpoint needs none.
-                with setup.seeded("torch", window.index):
-                    rows = method.select(revealed) if revealed else revealed
-                    trainer.learner.learn(rows, setup.rng("window", window.index), where)
-                    method.learn_auxiliaries(
-                        revealed, setup.rng("auxiliaries", window.index), where
-                    )
-                trainer.average.update()
+            score_and_learn(window)
             if window.is_complete:
                 trainer.end_window()
-                journal.end_window(trainer.state_dict)
+                # A checkpoint says that all of this version before its window has been learned.
+                journal.end_window(None if window.is_catching_up else trainer.state_dict)
             advance(1)
 
 

@@ -152,11 +152,12 @@ def _run(
     model = pretrained() if pretrained else pretrain_model(setup)
     started = time.perf_counter()
     trainer = Trainer(prepare_method(setup, method, model), setup)
+    seen_version = (checkpoint.content if checkpoint else header)["dataset_version_id"]
     if not setup.ranks.is_first:
         if checkpoint:
             _restore(checkpoint, setup, trainer)
         window = checkpoint.content["window"] if checkpoint else 0
-        run_stream(setup, trainer, Position(window), scratch)
+        run_stream(setup, trainer, Position(window), scratch, seen_version)
         return {}
 
     if not checkpoint:
@@ -169,11 +170,13 @@ def _run(
     elif journal.has_checkpoints:
         journal.checkpoint(trainer.state_dict())
     try:
-        run_stream(setup, trainer, journal, scratch)
+        run_stream(setup, trainer, journal, scratch, seen_version)
     except DivergedError:  # it would only diverge again
         _discard(journal.folder, scratch)
         raise
-    scorer = score_predictions(setup.dataset, journal, judged_windows(out, checkpoint, setup.spec))
+    scorer = score_predictions(
+        setup.dataset, journal, judged_windows(out, checkpoint, setup.dataset.manifest)
+    )
     metrics = {
         **header,
         "device": str(setup.device),

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gdfm.data_contracts.manifest import FORMAT_VERSION, Manifest
+from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.times import HOUR_S
 
 RETIRED_TABLES = ("held",)
@@ -47,7 +48,7 @@ def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
         "read_accounting": fields["accounting"],
         "read_summary": fields["summary"],
     }
-    defaults = vars(Manifest("", spec, "", max_bad_share=1.0))
+    defaults = vars(Manifest("", Spec.from_dict(spec), "", max_bad_share=1.0))
     return defaults | _without(fields, *_RETIRED_FIELDS) | upgraded
 
 

@@ -169,7 +169,7 @@ class CommonFields(Section):
     conversion_id: Text | None = None
     """The name of a column whose value all the reports of one order share"""
     conversion_line: Text | None = None
-    """The name of a column that tells an order's lines apart, such as a SKU. Their amounts add up"""
+    """A column's name, such as a SKU's, that tells an order's lines apart. Their amounts add up"""
     updated_time: Text | None = None
     """The name of a column with the time at which this version of the row was written"""
     value: Text | None = None

@@ -10,12 +10,12 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.steps import step
 from gdfm.data_contracts.support.times import parse_moment
+from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 from gdfm.pipelines.forecasting.backtest import accuracy, closed_days, replay, scored_days
 from gdfm.pipelines.forecasting.files import Files, files_for
 from gdfm.pipelines.forecasting.outlook import outlook_at
 from gdfm.pipelines.forecasting.page import overview_of, render_page
 from gdfm.pipelines.forecasting.recent import (
-    WITHDRAWAL_MEMORY_S,
     learning_start_s,
     read_recent,
     read_withdrawal_lags_s,

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 from gdfm.pipelines.forecasting.amounts import Amounts, amounts_of
 from gdfm.pipelines.forecasting.conversions import Chances, chances_of
-from gdfm.pipelines.forecasting.recent import WITHDRAWAL_MEMORY_S, Recent, learning_start_s
+from gdfm.pipelines.forecasting.recent import Recent, learning_start_s
 from gdfm.pipelines.forecasting.reversals import (
     Reversals,
     expected_refunds,

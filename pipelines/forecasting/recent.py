@@ -13,14 +13,13 @@ from gdfm.data_contracts.spec.model import COST, VALUE, RawColumn, Spec
 from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DAY_S
+from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 
 Floats = NDArray[np.float64]
 Integers = NDArray[Any]
 
 MEMORY_S = 28 * DAY_S
 """A forecast learns from the open clicks, and from those of this long before them."""
-WITHDRAWAL_MEMORY_S = 180 * DAY_S
-"""Withdrawals can be slow, so a forecast looks for them among the clicks of this long."""
 MOST_SEGMENTS = 100_000
 
 _OUTCOMES = pl.Schema(

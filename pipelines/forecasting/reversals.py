@@ -14,8 +14,9 @@ import numpy as np
 import polars as pl
 from scipy.special import gammaln
 
+from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 from gdfm.pipelines.forecasting.curve import GUESS_ERROR, Curve, fit_curve
-from gdfm.pipelines.forecasting.recent import WITHDRAWAL_MEMORY_S, Floats, Integers, Recent, total
+from gdfm.pipelines.forecasting.recent import Floats, Integers, Recent, total
 
 _PRIORS = np.geomspace(1, 1_000, 13)[:, None]
 _USUAL_PRIOR = 10

@@ -149,8 +149,8 @@ class Inputs:
         # Quiet hours leave files that are empty but for their header, and so all alike.
         if twins and not self._skips_copies and (source.lines > 1 or self._spec.has_fixed_layout):
             raise GdfmError(
-                f"{twins[0].source} and {source.source} hold the same log, which would count twice.\n"
-                "Pass only one of them."
+                f"{twins[0].source} and {source.source} hold the same log, which would count "
+                "twice.\nPass only one of them."
             )
         twins.append(source)
         self._latest[source.location] = source

@@ -151,7 +151,7 @@ def _latest_click_s(before: Manifest, clicks: TimeCounts, harmless_gap_s: int) -
 
 
 def _end_of_actions(actions: TimeCounts, last_click_s: int, window_s: int) -> int:
-    """Return the latest time up to W after the last click, but not that of a few beyond a long gap."""
+    """Return the latest time up to W after the last click, ignoring a few beyond a long gap."""
     few = max(1, actions.rows // 100) if actions.rows >= _FEW_ACTIONS else 0
     return actions.between(last_click_s, last_click_s + window_s).last_before_strays(
         last_click_s, lambda beyond, gap_s: beyond <= few and gap_s > window_s / 10

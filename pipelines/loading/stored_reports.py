@@ -28,6 +28,10 @@ _HOW_LOGS_ARE_READ = (
     *("shape", "click_key", "behaviours", "classes", "where", "unnest", "time_zone", "decimal"),
     *("blank_times", "blank_ids", "blank_values", "header", "conversion_files", "rules"),
 )
+_WHAT_WAS_READ = (
+    *("inputs", "read_accounting", "read_summary", "quarantine_reasons", "quarantine_files"),
+    *("fields", "conditions", "max_bad_share", "has_raw_values"),
+)
 
 
 def with_reports(engine: Engine, version: NewVersion) -> Manifest:
@@ -87,13 +91,11 @@ def load_reports(
         loads[-1], next_click_id=before.next_click_id, until_s=until_s or loads[-1].until_s
     )
     kept_bins = [f.name for f in spec.features if f.kind == "number" and not stored.has_raw_values]
-    copied = ("inputs", "read_accounting", "read_summary", "quarantine_reasons", "quarantine_files")
-    copied += ("fields", "conditions", "max_bad_share", "has_raw_values")
     now = replace(
         before,
         loads=loads,
         bins={name: stored.bins[name] for name in kept_bins} | before.bins,
-        **{name: getattr(stored, name) for name in copied},
+        **{name: getattr(stored, name) for name in _WHAT_WAS_READ},
     )
     for name in (name for name in now.quarantine_files if not version.is_stored(name)):
         shutil.copyfile(source.checked_path(name), version.path_to_write(name))

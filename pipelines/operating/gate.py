@@ -20,6 +20,7 @@ from gdfm.data_contracts.spec.model import RawColumn, Spec
 from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.steps import step
+from gdfm.data_contracts.withdrawals import will_be_withdrawn
 from gdfm.pipelines.engine.local import open_engine
 from gdfm.pipelines.features.bins import binned_features
 from gdfm.pipelines.operating.feed import CHANCE_ERRORS, discrepancy, feed_failures
@@ -125,7 +126,10 @@ def _read_clicks(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, 
         rows: pl.DataFrame = run(
             connection, query, spec, from_s=from_s, to_s=to_s, every=every, until_s=until_s
         ).pl()
-        return rows
+        converted_s = rows["click_time_s"] + rows["delay_s"].fill_null(0)
+        stands = ~will_be_withdrawn(manifest, rows["click_id"].to_numpy(), converted_s.to_numpy())
+        rows = rows.with_columns(pl.when(pl.Series(stands)).then("delay_s"))
+        return rows.with_columns(seen=(pl.col("delay_s") <= pl.col("delta_s")).fill_null(False))
 
     with connection:
         young = clicks(after_s + 1, until_s - spec.revealing_times_s[0])

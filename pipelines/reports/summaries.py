@@ -57,9 +57,10 @@ def describe_append(manifest: Mapping[str, Any], data: Path) -> str:
         f"{verb} {new[f'{name}_clicks']:,} clicks and {new[f'{name}_orders']:,} orders"
         for verb, name in done.items()
     ]
-    headline = f"{'; '.join(changes)}.\nThe lines of {new['files']:,} new file(s), and those whose fate has changed:"
     return (
-        f"{headline}\n{describe_fates(new['accounting'], new['quarantine_reasons'])}\n"
+        f"{'; '.join(changes)}.\n"
+        f"The lines of {new['files']:,} new file(s), and those whose fate has changed:\n"
+        f"{describe_fates(new['accounting'], new['quarantine_reasons'])}\n"
         f"{describe_warnings(manifest['warnings'])}{data} now has {_totals(manifest)}"
     )
 
@@ -71,7 +72,8 @@ def _totals(manifest: Mapping[str, Any]) -> str:
     orders = f" with {summary['orders']:,} orders" if has_further_orders else ""
     totals = (
         f"{summary['clicks']:,} clicks ({summary['pretrain_clicks']:,} in pretraining), "
-        f"{summary['conversions']:,} conversions{orders}, {summary['open_clicks']:,} clicks still open.\n"
+        f"{summary['conversions']:,} conversions{orders}, "
+        f"{summary['open_clicks']:,} clicks still open.\n"
         f"Complete up to {until}."
     )
     if "counted_refunds" in summary:

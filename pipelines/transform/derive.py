@@ -16,6 +16,7 @@ from gdfm.data_contracts.spec.model import REFUNDED
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.steps import step
+from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import (
     KeyRange,
@@ -44,6 +45,8 @@ from gdfm.pipelines.transform.reports import (
 )
 from gdfm.pipelines.transform.touched import BY_KEY, BY_ORDER, Touched, find_touched
 from gdfm.sql.loader import part_tables, render
+
+_MOST_AGES = 50
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,8 @@ def derive(
         )
     loads = [*now.loads[:-1], replace(now.loads[-1], next_click_id=next_click_id)]
     changed_from_s = min((plan.minutes.first * 60 for plan in plans), default=now.complete_until)
-    manifest = _with_totals(version, replace(now, loads=loads))
+    withdrawals = _withdrawal_chances(engine, version, now)
+    manifest = _with_totals(version, replace(now, loads=loads, withdrawals=withdrawals))
     return Derived(manifest, changes, changed_from_s, attributed.crowds)
 
 
@@ -227,6 +231,19 @@ def write_tables(
     return replace(manifest, parts=parts, counts_files=counts_files), restated_clicks
 
 
+def _withdrawal_chances(
+    engine: Engine, version: NewVersion, manifest: Manifest
+) -> list[list[float]]:
+    from_s = manifest.complete_until - WITHDRAWAL_MEMORY_S
+    parts = [part for part in manifest.parts if part.last_time_s >= from_s]
+    if not any("withdrawn_conversions" in part.tally for part in parts):
+        return []
+    stored = part_tables(version.path, parts)
+    query = render("marts/withdrawal_chances", stored=stored, most_ages=_MOST_AGES)
+    chances = engine.query(query, manifest.spec, {}, complete_until=manifest.complete_until)
+    return [[float(age_s), round(chance, 6)] for age_s, chance in chances.rows()]
+
+
 def _with_totals(version: NewVersion, manifest: Manifest) -> Manifest:
     """Add up the accounting and the summary, from the files and from what reading counted."""
     spec, parts, held_back = manifest.spec, manifest.parts, 0
@@ -235,7 +252,7 @@ def _with_totals(version: NewVersion, manifest: Manifest) -> Manifest:
             held if spec.behaviours_of(REFUNDED) else held.filter(pl.col("action") != REFUNDED)
         )
         held_back += len(own_rows)
-    lines = [stored.accounting for stored in (*parts, *manifest.reports)]
+    lines = [part.accounting for part in parts] + [file.accounting for file in manifest.reports]
     accounting = sum_counts(
         [dict.fromkeys(FATES, 0), manifest.read_accounting, *lines, {"held_back": held_back}]
     )

@@ -42,7 +42,7 @@ from gdfm.pipelines.transform.reports import Kind, Reports, by_minute, stored_fi
 
 _CHUNK_ROWS = 1_000_000
 _BY_MINUTE = pl.col("time_s") // 60
-_ALIKE_IN = (["content", "order_time_s"], ["content"], ["order_time_s"], [])
+_ALIKE_IN: tuple[list[str], ...] = (["content", "order_time_s"], ["content"], ["order_time_s"], [])
 """Besides their time and key. The rows that agree in most are paired first."""
 
 
@@ -130,7 +130,7 @@ def _shared_minutes(now: Manifest, clicks: list[Run]) -> Keys:
     minutes = count_keys([run.counts(ALL_KEYS) for run in clicks])[0]
     firsts, lasts = np.sort(np.array(spans, np.int64).reshape(-1, 2).T // 60)
     files = firsts.searchsorted(minutes, "right") - lasts.searchsorted(minutes)
-    shared = minutes[files > 1]
+    shared = minutes.compress(files > 1)
     if now.spec.has_click_ids and len(shared):
         has_none = any(read_run(run, ["_stand_in"])["_stand_in"].count() for run in clicks)
         return shared if has_none else shared[:0]

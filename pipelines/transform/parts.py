@@ -187,6 +187,8 @@ def _tally(spec: Spec, outcomes: pl.DataFrame) -> dict[str, int]:
         logged_actions=pl.sum_horizontal(pl.col(logged_time_name(a)).count() for a in spec.actions),
         open_clicks=pl.col("label").null_count(),
     ).row(0, named=True)
+    if withdrawn := outcomes.get_column("conversion_withdrawn_time_s", default=pl.Series()).count():
+        tally["withdrawn_conversions"] = withdrawn
     if spec.has_value:
         values = outcomes.filter(pl.col("label") > 0)[VALUE]
         tally |= {"blank_values": values.null_count(), "zero_values": int((values == 0).sum())}

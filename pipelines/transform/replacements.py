@@ -94,9 +94,8 @@ def judge_candidates(
         )
         if 2 * repeated > rows and is_more_than_an_edge:
             has_moved_on = now.inputs[number].span_s[1] > candidate.last_s
-            if (
-                repeated < rows and not has_moved_on
-            ):  # rows were deleted, so its first ones may be too
+            # If rows were deleted, its first ones may have been too.
+            if repeated < rows and not has_moved_on:
                 candidate = replace(candidate, from_s=min(candidate.from_s, latest.span_s[0]))
             replacing.append(candidate)
     return replacing
@@ -108,6 +107,7 @@ def with_replacements(now: Manifest, replacing: list[Candidate]) -> Manifest:
         for number in candidate.earlier:
             from_s = inputs[number].replaced_from_s
             if from_s is None or candidate.from_s < from_s:
-                marks = {"replaced_from_s": candidate.from_s, "replaced_in": len(now.loads) - 1}
-                inputs[number] = replace(inputs[number], **marks)
+                inputs[number] = replace(
+                    inputs[number], replaced_from_s=candidate.from_s, replaced_in=len(now.loads) - 1
+                )
     return replace(now, inputs=inputs)

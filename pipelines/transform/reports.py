@@ -1,4 +1,4 @@
-"""Where reports are kept: new ones in scratch files, and stored ones in `reports/` and `clicks/`."""
+"""Keeps reports: new ones in scratch files, and stored ones in `reports/` and `clicks/`."""
 
 import re
 from collections import Counter

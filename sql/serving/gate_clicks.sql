@@ -14,6 +14,7 @@ with watched as (
         {% for column in raw_inputs %}
         click.{{ column.name | identifier }}{{ "::bigint" if column.kind in ("id", "integer", "hash") }} as raw_{{ loop.index0 }},
         {% endfor %}
+        click.click_id,
         click.click_time_s,
         outcome.conversion_delay_s as delay_s,
         case
@@ -25,4 +26,4 @@ with watched as (
     positional join {{ stored.outcomes }} as outcome
     where click.click_time_s between $from_s and $to_s and click.click_id % $every = 0
 )
-select *, coalesce(delay_s <= delta_s, false) as seen from watched
+from watched

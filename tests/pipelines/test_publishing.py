@@ -11,8 +11,8 @@ from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.pipelines import preprocess
-from gdfm.pipelines.transform import parts
 from gdfm.pipelines.loading.period import parse_until
+from gdfm.pipelines.transform import parts
 
 from helpers import criteo_line, fingerprints, rows, write_lines
 from reference import DAY, TAOBAO_START

@@ -17,19 +17,19 @@ class FrozenCache:
     def __init__(
         self, compute: Callable[[Clicks], NDArray[np.float32]], folder: Path | None
     ) -> None:
-        self._compute, self._folder = compute, folder
+        self.compute, self._folder = compute, folder
         self._last_click_s: dict[Path, int] = {}
         self._is_writable = True
 
     def outputs(self, clicks: Clicks) -> NDArray[np.float32]:
         if self._folder is None:
-            return self._compute(clicks)
+            return self.compute(clicks)
         path = self._folder / f"{clicks.click_id[0]}.npy"
         if path in self._last_click_s:  # any other file there is not of this run
             with suppress(OSError, ValueError, EOFError):
                 stored: NDArray[np.float32] = np.load(path, allow_pickle=False)
                 return stored
-        outputs = self._compute(clicks)
+        outputs = self.compute(clicks)
         self._last_click_s[path] = int(clicks.time_s[-1])
         self._save(path, outputs)
         return outputs

@@ -17,6 +17,7 @@ from gdfm.data_contracts.manifest import Part
 from gdfm.data_contracts.spec.naming import delay_name, flag_name
 from gdfm.data_contracts.store import open_version
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.withdrawals import will_be_withdrawn
 
 UNKNOWN = -1
 """Stands for a null delay or label."""
@@ -88,7 +89,7 @@ class Dataset:
 
     def read(self, group: RowGroup) -> Clicks:
         """Callers that hold the same row group at the same time share one copy."""
-        key = (group.part.first_click_id, group.index)
+        key = (group.part.first_time_s, group.index)
         clicks = self._in_use.get(key)
         if clicks is None:
             clicks = self._decode(group)
@@ -97,16 +98,22 @@ class Dataset:
             self._in_use[key] = clicks
         return clicks
 
-    def labels(self, part: Part) -> tuple[NDArray[np.int64], NDArray[np.int8]]:
-        """The times and labels of a part's clicks."""
+    def labels(self, part: Part) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int8]]:
+        """Return the ids, times and labels of a part's clicks."""
         with (
             self._open(part.files["snapshots"]) as times,
             self._open(part.files["outcomes"]) as labels,
         ):
-            return (
-                times.read(["click_time_s"])[0].to_numpy(),
-                _values(labels.read(["label"])[0], UNKNOWN),
-            )
+            click_id, label = labels.read(["click_id", "label"]).columns
+            time_s = times.read(["click_time_s"])[0]
+        return click_id.to_numpy(), time_s.to_numpy(), _values(label, UNKNOWN)
+
+    def conversion_loads(self, group: RowGroup) -> tuple[NDArray[np.int64], ...]:
+        """Return each click's id and time, and its conversion's delay and the load that told it."""
+        names = ["click_id", "conversion_delay_s", "conversion_load"]
+        time_s = self._columns(group, "snapshots", ["click_time_s"])[0]
+        click_id, delay_s, load = self._columns(group, "outcomes", names).columns
+        return tuple(_values(column, UNKNOWN) for column in (click_id, time_s, delay_s, load))
 
     def counts(self) -> NDArray[np.int64]:
         """Algorithm 2's counts, as [revealing times, actions, a, y]."""
@@ -129,20 +136,16 @@ class Dataset:
         delays = [delay_name(action) for action in spec.actions]
         flags = [flag_name(a, delta_s) for delta_s in spec.revealing_times_s for a in spec.actions]
 
-        def columns(table: str, names: list[str]) -> pa.Table:
-            with self._open(group.part.files[table]) as file:
-                return file.read_row_group(group.index, names, use_threads=False)
-
-        clicks = columns("clicks", ["click_id", "click_time_s", *features])
-        outcomes = columns("outcomes", ["label", *delays])
-        snapshots = columns("snapshots", flags)
+        clicks = self._columns(group, "clicks", ["click_id", "click_time_s", *features])
+        outcomes = self._columns(group, "outcomes", ["label", *delays])
+        snapshots = self._columns(group, "snapshots", flags)
         rows, is_narrow = len(clicks), all(feature.bins <= 2**15 for feature in spec.features)
         label = _values(outcomes["label"], UNKNOWN)
         seen = _matrix(snapshots, flags, False, np.bool_).reshape(rows, -1, len(spec.actions))
         if spec.classes:  # a conversion shows its class
             seen = seen.astype(np.int8)
             seen[:, :, 0] *= label[:, None]
-        return Clicks(
+        decoded = Clicks(
             click_id=clicks["click_id"].to_numpy(),
             time_s=clicks["click_time_s"].to_numpy(),
             features=_matrix(clicks, features, 0, np.int16 if is_narrow else np.int32),
@@ -151,6 +154,20 @@ class Dataset:
             snapshots=seen,
             frozen=np.empty((rows, 0), np.float32),
         )
+        return self._without_withdrawals(decoded) if self.manifest.withdrawals else decoded
+
+    def _without_withdrawals(self, clicks: Clicks) -> Clicks:
+        """Hide as many conversions as will still be withdrawn."""
+        converted_s = clicks.time_s + clicks.delay_s[:, 0]
+        is_hidden = will_be_withdrawn(self.manifest, clicks.click_id, converted_s)
+        clicks.delay_s[is_hidden, 0], clicks.snapshots[is_hidden, :, 0] = UNKNOWN, 0
+        no_conversion = np.where(clicks.time_s <= self.last_mature_s, 0, UNKNOWN)
+        clicks.label = np.where(is_hidden, no_conversion, clicks.label).astype(np.int8)
+        return clicks
+
+    def _columns(self, group: RowGroup, table: str, names: list[str]) -> pa.Table:
+        with self._open(group.part.files[table]) as file:
+            return file.read_row_group(group.index, names, use_threads=False)
 
     def _open(self, name: str) -> pq.ParquetFile:
         if name not in self._checked:

@@ -33,6 +33,8 @@ class Reveals:
     entry: Tensor
     """Which entry of the schedule brought the row: its offsets count from 0, then its actions."""
     elapsed_s: Tensor
+    age_s: Tensor
+    """How old the click is in the stream. It is more than `elapsed_s` if the row came late."""
     due: Tensor
     """[rows, revealing times]: which revealing times have come."""
     seen: Tensor
@@ -70,6 +72,7 @@ def reveal(
     device: torch.device,
     *,
     final_label: bool,
+    age_s: NDArray[np.int64] | None = None,
 ) -> Reveals:
     """Hide everything about each click that was still to come after its `elapsed_s`."""
     due = np.array(revealing_times_s) <= elapsed_s[:, None]
@@ -78,6 +81,7 @@ def reveal(
         "features": clicks.features,
         "entry": entry,
         "elapsed_s": elapsed_s,
+        "age_s": elapsed_s if age_s is None else age_s,
         "due": due,
         "seen": clicks.snapshots * due[:, :, None],
         "delay_s": np.where(clicks.delay_s <= elapsed_s[:, None], clicks.delay_s, UNKNOWN),

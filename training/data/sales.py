@@ -47,7 +47,7 @@ def read_sales(version: Version) -> Sales | None:
         clicks = _read(version, part.files["clicks"], ["click_id", "click_time_s", *names])
         values = outcomes[VALUE].take(sold) if spec.has_value else pa.nulls(len(sold), pa.float64())
         pieces.append(clicks.take(sold).append_column(VALUE, values))
-    sales = pa.concat_tables(pieces)
+    sales = pa.concat_tables(pieces).sort_by("click_id")
     click_id = sales["click_id"].to_numpy()
     is_kept, refunded = np.ones(len(sales), bool), np.zeros(len(sales))
     for name in manifest.refund_files_since(parts[0].first_time_s):

@@ -10,11 +10,17 @@ from numpy.typing import NDArray
 
 from gdfm.data_contracts.coverage import scoring_start_s, why_too_short
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.times import DAY_S
 from gdfm.training.data.cache import FrozenCache
 from gdfm.training.data.dataset import UNKNOWN, Clicks, Dataset, RowGroup
+from gdfm.training.data.missed import find_missed
 from gdfm.training.data.reveals import Reveals, Schedule, reveal
 
 Times = NDArray[np.int64]
+Piece = tuple[Clicks, Times, int]
+"""Clicks, the times of their reveals, and the schedule's entry that brings them."""
+
+_CATCH_UP_S = 7 * DAY_S
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class Window:
     """What the schedule reveals during it."""
     is_complete: bool
     """Otherwise more may yet come in it, and nothing is revealed."""
+    is_catching_up: bool = False
+    """Whether some of what the run has missed is left for later windows."""
 
 
 def check_long_enough(dataset: Dataset, *, needs_scores: bool = True) -> None:
@@ -43,7 +51,9 @@ class Stream:
         cache: FrozenCache | None = None,
         first_window: int = 0,
         until_s: int | None = None,
+        seen_version: str | None = None,
     ) -> None:
+        """`seen_version` is that of the dataset on which the earlier windows were streamed."""
         self._dataset, self._schedule, self._device, self._cache = dataset, schedule, device, cache
         spec = dataset.spec
         if min(schedule.offsets_s, default=0) < 0 or set(schedule.at_actions) - set(spec.actions):
@@ -60,6 +70,15 @@ class Stream:
         )
         known_s = dataset.manifest.complete_until
         self._known_s = known_s if until_s is None else min(until_s, known_s)
+        self._missed = find_missed(dataset, seen_version, self._from_s) if seen_version else None
+        if self._missed and cache and self._missed.clicks:
+            self._missed.clicks.frozen = cache.compute(self._missed.clicks)
+        # Late conversions alone would make batches of nothing but positives, so they are shared
+        # out among the new windows.
+        complete = sum(
+            start_s + spec.stream_window_s - 1 <= self._known_s for start_s in self._starts_s
+        )
+        self._catch_up_windows = min(complete, -(-_CATCH_UP_S // spec.stream_window_s))
 
     def __len__(self) -> int:
         return len(self._starts_s)
@@ -80,21 +99,35 @@ class Stream:
                 for entry, feed in enumerate(feeds if is_complete else [])
                 for clicks, times_s in feed.take(window_start_s, end_s)
             ]
+            place = index - self._first_window
+            if place < self._catch_up_windows:
+                revealed += self._missed_reveals(place, self._catch_up_windows)
             yield Window(
                 index,
                 window_start_s,
                 Clicks.concatenate(arrived) if arrived else None,
-                self._reveal(revealed) if revealed else None,
+                self._reveal(revealed, window_start_s) if revealed else None,
                 is_complete,
+                place + 1 < self._catch_up_windows and self._missed is not None,
             )
             if self._cache:
                 self._cache.forget_before(end_s - max(self._schedule.offsets_s, default=0))
+
+    def late_window(self) -> Window:
+        """Return the missed clicks to score, and any missed reveals that no new window takes."""
+        missed, late_clicks = self._missed, None
+        if missed:
+            is_scored = missed.clicks.time_s >= scoring_start_s(self._dataset.manifest)
+            late_clicks = missed.clicks[missed.is_new_click & is_scored] or None
+        pieces = [] if self._catch_up_windows else self._missed_reveals(0, 1)
+        revealed = self._reveal(pieces, self._from_s) if pieces else None
+        return Window(self._first_window, self._from_s, late_clicks, revealed, is_complete=False)
 
     @cached_property
     def nothing(self) -> Reveals:
         """No rows, in the usual shapes."""
         clicks = self._dataset.read(next(self._dataset.row_groups(0, self._before_s)))[:0]
-        return self._reveal([(clicks, clicks.time_s, 0)])
+        return self._reveal([(clicks, clicks.time_s, 0)], 0)
 
     def _feeds(self) -> list["_Feed"]:
         dataset, spec = self._dataset, self._dataset.spec
@@ -116,13 +149,29 @@ class Stream:
             ),
         ]
 
+    def _missed_reveals(self, share: int, shares: int) -> list[Piece]:
+        """Return the past reveals that show something new, for one share of the missed clicks."""
+        if not self._missed:
+            return []
+        is_taken = self._missed.clicks.click_id % shares == share
+        clicks, news_from_s = self._missed.clicks[is_taken], self._missed.news_from_s[is_taken]
+        actions = [self._dataset.spec.actions.index(name) for name in self._schedule.at_actions]
+        elapsed_s = [np.full(len(clicks), offset_s) for offset_s in self._schedule.offsets_s]
+        elapsed_s += [clicks.delay_s[:, action] for action in actions]
+        pieces = []
+        for entry, after_s in enumerate(elapsed_s):
+            is_news = (after_s >= news_from_s) & (clicks.time_s + after_s < self._from_s)
+            if is_news.any():
+                pieces.append((clicks[is_news], (clicks.time_s + after_s)[is_news], entry))
+        return pieces
+
     def _read(self, group: RowGroup) -> Clicks:
         clicks = self._dataset.read(group)
         if self._cache and clicks and not clicks.frozen.shape[1]:
             clicks.frozen = self._cache.outputs(clicks)
         return clicks
 
-    def _reveal(self, pieces: list[tuple[Clicks, Times, int]]) -> Reveals:
+    def _reveal(self, pieces: list[Piece], window_start_s: int) -> Reveals:
         groups, times_s, entries = zip(*pieces, strict=True)
         clicks = Clicks.concatenate(groups)
         entry = np.repeat(entries, [len(group) for group in groups])
@@ -140,6 +189,7 @@ class Stream:
             self._dataset.spec.revealing_times_s,
             self._device,
             final_label=self._schedule.final_label,
+            age_s=np.maximum(elapsed_s, window_start_s - clicks.time_s),
         )
 
 

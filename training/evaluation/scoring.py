@@ -13,15 +13,13 @@ from gdfm.training.data.dataset import Dataset
 from gdfm.training.evaluation.metrics import Scorer
 from gdfm.training.persistence.journal import Journal
 
-Scores = Callable[[int, NDArray[np.int64]], NDArray[np.float32]]
-"""From how many clicks were read before, and the ids of the next, to their [rows, scores]."""
+Scores = Callable[[NDArray[np.int64]], NDArray[np.float32]]
+"""From click ids to their [rows, scores], which are NaN for a click that has none."""
 
 
 @step(may_retry=False)
 def score_predictions(dataset: Dataset, journal: Journal, judged: list[dict[str, Any]]) -> Scorer:
-    return judge_scores(
-        dataset, lambda row, click_ids: journal.read(row, len(click_ids))["p"], judged
-    )
+    return judge_scores(dataset, journal.scores_by_id(dataset.manifest.next_click_id), judged)
 
 
 def judge_scores(dataset: Dataset, read: Scores, judged: Iterable[dict[str, Any]] = ()) -> Scorer:
@@ -34,16 +32,17 @@ def judge_scores(dataset: Dataset, read: Scores, judged: Iterable[dict[str, Any]
 
 
 def _pieces(dataset: Dataset, read: Scores) -> Iterator[tuple[int, NDArray[Any], NDArray[np.int8]]]:
-    """A window's start, scores and labels. One that spans two parts comes in two pieces."""
-    spec, start_s, row = dataset.spec, scoring_start_s(dataset.manifest), 0
+    """Yield each window's start, scores and labels, in two pieces if it spans two parts."""
+    spec, start_s = dataset.spec, scoring_start_s(dataset.manifest)
     for part in dataset.manifest.parts:
         if part.last_time_s < start_s or part.first_time_s > dataset.last_mature_s:
             continue
-        time_s, label = dataset.labels(part)
+        click_id, time_s, label = dataset.labels(part)
         # Of younger clicks only the quick buyers have a label, so none of them counts.
         counted = (time_s >= start_s) & (time_s <= dataset.last_mature_s)
-        time_s, label = time_s[counted], label[counted]
-        p, row = read(row, part.first_click_id + np.flatnonzero(counted)), row + len(label)
+        p = read(click_id[counted])
+        is_scored = ~np.isnan(p[:, 0])  # a correction can move a click into the scored time
+        p, time_s, label = p[is_scored], time_s[counted][is_scored], label[counted][is_scored]
         starts_s = time_s - (time_s - spec.stream_start_s) % spec.stream_window_s
         windows_s, firsts = np.unique(starts_s, return_index=True)
         yield from zip(

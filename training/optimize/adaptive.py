@@ -45,7 +45,7 @@ class AdaptiveStepper(Stepper):
         loss, lessons = torch.zeros((), device=batch.device), list[Lesson]()
         if len(batch):  # another rank may hold them all
             taken = rows._take(batch)
-            with taping(taken.elapsed_s) as tape:
+            with taping(taken.age_s) as tape:
                 loss = self._loss(taken) * len(batch)
             lessons = self._differentiate(loss, tape)
         if self._ranks.is_joined:

@@ -39,7 +39,11 @@ class Position:
     def add_scores(self, click_id: NDArray[np.int64], p: NDArray[np.float32]) -> None:
         pass
 
-    def end_window(self, state: Callable[[], dict[str, Any]]) -> None:
+    def settle(self) -> None:
+        """Let the next checkpoint vouch for all scores so far."""
+
+    def end_window(self, state: Callable[[], dict[str, Any]] | None) -> None:
+        """Move on. Without a `state`, no checkpoint may be made here."""
         self.window += 1
 
 
@@ -94,9 +98,13 @@ class Journal(Position):
         rows, checksum = self._written
         self._written = rows + len(p), zlib.crc32(content, checksum)
 
-    def end_window(self, state: Callable[[], dict[str, Any]]) -> None:
-        self.window, self._settled = self.window + 1, self._written
-        if time.monotonic() - self._saved_at >= self._every_s:
+    def settle(self) -> None:
+        self._settled = self._written
+
+    def end_window(self, state: Callable[[], dict[str, Any]] | None) -> None:
+        self.window += 1
+        self.settle()
+        if state and time.monotonic() - self._saved_at >= self._every_s:
             self.checkpoint(state())
 
     def checkpoint(self, state: dict[str, Any]) -> None:
@@ -115,6 +123,16 @@ class Journal(Position):
         return np.fromfile(
             self._scores, self._record, rows, offset=first_row * self._record.itemsize
         )
+
+    def scores_by_id(self, ids_end: int) -> Callable[[NDArray[np.int64]], NDArray[np.float32]]:
+        """Return a lookup of the scores, which gives NaN for a click that has none."""
+        starts = range(0, self._written[0], _BATCH_ROWS)
+        lowest = min((self.read(s, _BATCH_ROWS)["click_id"].min() for s in starts), default=ids_end)
+        p = np.full((ids_end - lowest + 1, *self._record["p"].shape), np.nan, np.float32)
+        for start in starts:
+            batch = self.read(start, _BATCH_ROWS)
+            p[batch["click_id"] - lowest] = batch["p"]
+        return lambda click_id: p[(click_id - lowest).clip(min=-1)]
 
     def write_predictions(self, path: Path) -> None:
         with pq.ParquetWriter(path, self._schema, use_dictionary=False) as out:

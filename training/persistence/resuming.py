@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import read_json, sha256_of
 from gdfm.training.methods.base import Method
@@ -76,11 +76,17 @@ def find_checkpoint(run: Path) -> Checkpoint | None:
     return Checkpoint(path, content)
 
 
-def judged_windows(run: Path, checkpoint: Checkpoint | None, spec: Spec) -> list[dict[str, Any]]:
-    """The metrics of the finished run's windows, as far as a resumed one keeps their scores."""
+def judged_windows(
+    run: Path, checkpoint: Checkpoint | None, manifest: Manifest
+) -> list[dict[str, Any]]:
+    """Return the finished run's metrics of the windows whose scores and labels still stand."""
     if checkpoint is None or checkpoint.path.parent != run:
         return []
-    end_s = spec.stream_start_s + checkpoint.content["window"] * spec.stream_window_s
+    spec, content = manifest.spec, checkpoint.content
+    end_s = min(
+        spec.stream_start_s + content["window"] * spec.stream_window_s,
+        manifest.changed_from_s(content["dataset_version_id"]) - spec.stream_window_s + 1,
+    )
     with suppress(OSError, ValueError, KeyError, TypeError):
         path = run / WINDOWS_NAME
         if sha256_of(path) == read_json(run / METRICS_NAME)["file_sha256"][WINDOWS_NAME]:

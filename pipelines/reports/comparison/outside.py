@@ -31,9 +31,9 @@ _LAYOUT = Spec("scores", 0, 0, [0], 0, [], _COLUMNS, [], [])
 def judge_outside_scores(dataset: Dataset, name: str, file: AnyPath) -> SeedResult:
     if not re.fullmatch(r"[A-Za-z0-9][\w.+ -]{0,59}", name):
         raise GdfmError(f"--predictions: name {name!r} in letters, digits and dashes.")
-    p = _read_scores(file, _highest_click_id(dataset))
+    p = _read_scores(file, dataset.manifest.next_click_id - 1)
 
-    def scores_of(_: int, click_ids: NDArray[np.int64]) -> NDArray[np.float32]:
+    def scores_of(click_ids: NDArray[np.int64]) -> NDArray[np.float32]:
         if len(missing := click_ids[np.isnan(p[click_ids])]):
             start = format_moment(scoring_start_s(dataset.manifest), dataset.spec.time_zone)
             raise GdfmError(
@@ -46,14 +46,6 @@ def judge_outside_scores(dataset: Dataset, name: str, file: AnyPath) -> SeedResu
     about = {"method": name, "seed": None, "protocol": dataset.manifest.protocol}
     metrics = about | scorer.summary() | dict.fromkeys(("stream_steps", "seconds"))
     return SeedResult(metrics, pl.DataFrame(scorer.windows, infer_schema_length=None))
-
-
-def _highest_click_id(dataset: Dataset) -> int:
-    """Read the highest id from all parts, since ids have gaps and do not rise with time."""
-    paths = [dataset.root / name for name in dataset.manifest.files("clicks")]
-    scans = (pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in paths)
-    highest = pl.concat(scan.select(pl.max("click_id")) for scan in scans)
-    return int(highest.max().collect().item())
 
 
 def _read_scores(file: AnyPath, highest_id: int) -> NDArray[np.float32]:
