@@ -6,6 +6,8 @@ or the raw value of a number, only a rebuild from the logs brings back.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
 
 import polars as pl
 
@@ -13,7 +15,6 @@ from gdfm.data_contracts.manifest import FORMAT_VERSION, UNKNOWN_INPUT, Manifest
 from gdfm.data_contracts.migrations import MADE_UP_KEY
 from gdfm.data_contracts.spec.model import CONVERSION, ORDER_ID, REFUNDED, VALUE, Spec
 from gdfm.data_contracts.spec.naming import BETWEEN_IDS, delay_name, logged_time_name, time_name
-from gdfm.data_contracts.store import MANIFEST_NAME, Version
 from gdfm.data_contracts.support.files import read_json
 
 _FIRST_ROW = -(2**40)
@@ -27,6 +28,16 @@ _DERIVED_COUNTS = (
 
 WithKeys = Callable[[pl.DataFrame], pl.DataFrame]
 """Adds `_stand_in` and `join_key` to click reports."""
+
+
+class Version(Protocol):
+    """The stored version of an older format."""
+
+    @property
+    def folder(self) -> Path: ...
+    @property
+    def manifest(self) -> Manifest: ...
+    def checked_path(self, name: str) -> Path: ...
 
 
 def before_reports(manifest: Manifest) -> Manifest:
@@ -94,7 +105,7 @@ def _held_files(version: Version) -> dict[str, list[str]]:
     files: dict[str, list[str]] = {
         k: [] for k in ("clicks", "actions", "outcomes", "ids", "refunds")
     }
-    for held in read_json(version.folder / MANIFEST_NAME).get("held", []):
+    for held in read_json(version.folder / "manifest.json").get("held", []):
         files[held["kind"]].append(held["file"])
     return files
 
