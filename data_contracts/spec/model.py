@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from gdfm.data_contracts.sql_migration import with_current_sql, with_sql_version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import EARLIEST_DATE_S, END_OF_TIME_S
 
@@ -246,7 +247,8 @@ class Spec:
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(self).items()
-        return {name: value for name, value in fields if value or name not in _LATER_FIELDS}
+        used = {name: value for name, value in fields if value or name not in _LATER_FIELDS}
+        return with_sql_version(used)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Spec":
@@ -255,4 +257,4 @@ class Spec:
             "action_columns": [RawColumn(**c) for c in fields.get("action_columns", [])],
             "features": [Feature(**feature) for feature in fields["features"]],
         }
-        return cls(**(fields | nested))
+        return cls(**(with_current_sql(fields) | nested))

@@ -23,7 +23,6 @@ from gdfm.training.networks.worth import WithWorth
 from gdfm.training.persistence.graph import Replay, UntraceableError, trace
 from gdfm.training.persistence.names import MODEL_NAME
 from gdfm.training.persistence.saved import (
-    RUN_FORMAT_VERSION,
     damaged_error,
     load_tensors,
     save_tensors,
@@ -32,6 +31,7 @@ from gdfm.training.settings import make_settings
 
 _NETWORKS = {ConversionModel: "conversion", ThroughActions: "through actions"}
 _PROBES = 64
+_FIRST_FORMAT_WITH_GRAPHS = 2
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ def _unless_standard(model: nn.Module, content: dict[str, Any], spec: Spec) -> d
     except UntraceableError as error:
         log.warning("This network cannot be traced, so it cannot be scored or exported: %s", error)
         return {"network": "own"}
-    return {"format_version": RUN_FORMAT_VERSION, "network": "graph", "graph": graph}
+    version = max(content["format_version"], _FIRST_FORMAT_WITH_GRAPHS)
+    return {"format_version": version, "network": "graph", "graph": graph}
 
 
 def _build(spec: Spec, saved: Mapping[str, Any]) -> nn.Module:

@@ -12,12 +12,14 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import check_version
 from gdfm.training.settings import Settings
 
-RUN_FORMAT_VERSION = 2
+RUN_FORMAT_VERSION = 3
 
 
 def run_format_version(spec: Spec, settings: Settings) -> int:
-    """The lowest that can describe the run, so that the release before can still serve it."""
-    return 1 if spec.fits_format_1 and not settings.adaptive else RUN_FORMAT_VERSION
+    """Return the lowest version that can describe the run, so that older releases can serve it."""
+    if "sql_version" in spec.to_dict():
+        return 3
+    return 1 if spec.fits_format_1 and not settings.adaptive else 2
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:

@@ -10,7 +10,13 @@ from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name
 from gdfm.pipelines.engine.local import as_arrow
-from gdfm.pipelines.ingest.computed.readings import Column, as_lists, as_quantities
+from gdfm.pipelines.ingest.computed.readings import (
+    Column,
+    as_lists,
+    as_quantities,
+    as_ranks,
+    can_be_ranked,
+)
 from gdfm.pipelines.ingest.computed.sandbox import sandbox
 from gdfm.pipelines.ingest.computed.syntax import Expression
 from gdfm.pipelines.ingest.spelling import as_text
@@ -32,6 +38,9 @@ class Argument:
 def evaluate(
     name: str, expression: Expression, arguments: Sequence[Argument], rows: int, spec: Spec
 ) -> Column:
+    """Return the expression's value for each row, and the reason wherever it has none."""
+    columns = [argument.column for argument in arguments if argument.column]
+    expression, arguments = _with_ranks(expression, arguments, rows, spec)
     pending, pieces, cause = pl.int_range(rows, dtype=pl.UInt32, eager=True), [], ""
     for choices in _ways_to_read(expression, arguments, spec):
         unbound = [pending.clear()]
@@ -45,16 +54,44 @@ def evaluate(
                 raise _refusal(expression, _first_sentence(error)) from error
         if (pending := pl.concat(unbound)).is_empty():
             break
-    columns = [argument.column for argument in arguments if argument.column]
     if len(pending) and not any(column.is_text for column in columns):
         raise _refusal(expression, cause)
     return _joined(name, expression, columns, pieces, rows, cause)
 
 
+def _with_ranks(
+    expression: Expression, arguments: Sequence[Argument], rows: int, spec: Spec
+) -> tuple[Expression, list[Argument]]:
+    """Put ranks in place of the cells and quoted texts that are only compared with each other."""
+    comparisons: dict[int, list[int]] = {}
+    for place, reference in enumerate(expression.references):
+        if reference.comparison is not None:
+            comparisons.setdefault(reference.comparison, []).append(place)
+    ranked = list(arguments)
+    blank = Column("", pl.repeat(None, rows, dtype=pl.String, eager=True))
+    for comparison, places in comparisons.items():
+        columns = [arguments[place].column or blank for place in places]
+        if not all(can_be_ranked(column.values) for column in columns):
+            continue
+        if any(arguments[place].fields for place in places):
+            continue
+        distinct = {id(column): column for column in columns}
+        texts = pl.Series(expression.quoted_texts(comparison), dtype=pl.String)
+        # SQL has a decimal point, so a quoted number with a comma is spelled as the log's are.
+        dialect = Dialect(",") if texts.str.contains(",").any() else Dialect()
+        quoted = Column(expression.field, texts, dialect)
+        *of_cells, of_texts = as_ranks([*distinct.values(), quoted], spec)
+        ranks = dict(zip(distinct, of_cells, strict=True))
+        for place, column in zip(places, columns, strict=True):
+            ranked[place] = Argument(Column(column.name, ranks[id(column)]))
+        expression = expression.with_ranks(comparison, dict(zip(texts, of_texts, strict=True)))
+    return expression, ranked
+
+
 def _ways_to_read(
     expression: Expression, arguments: Sequence[Argument], spec: Spec
 ) -> Iterator[list[list[pl.Series]]]:
-    """For each argument, its readings. Text stays text unless the expression needs otherwise."""
+    """Yield the readings of each argument, the likeliest first, for DuckDB to try in turn."""
     plain = [[a.column.values] if a.column else [] for a in arguments]
     texts = {n: a.column for n, a in enumerate(arguments) if a.column and a.column.is_text}
     words = expression.words()
@@ -65,7 +102,8 @@ def _ways_to_read(
         choices = list(plain)
         for n, column in texts.items():
             if n in places and n not in quantities:
-                quantities[n] = as_quantities(column, spec)
+                keeps_ids = expression.references[n].keeps_ids
+                quantities[n] = as_quantities(column, spec, keeps_ids=keeps_ids)
             choices[n] = quantities[n] if n in places else plain[n]
             if lists[n].count():
                 choices[n] = [lists[n], *choices[n]]
@@ -75,13 +113,17 @@ def _ways_to_read(
     yield reading(needed)
     yield from (reading(needed | {n}) for n in sorted({*texts} - needed)[:_MOST_TRIED_ALONE])
     yield reading({*texts})
+    for n, reference in enumerate(expression.references):
+        # A choice between an id and a typed number can only give text.
+        if reference.keeps_ids and all(map(can_be_ranked, plain[n])):
+            plain[n] = [cells.cast(pl.String) for cells in plain[n]]
     yield plain
 
 
 def _groups(
     rows: pl.Series, choices: list[list[pl.Series]]
 ) -> Iterator[tuple[pl.Series, list[pl.Series | None]]]:
-    """A cell takes its first reading that is not null. With none, it is a null of no type."""
+    """Yield the rows that read as the same types. A cell takes its first non-null reading."""
     picks = {
         str(n): pl.coalesce(
             *(pl.when(pl.lit(r.is_not_null())).then(k) for k, r in enumerate(readings)), -1
@@ -109,7 +151,7 @@ def _run_with_blanks(
     cells: list[pl.Series | None],
     spec: Spec,
 ) -> pl.DataFrame:
-    """A null of no type suits nearly all functions, but not those of times."""
+    """Run with blanks as nulls of no type, or as null times where a function needs those."""
     try:
         return _run(expression, arguments, rows, cells, spec)
     except duckdb.BinderException:
@@ -126,7 +168,7 @@ def _run(
     cells: list[pl.Series | None],
     spec: Spec,
 ) -> pl.DataFrame:
-    """The rows that give a value, or a null, with that."""
+    """Return the number and the value of each row that does not fail."""
     names = [f"column {n}" for n in range(len(cells))]
     frame = {name: cell for name, cell in zip(names, cells, strict=True) if cell is not None}
     paths = [(name, *a.fields) for name, a in zip(names, arguments, strict=True)]

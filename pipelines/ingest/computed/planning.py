@@ -41,7 +41,7 @@ def check_sql(spec: Spec) -> None:
 
 
 def names_behind(spec: Spec, sources: list[str]) -> list[str]:
-    """These columns, and those from which they are computed."""
+    """Return these columns, and those from which they are computed."""
     names = list(sources)
     for name, sql in reversed(spec.columns.items()):
         if matches(name, names):
@@ -105,7 +105,7 @@ class Origins:
         )
 
     def _follow(self, path: tuple[str, ...], before: int | None) -> tuple[Origin, tuple[str, ...]]:
-        """The longest start of the path that is a column, and the rest."""
+        """Return the longest start of the path that is a column, and the rest."""
         for end in range(len(path), 0, -1):
             if not self.lacking(origin := self.find(".".join(path[:end]), before)):
                 return origin, path[end:]
@@ -113,7 +113,7 @@ class Origins:
 
 
 def leaves(origins: list[Origin]) -> Iterator[InFile | InElement]:
-    """What these are made of, each once."""
+    """Yield each column of the file or of an element from which these come, once."""
     seen, waiting = set(), list(reversed(origins))
     while waiting:
         if (origin := waiting.pop()) in seen:

@@ -5,11 +5,12 @@ from functools import cache
 import duckdb
 
 _MEMORY_LIMIT = "1GB"
+_QUANTITY_TYPES = "[A-Z]*INT(EGER)?|FLOAT|DOUBLE|DECIMAL|BOOLEAN|DATE|TIMESTAMP[A-Z_ ]*"
 
 
 @cache
 def sandbox(time_zone: str = "UTC") -> duckdb.DuckDBPyConnection:
-    """Each use takes a `cursor()` of its own."""
+    """Return the shared database for this zone. Each use must take a `cursor()` of its own."""
     database = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -26,6 +27,7 @@ def sandbox(time_zone: str = "UTC") -> duckdb.DuckDBPyConnection:
 
 
 def ask(query: str, *values: object) -> str:
+    """Return the single value of a query, as text."""
     with sandbox().cursor() as cursor:
         [(answer,)] = cursor.execute(query, values).fetchall()
     return str(answer)
@@ -33,7 +35,7 @@ def ask(query: str, *values: object) -> str:
 
 @cache
 def places_without_text() -> frozenset[tuple[str, int]]:
-    """Each function and argument that no text can fill, such as the first of `round`."""
+    """Return each function and argument that no text can fill, such as the first of `round`."""
     query = """
         select function_name, place - 1
         from duckdb_functions(), unnest(parameter_types) with ordinality as _(type, place)
@@ -43,3 +45,16 @@ def places_without_text() -> frozenset[tuple[str, int]]:
     """
     with sandbox().cursor() as cursor:
         return frozenset(cursor.execute(query).fetchall())
+
+
+@cache
+def quantity_functions() -> frozenset[str]:
+    """Return the functions that always give a number, a time or a flag, such as `round`."""
+    query = """
+        select function_name
+        from duckdb_functions()
+        group by all
+        having bool_and(coalesce(return_type, '') similar to $1)
+    """
+    with sandbox().cursor() as cursor:
+        return frozenset(name for (name,) in cursor.execute(query, [_QUANTITY_TYPES]).fetchall())
