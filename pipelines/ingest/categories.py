@@ -1,9 +1,11 @@
 """One spelling for each value of the kinds `category` and `list`."""
 
+import re
+import unicodedata
+
 import polars as pl
 
-_WHOLE = r"^(-?[0-9]+)\.0+$"
-_FLAG = "(?i)^(?:true|false)$"
+_POINTED_WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 _MAY_CHANGE = r"[^ -~]|\.0+$|^[TtFf][RrAa][UuLl][EeSs][Ee]?$"
 
 _BRACKETED = r"(?s)^(?:\[(.*)\]|\{(.*)\})$"
@@ -15,19 +17,24 @@ _JSON_TEXT = r'^"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"$'
 _NO_ELEMENT = "None"
 
 
+def canonical_spelling(value: str) -> str:
+    """Return a category's one spelling: 123.0 is 123, TRUE is true, and accents are composed."""
+    if whole := _POINTED_WHOLE.fullmatch(value):
+        return whole[1]
+    if value.lower() in ("true", "false"):
+        return value.lower()
+    return unicodedata.normalize("NFC", value)
+
+
 def canonical(text: pl.Series) -> pl.Series:
-    """123.0 is 123, TRUE is true, and accents are composed."""
-    rows = text.str.contains(_MAY_CHANGE).arg_true()
-    if rows.is_empty():
-        return text
-    value = pl.col("value").str.normalize("NFC").str.replace(_WHOLE, "$1")
-    value = pl.when(value.str.contains(_FLAG)).then(value.str.to_lowercase()).otherwise(value)
-    changed = text.gather(rows).to_frame("value").select(value).to_series()
-    return text.clone().scatter(rows, changed)
+    """Return each value in its canonical spelling. The few that may change are respelled once."""
+    candidates = text.filter(text.str.contains(_MAY_CHANGE)).unique().to_list()
+    changes = {old: new for old in candidates if (new := canonical_spelling(old)) != old}
+    return text.replace(changes) if changes else text
 
 
 def canonical_lists(text: pl.Series, blank_pattern: str) -> pl.Series:
-    """JSON arrays of the distinct values in order, and null for a list of lists or objects.
+    """Return JSON arrays of the distinct values in order, and null for nested lists or objects.
 
     A cell is in brackets as JSON, Python, DuckDB or Postgres write it, or else is split at each
     comma, semicolon and bar.
@@ -65,7 +72,7 @@ def canonical_lists(text: pl.Series, blank_pattern: str) -> pl.Series:
 
 
 def elements(lists: pl.Series) -> pl.Series:
-    """Of what `canonical_lists` wrote."""
+    """Return the values of the lists that `canonical_lists` wrote."""
     return lists.str.json_decode(pl.List(pl.String))
 
 

@@ -1,30 +1,32 @@
-"""Bins a request's few dicts in plain Python, since a table's fixed costs are many times that.
+"""Reads a request's few dicts in plain Python, since a table's fixed costs are many times that.
 
 It takes only values that can be read in one way. Any other sends the whole request down the path
-of a log, which is the definition, and with which a test compares this one.
+of a log, which is the definition, and with which a test compares this one. Both paths then bin
+their values with `features.bins.Binning`.
 """
 
-import hashlib
 import math
 import re
-import unicodedata
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gdfm.data_contracts.spec.model import Feature, RawColumn, Spec
 from gdfm.data_contracts.support.times import END_OF_TIME_S, ISO, UNIX_UNITS
-from gdfm.pipelines.features.bins import Rule
+from gdfm.pipelines.features.bins import Binning, Rule, Wholes, clock_values
 from gdfm.pipelines.features.spellings import Spelling
+from gdfm.pipelines.ingest.categories import canonical_spelling
 from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.ingest.values import blanks_of
 from gdfm.pipelines.serving.inputs import derived_column
 
 _WHOLE, _DECIMAL = re.compile(r"-?[0-9]{1,18}"), re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
-_HASH, _POINTED = re.compile(r"[0-9a-fA-F]{1,8}"), re.compile(r"(-?[0-9]+)\.0+")
+_HASH = re.compile(r"[0-9a-fA-F]{1,8}")
 _ISO_TIME = re.compile(
     r"20[0-9]{2}-[0-9]{2}-[0-9]{2}[T ]([01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2}(\.[0-9]{1,6})?"
     r"(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])?"
@@ -33,10 +35,12 @@ _FIRST_S = 10**9
 
 
 class _UnusualError(Exception):
-    pass
+    """A request needs the path of a log."""
 
 
 class PlainRows:
+    """Gives one model's bins for dicts of plain values."""
+
     def __init__(
         self, spec: Spec, rules: dict[str, Rule], spellings: Mapping[str, Spelling]
     ) -> None:
@@ -57,29 +61,33 @@ class PlainRows:
             or any(matches(name, read) for name in spec.columns)
         )
 
-    def bins(self, clicks: Sequence[Any]) -> list[list[int]] | None:
-        """None if anything is unusual."""
+    def bins(self, clicks: Sequence[Any]) -> NDArray[np.int32] | None:
+        """Return the bins as [clicks, features], or None if anything is unusual."""
+        keys = tuple(clicks[0]) if self._applies and isinstance(clicks[0], dict) else ()
+        if not keys or any(not isinstance(c, dict) or tuple(c) != keys for c in clicks):
+            return None
         try:
-            keys = tuple(clicks[0]) if self._applies and isinstance(clicks[0], dict) else ()
-            if not keys or any(not isinstance(c, dict) or tuple(c) != keys for c in clicks):
-                return None
-            *names, time = _keys_of((*self._sources, self._time.source), keys)
-            return [self._row(click, names, time) for click in clicks]
+            return self._bins(clicks, keys)
         except (_UnusualError, ValueError):
             return None
 
-    def _row(self, click: dict[str, Any], names: list[str | None], time: str | None) -> list[int]:
-        moment, bins = self._moment(click[time]) if self._has_clock and time else None, []
-        for field, name in zip(self._fields, names, strict=True):
-            if moment and field.feature.kind == "clock":
-                bins.append(moment.hour if field.column.name == "click_hour" else moment.weekday())
-            elif name is None:
+    def _bins(self, clicks: Sequence[dict[str, Any]], keys: tuple[Any, ...]) -> NDArray[np.int32]:
+        *field_keys, time_key = _keys_of((*self._sources, self._time.source), keys)
+        times_s = None
+        if self._has_clock and time_key:
+            times_s = np.array([self._local_time_s(click[time_key]) for click in clicks])
+        bins = np.empty((len(clicks), len(self._fields)), np.int32)
+        for place, (field, key) in enumerate(zip(self._fields, field_keys, strict=True)):
+            if times_s is not None and field.feature.kind == "clock":
+                bins[:, place] = field.binning.of_numbers(clock_values(field.column.name, times_s))
+            elif key is None:
                 raise _UnusualError
             else:
-                bins.append(field.bin_of(click[name]))
+                bins[:, place] = field.bins_of([click[key] for click in clicks])
         return bins
 
-    def _moment(self, value: Any) -> datetime:
+    def _local_time_s(self, value: Any) -> int:
+        """Return a click's time on the clock of the spec's zone, in seconds since 1970."""
         time_format = self._time.time_format
         if time_format == ISO and type(value) is str and _ISO_TIME.fullmatch(value):
             value = datetime.fromisoformat(value)
@@ -95,34 +103,39 @@ class PlainRows:
         is_local = type(value) is datetime and value.tzinfo is None
         if is_local and moment.time() != value.time().replace(microsecond=0):  # it was skipped
             raise _UnusualError
-        return moment
+        return int(moment.replace(tzinfo=UTC).timestamp())
 
 
 class _Field:
+    """Reads one feature's values as the log's reader would."""
+
     def __init__(self, feature: Feature, column: RawColumn, rule: Rule, spelling: Spelling) -> None:
-        self.feature, self.column, self._rule = feature, column, rule
+        self.feature, self.column, self.binning = feature, column, Binning(rule)
         self._blanks = frozenset(blanks_of(column.kind))
-        self._places = {value: place for place, value in enumerate(rule.get("values", ()), 1)}
         is_respelled = "places" in spelling or spelling.get("wholes") == "pointed"
         self._takes_wholes = column.kind == "category" or not is_respelled
 
-    def bin_of(self, value: Any) -> int:
-        rule, kind = self._rule, self.column.kind
-        if value is None or (type(value) is str and value.lower() in self._blanks):
-            return int(rule.get("blank_bin", 0))
-        if rule["rule"] == "intervals":
-            number = _number(value) if kind == "number" else _whole(value)
-            return int(rule["first_bin"] + bisect_left(rule["edges"], number))
+    def bins_of(self, values: list[Any]) -> Wholes:
+        filled = [row for row, value in enumerate(values) if not self._is_blank(value)]
+        if len(filled) == len(values):
+            return self._bins_of_filled(values)
+        bins = np.full(len(values), self.binning.blank_bin)
+        if filled:
+            bins[filled] = self._bins_of_filled([values[row] for row in filled])
+        return bins
+
+    def _is_blank(self, value: Any) -> bool:
+        return value is None or (type(value) is str and value.lower() in self._blanks)
+
+    def _bins_of_filled(self, values: list[Any]) -> Wholes:
         if self.feature.kind == "text":
-            return int(_md5(self._text(value)) % rule["bins"])
+            return self.binning.of_texts([self._text(value) for value in values])
         if self.feature.kind == "category":
-            text, first_spare = _canonical(self._text(value)), 1 + len(rule["values"])
-            return self._places.get(text) or first_spare + _md5(text) % (rule["bins"] - first_spare)
-        if kind == "hash" and type(value) is str and _HASH.fullmatch(value):
-            return int(int(value, 16) % rule["bins"])
-        if kind in ("id", "integer"):
-            return int(_whole(value) % rule["bins"])
-        raise _UnusualError
+            return self.binning.of_texts([canonical_spelling(self._text(v)) for v in values])
+        if self.column.kind not in _NUMBER_READERS:
+            raise _UnusualError
+        read = _NUMBER_READERS[self.column.kind]
+        return self.binning.of_numbers(np.array([read(value) for value in values]))
 
     def _text(self, value: Any) -> str:
         kind = self.column.kind
@@ -140,6 +153,7 @@ class _Field:
 
 @lru_cache(maxsize=256)
 def _keys_of(sources: tuple[str, ...], keys: tuple[Any, ...]) -> list[str | None]:
+    """Return the key under which the request has each source, or None."""
     if not all(type(key) is str for key in keys):
         raise _UnusualError
     places = [matches(source, keys) for source in sources]
@@ -164,11 +178,10 @@ def _number(value: Any) -> float:
     return float(_whole(value))
 
 
-def _canonical(text: str) -> str:
-    if whole := _POINTED.fullmatch(text):
-        return whole[1]
-    return text.lower() if text.lower() in ("true", "false") else unicodedata.normalize("NFC", text)
+def _hexadecimal(value: Any) -> int:
+    if type(value) is str and _HASH.fullmatch(value):
+        return int(value, 16)
+    raise _UnusualError
 
 
-def _md5(text: str) -> int:
-    return int.from_bytes(hashlib.md5(text.encode(), usedforsecurity=False).digest()[:4])
+_NUMBER_READERS = {"number": _number, "integer": _whole, "id": _whole, "hash": _hexadecimal}

@@ -39,8 +39,8 @@ class Scorer:
 
     def score(self, clicks: Any) -> pl.DataFrame:
         is_few = isinstance(clicks, list | tuple) and 0 < len(clicks) <= _MOST_PLAIN_ROWS
-        if is_few and (bins := self._plain.bins(clicks)):
-            scores = self._few(np.array(bins, np.int32))
+        if is_few and (bins := self._plain.bins(clicks)) is not None:
+            scores = self._few(bins)
             return pl.DataFrame(dict(zip(self.model.score_names, scores.T.copy(), strict=True)))
         return self.score_any(clicks)
 

@@ -91,7 +91,7 @@ def test_a_request_scores_exactly_as_a_table_does(run):
         {"clicked_at": t} for t in TIMES
     ]
     for change in changes:
-        if scorer._plain.bins([click := usual | change]):
+        if scorer._plain.bins([click := usual | change]) is not None:
             quick += 1
             assert model.score([click]).equals(scorer.score_any([click])), change
     assert quick > 80
@@ -99,7 +99,8 @@ def test_a_request_scores_exactly_as_a_table_does(run):
         clicks = [
             {name.upper(): value for name, value in row.items()} for row in LOG[:size].to_dicts()
         ]
-        assert scorer._plain.bins(clicks) and model.score(clicks).equals(model.score(LOG)[:size])
+        assert scorer._plain.bins(clicks) is not None
+        assert model.score(clicks).equals(model.score(LOG)[:size])
     with pytest.raises(GdfmError, match="have no 'price'"):
         model.score([{name: value for name, value in usual.items() if name != "price"}])
     assert pickle.loads(pickle.dumps(model)).score([usual]).equals(model.score([usual]))
@@ -118,7 +119,7 @@ def test_criteo_s_requests_score_as_its_file(preset, criteo_data, criteo_log, tm
     scores = pl.read_parquet(tmp_path / "p.parquet")
     names = [column.source for column in model._scorer.model.spec.raw_columns]
     clicks = [dict(zip(names, line.split("\t"), strict=True)) for line in lines]
-    assert model._scorer._plain.bins(clicks)
+    assert model._scorer._plain.bins(clicks) is not None
     assert [model.score([click])["p"][0] for click in clicks] == scores["p"].to_list()
     assert scores["campaign"].fill_null("").to_list() == [click["campaign"] for click in clicks]
 
