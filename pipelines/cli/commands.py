@@ -18,7 +18,8 @@ from gdfm.pipelines.reports.formats import Format
 def init(**options: Any) -> None:
     path = pipelines.init(**options)
     command = ["gdfm", "preprocess", str(path), *options["raw"], "--out", f"data/{path.stem}"]
-    command += ["--subfolders"] * options["subfolders"]
+    if options["subfolders"]:
+        command.append("--subfolders")
     print(f"{path.read_text(encoding='utf-8')}\nWrote {path}. Check its guesses, then run:")
     print(f"  {shlex.join(command)}")
 

@@ -14,7 +14,10 @@ _MOST_VALUES = 50
 
 
 def behaviour_column(log: Sample, *, has_clicks: bool) -> str | None:
-    """Among conversions any column may hold the word `sale`, so there its name must fit too."""
+    """Return the column that says what happened, if there is one.
+
+    Among conversions any column may hold the word `sale`, so there its name must fit too.
+    """
     telling = {}
     for name in log.names:
         values = _values(log[name])
@@ -28,7 +31,7 @@ def behaviour_column(log: Sample, *, has_clicks: bool) -> str | None:
 
 
 def describe_kinds_of_row(log: Sample) -> str:
-    """Of a column that seems to tell rows apart, by values that mean nothing here."""
+    """Return a hint about a column that seems to tell rows apart by unknown values, or ''."""
     for name in ranked(log.names, "(event|conversion|activity|action)(name|type|kind)?$|goal"):
         if 2 <= len(values := _values(log[name])) <= _MOST_VALUES:
             return printable(
@@ -57,9 +60,11 @@ def _conversion(values: list[str]) -> str | None:
 
 
 def click_value(log: Sample, column: str, item: str | None) -> str | None:
-    """With no item, a visit's start is the click, and the rest of the visit its actions."""
+    """Return the behaviour that is the click. With no item, that is a visit's start."""
     values = _about(log, column, item) if item else _values(log[column])
-    patterns = [names.ARRIVALS] * (not item) + ["click", names.CLICKS, names.LIKE_CLICKS]
+    patterns = ["click", names.CLICKS, names.LIKE_CLICKS]
+    if not item:
+        patterns.insert(0, names.ARRIVALS)
     conversion = conversion_value(log, column)
     others = (value for value in values if value != conversion)
     return named(others, *patterns, unless=names.NOISE)
@@ -68,7 +73,7 @@ def click_value(log: Sample, column: str, item: str | None) -> str | None:
 def guess_behaviours(
     log: Sample, column: str, draft: Draft, click: str | None = None, item: str | None = None
 ) -> None:
-    """With an `item`, only those that are about one can be actions."""
+    """Set what each behaviour stands for. With an `item`, an action must be about one."""
     values, conversion = _values(log[column]), conversion_value(log, column)
     draft.set("behaviour", column)
     draft.comment(f"Guessed from its values: {', '.join(values)}. Any other value is a bad row.")
@@ -85,7 +90,9 @@ def guess_behaviours(
     if actions := action_names({value: value for value in steps_first}):
         draft.set("actions", actions)
     ignored = [value for value in rest if value not in actions.values()]
-    if ignored := ignored + [""] * cleaned(log[column], "choice").has_nulls():
+    if cleaned(log[column], "choice").has_nulls():
+        ignored.append("")
+    if ignored:
         draft.set("ignore", ignored)
 
 
@@ -96,6 +103,6 @@ def _about(log: Sample, column: str, item: str) -> list[str]:
 
 
 def _values(cells: pl.Series) -> list[str]:
-    """The most frequent first."""
+    """Return the distinct values in lower case, the most frequent first."""
     counts = cleaned(cells).drop_nulls().str.to_lowercase().alias("value").value_counts()
     return counts.sort("count", "value", descending=[True, False])["value"].to_list()

@@ -89,7 +89,7 @@ def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
 
 
 def _suggest_pretraining(span_s: int, window_s: int, draft: Draft) -> None:
-    """Scoring needs the pretraining and two label windows. The window never gives way."""
+    """Set a pretraining period that leaves two label windows to score, or say that none does."""
     usual_s = min(14 * DAY_S, max(60, _round_down(span_s / 4)))
     pretraining_s = min(usual_s, max(60, _round_down((span_s - 2 * window_s) / 2)))
     note = f"Suggested from the log's {format_duration(span_s)} and its clicks per hour."

@@ -25,7 +25,7 @@ class Draft:
         self._lines.append(f"{key}: {inline(value)}")
 
     def section(self, key: str, entries: dict[str, tuple[Any, str]], note: str = "") -> None:
-        """One line for each entry, with its own note at the end."""
+        """Add a field with one line for each entry, and that entry's note at the line's end."""
         self.values[key] = {name: value for name, (value, _) in entries.items()}
         self.comment(note)
         self._lines.append(f"{key}:")
@@ -38,7 +38,7 @@ class Draft:
         self._lines += [f"{' ' * indent}# {line}" for line in lines]
 
     def offer(self, line: str) -> None:
-        """A field that is commented out."""
+        """Add a field that is commented out."""
         self._lines.append(f"# {printable(line)}")
 
     def gap(self) -> None:
@@ -48,13 +48,13 @@ class Draft:
         return _OPENING + "\n".join(self._lines) + "\n"
 
     def spec(self, **stand_ins: Any) -> Spec:
-        """As it is so far, with `stand_ins` for the fields still to come."""
+        """Return the spec as it is so far, with `stand_ins` for the fields still to come."""
         rest = "".join(f"{key}: {inline(value)}\n" for key, value in stand_ins.items())
         return parse_spec((self.text() + rest).encode(), "The drafted spec")
 
 
 def inline(value: Any) -> str:
-    """YAML on one line, quoted where it has to be."""
+    """Return the value as YAML on one line, quoted where it has to be."""
     text = yaml.safe_dump(
         [value], default_flow_style=True, width=math.inf, allow_unicode=True, sort_keys=False
     )

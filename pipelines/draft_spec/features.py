@@ -1,4 +1,4 @@
-"""Guesses which of the other columns are features, with how many bins, and what to derive."""
+"""Guesses which other columns are features, of what kind and size, and what to derive."""
 
 import re
 from typing import Any
@@ -12,12 +12,13 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.draft import Draft
-from gdfm.pipelines.draft_spec.kinds import guess_kind
+from gdfm.pipelines.draft_spec.money import as_amounts
 from gdfm.pipelines.draft_spec.names import has_word, ranked
 from gdfm.pipelines.draft_spec.roles import Roles
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.times import as_times
 from gdfm.pipelines.draft_spec.trial import Trial
+from gdfm.pipelines.ingest.numbers import to_whole_numbers
 from gdfm.pipelines.ingest.values import cleaned
 from gdfm.pipelines.validation.leaks import LEAKING_SHARE, certain_share
 
@@ -28,6 +29,9 @@ _ENOUGH_CLICKS = 100
 _FEW_NAMES = 3
 _SURE_CONVERSIONS = 30
 _LEAK = "it tells whether the click converted, which is not known at click time"
+
+_LIST_NAME = r"tags|labels|keywords|interests|categories|genres|topics|segments|ids|list"
+_SMALL_COUNTS = 12
 
 
 def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> None:
@@ -42,14 +46,14 @@ def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> Non
         for name in log.names
         if name not in taken
     }
-    history = keys if draft.values["shape"] == "events" else _people(columns, clicks)
+    history = keys if draft.values["shape"] == "events" else _user_column(columns, clicks)
     clock = _time_features(clicks["click_time_s"])
     features: dict[str, tuple[Any, str]] = {}
     left_out = []
     for name, values in columns.items():
         filled = cleaned(values).drop_nulls()
-        kind = "category" if name in (*keys, *history) else guess_kind(name, filled, log, draft)
-        reason = _why_not(name, values, clicks, kind, log)
+        kind = "category" if name in (*keys, *history) else _guess_kind(name, filled, log, draft)
+        reason = _reason_to_leave_out(name, values, clicks, kind, log)
         if not reason and name in history[:1] and _share_of_own_values(filled) > 0.5:
             reason = "few users come back, and history describes those who do"
         if not reason and clock and name.strip().lower() in CLOCK_MEANINGS:
@@ -96,17 +100,17 @@ def _notes(left_out: list[tuple[str, str]]) -> list[str]:
         by_reason.setdefault(reason, []).append(name)
     return [
         note
-        for reason, its in by_reason.items()
+        for reason, columns in by_reason.items()
         for note in (
-            [f"Left out {name}: {reason}." for name in its]
-            if len(its) <= _FEW_NAMES
-            else [f"Left out {', '.join(its)}. For each, {reason}."]
+            [f"Left out {name}: {reason}." for name in columns]
+            if len(columns) <= _FEW_NAMES
+            else [f"Left out {', '.join(columns)}. For each, {reason}."]
         )
     ]
 
 
-def _people(columns: dict[str, pl.Series], clicks: pl.DataFrame) -> list[str]:
-    """The column that says who clicked, if some click again."""
+def _user_column(columns: dict[str, pl.Series], clicks: pl.DataFrame) -> list[str]:
+    """Return the column that says who clicked, if some click again."""
     for name in ranked(columns, *names.USER, "^ip(address)?$", unless=names.NOT_AN_ID):
         ids = cleaned(columns[name], "key")
         is_an_id = (
@@ -119,13 +123,17 @@ def _people(columns: dict[str, pl.Series], clicks: pl.DataFrame) -> list[str]:
 
 
 def _time_features(times_s: pl.Series) -> list[str]:
-    """Those that the log goes through at least twice."""
+    """Return the time features whose cycle the log goes through at least twice."""
     days = (times_s // DAY_S).n_unique()
-    has_hours = days > 2 and (times_s % DAY_S).n_unique() > 2
-    return ["hour"] * has_hours + ["weekday"] * (days >= 14)
+    features = []
+    if days > 2 and (times_s % DAY_S).n_unique() > 2:
+        features.append("hour")
+    if days >= 14:
+        features.append("weekday")
+    return features
 
 
-def _why_not(
+def _reason_to_leave_out(
     name: str, values: pl.Series, clicks: pl.DataFrame, kind: str, log: Sample
 ) -> str | None:
     filled = values.drop_nulls()
@@ -169,8 +177,47 @@ def _rules_conversions_out(values: pl.Series, clicks: pl.DataFrame) -> bool:
 
 
 def _follows_the_clock(values: pl.Series, clicks: pl.DataFrame) -> bool:
-    """Whether each value has a stretch of the log to itself, as a month or a day's number has."""
+    """Return whether each value has a stretch of the log to itself, as a month has."""
     rows = pl.DataFrame({"value": values, "time_s": clicks["click_time_s"]})
     span = pl.max("time_s") - pl.min("time_s")
     stretches_s = rows.group_by("value").agg(span)["time_s"].sum()
     return bool(stretches_s <= 1.1 * rows.select(span).item())
+
+
+def _guess_kind(name: str, values: pl.Series, log: Sample, draft: Draft) -> str:
+    """Return the kind of feature of values without blanks. This may set the draft's `decimal`."""
+    if values.is_empty():
+        return "category"
+    if _are_lists(name, values):
+        return "list"
+    if values.str.contains("^0[0-9]|^[0-9]{16,}$").any():
+        return "category"
+    if (wholes := to_whole_numbers(values)).count() == len(values):
+        is_count = not names.has_word(name, names.LABEL) and _fall_like_counts(wholes)
+        return "number" if names.is_quantity(name) or is_count else "category"
+    is_label = re.search(r"(?i)version|[\W_]id$", name)
+    return "category" if is_label or as_amounts(name, values, log, draft) is None else "number"
+
+
+def _are_lists(name: str, values: pl.Series) -> bool:
+    if values.str.contains(r"(?s)^\[.*\]$").sum() > 0.9 * len(values):
+        return True
+    marks = "[,;|]" if names.has_word(name, _LIST_NAME) else r"[|]"
+    distinct = values.unique()
+    parts = distinct.str.replace_all(marks, "|").str.split("|")
+    elements = parts.explode(empty_as_null=True).str.strip_chars()
+    # Names such as `brand|DE|exact` are made of parts too, but always of as many.
+    is_varied = parts.list.len().n_unique() > 1 and 5 * (parts.list.len() > 1).sum() > len(parts)
+    return is_varied and 2 * elements.n_unique() <= len(elements)
+
+
+def _fall_like_counts(wholes: pl.Series) -> bool:
+    """Return whether the values start at about 0 with no gap, and grow rarer after their peak."""
+    counts = wholes.filter(wholes >= 0).alias("value").value_counts(name="n").sort("value")
+    values, rows = counts.head(_SMALL_COUNTS)
+    if len(values) < 5 or values[-1] > len(values):
+        return False
+    after_peak = rows[rows.arg_max() or 0 :]
+    falls = (after_peak.diff() < 0).sum()
+    is_steep = 4 * after_peak[-1] < after_peak[0]
+    return len(after_peak) >= 4 and is_steep and falls >= 0.8 * (len(after_peak) - 1)

@@ -1,15 +1,17 @@
-"""Guesses the columns by which an event log's conversions find their clicks."""
+"""Guesses the columns by which conversions find their clicks, in one log or across files."""
 
 import re
 
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.names import listed, plain_name
 from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.behaviours import behaviours_of, click_value, conversion_value
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.names import named, ranked
 from gdfm.pipelines.draft_spec.sample import Sample
+from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.ingest.values import cleaned
 
 _PLACEHOLDER = (
@@ -39,7 +41,10 @@ class Events:
         ]
 
     def user(self) -> tuple[str, str]:
-        """And why. An id that exists only after login cannot lead from a purchase to its click."""
+        """Return the user's column, and why it was chosen.
+
+        An id that exists only after login cannot lead from a purchase to its click.
+        """
         is_click = self._clicks(None)
         by_name = ranked(self._ids, *names.USER)
         is_few = self._is_conversion.sum() < _PLACEHOLDER_ROWS
@@ -62,7 +67,7 @@ class Events:
         )
 
     def item(self, user: str) -> str | None:
-        """One that conversions have too, with the values that clicks have."""
+        """Return the item's column, which conversions must have too, with the clicks' values."""
         others = [name for name in self._ids if name != user]
         by_name = ranked(others, *names.ITEM)
         by_values = [
@@ -86,7 +91,7 @@ class Events:
         return None
 
     def nested_item(self) -> tuple[str, str] | None:
-        """A list of objects, and the field by which most of its conversions' items are found."""
+        """Return a list of objects, and the field by which most bought items are found."""
         found: dict[tuple[str, str], int] = {}
         views = ranked(self._what.drop_nulls().unique(), names.CLICKS)
         for name in self._log.names:
@@ -111,19 +116,19 @@ class Events:
         return values.set(values.is_in(placeholders(values)).fill_null(False), None)
 
     def _filled(self, name: str, is_click: pl.Series) -> float:
-        """On clicks or on conversions, whichever is less."""
+        """Return the share of clicks or of conversions with a value, whichever is less."""
         groups = (self._values(name).filter(rows) for rows in (is_click, self._is_conversion))
         return min(values.count() / max(1, len(values)) for values in groups)
 
     def _found(self, key: list[str], is_click: pl.Series) -> float:
-        """The share of conversions that have a click with their key."""
+        """Return the share of conversions that have a click with their key."""
         rows = pl.DataFrame(self._values(name) for name in key)
         conversions = rows.filter(self._is_conversion)
         found = conversions.join(rows.filter(is_click), rows.columns, "semi")
         return len(found) / max(1, len(conversions))
 
     def _matching(self, is_click: pl.Series) -> list[str]:
-        """The columns that might say who, in the log's order."""
+        """Return the columns that might say who, in the log's order."""
         return [
             name
             for name in self._ids
@@ -139,7 +144,7 @@ class Events:
 
 
 def placeholders(ids: pl.Series, *, are_people: bool = False) -> list[str]:
-    """Those that look like one and are far more frequent than an id, or than any one person."""
+    """Return the ids that seem to stand for none, by their spelling or their frequency."""
     counts = ids.drop_nulls().alias("id").value_counts(sort=True, name="n")
     if counts.is_empty():
         return []
@@ -152,7 +157,7 @@ def placeholders(ids: pl.Series, *, are_people: bool = False) -> list[str]:
 
 
 def guess_blank_ids(keys: list[pl.Series], others: list[pl.Series], draft: Draft) -> None:
-    """`keys` join clicks and actions. `others` are ids that only a few rows should share."""
+    """Set `blank_ids`. `keys` join clicks and actions; few rows should share any of `others`."""
     keys = [cleaned(cells, "key") for cells in keys]
     blanks = {value for ids in keys for value in placeholders(ids)}
     for ids in (*keys[:1], *(cleaned(cells, "key") for cells in others)):
@@ -161,3 +166,42 @@ def guess_blank_ids(keys: list[pl.Series], others: list[pl.Series], draft: Draft
     if blanks:
         note = "Guessed: these stand for no id. Such a click stays, but nothing is joined to it."
         draft.set("blank_ids", sorted(blanks), note)
+
+
+def join_columns(clicks: Sample, conversions: Sample, times: list[str]) -> tuple[str, str]:
+    """Return a column that is unique among clicks, and the conversions' that refers to it."""
+
+    def score(name: str, other: str) -> float:
+        found = conversions.filled(other).is_in(clicks.filled(name).implode()).sum()
+        share = float(found) / len(conversions.cells)
+        # Two tables' own row numbers overlap too, and so do any small whole numbers.
+        if plain_name(other) == "id" or not named([other], "id$|key|ref|click|token"):
+            return share / 2 if plain_name(name) != plain_name(other) else share / 2 + 0.01
+        return share + (plain_name(name) == plain_name(other)) + ("click" in plain_name(other))
+
+    unique = [name for name in clicks.names if name not in times and _is_unique(clicks, name)]
+    others = [
+        n for n in conversions.names[:100] if n not in times and not named([n], names.CONVERSION_ID)
+    ]
+    scores = {(name, other): score(name, other) for name in unique[:20] for other in others}
+    best = max(scores, key=scores.__getitem__, default=None)
+    if best is None or scores[best] < 0.05:
+        shared = [name for name in clicks.names if name not in times and matches(name, others)]
+        remedy = "Pass the files of one log."
+        if shared:
+            remedy = (
+                f"Both have {listed(shared)}, but none of those tells clicks apart. If several do "
+                "together, join them under the spec's `columns`, and give that as its click_id."
+            )
+        raise GdfmError(
+            f"{clicks.table.path} and {conversions.table.path} have different columns, and share "
+            f"no click id to join them by. {remedy}"
+        )
+    return best
+
+
+def _is_unique(clicks: Sample, name: str) -> bool:
+    """Return whether a column tells clicks apart, not counting placeholders and blanks."""
+    ids = clicks.filled(name)
+    ids = ids.filter(~ids.is_in(placeholders(ids, are_people=True)))
+    return ids.n_unique() > 0.9 * len(ids) and 10 * len(ids) > len(clicks.cells)

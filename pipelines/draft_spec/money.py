@@ -5,11 +5,10 @@ import polars as pl
 from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.behaviours import behaviours_of
 from gdfm.pipelines.draft_spec.draft import Draft, inline
-from gdfm.pipelines.draft_spec.kinds import as_amounts
 from gdfm.pipelines.draft_spec.names import has_word, named, ranked
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.trial import Trial
-from gdfm.pipelines.ingest.numbers import currencies_in
+from gdfm.pipelines.ingest.numbers import currencies_in, to_numbers
 from gdfm.pipelines.ingest.values import cleaned
 
 _WORTH = (
@@ -43,6 +42,20 @@ def guess_money(samples: list[Sample], trial: Trial, draft: Draft) -> None:
         draft.offer(f"cost: {inline(cost)}")
     elif cost:
         draft.set("cost", cost, "Guessed: what the click cost, in the currency of any value.")
+
+
+def as_amounts(name: str, cells: pl.Series, log: Sample, draft: Draft) -> pl.Series | None:
+    """Return the numbers, or None unless nearly all cells are. This may set `decimal`."""
+    values = cleaned(cells)
+    readings = {mark: to_numbers(values, mark, "", name) for mark in ".,"}
+    most = max(numbers.count() for numbers in readings.values())
+    if most < 0.999 * values.count():
+        return None
+    marks = [mark for mark, numbers in readings.items() if numbers.count() == most]
+    has_commas = log.table.dialect.separator == ";" or values.str.contains(",", literal=True).any()
+    if len(marks) == 1 and has_commas and "decimal" not in draft.values:
+        draft.set("decimal", marks[0], f"Guessed from {name}.")
+    return readings[marks[0]]
 
 
 def _are_sales(log: Sample, trial: Trial, draft: Draft) -> pl.Series:
@@ -89,7 +102,9 @@ def _set_value(
         return
     draft.set("value", name, "Guessed: what a conversion is worth. A blank is unknown.")
     zeros = int((amounts == 0).sum())
-    blanks = [0] * (zeros > _MANY_ZEROS * len(amounts)) + [-1] * bool((amounts == -1).any())
+    blanks = [0] if zeros > _MANY_ZEROS * len(amounts) else []
+    if (amounts == -1).any():
+        blanks.append(-1)
     if blanks:
         count = f"{amounts.is_in(list(map(float, blanks))).sum():,} of {len(amounts):,}"
         note = f"Guessed: {count} conversions that were read have these, taken for unknown."

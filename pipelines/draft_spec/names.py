@@ -57,12 +57,12 @@ BEFOREHAND = r"past|prior|prev|previous|before|last|avg|average"
 
 
 def named(names: Iterable[str], *patterns: str, unless: str = "$^") -> str | None:
-    """The first name that fits the first pattern that any fits. With no pattern, any name fits."""
+    """Return the first name that fits the first pattern that any fits. With none, all fit."""
     return next(iter(ranked(names, *patterns, unless=unless)), None)
 
 
 def ranked(names: Iterable[str], *patterns: str, unless: str = "$^") -> list[str]:
-    """All that fit, those of the first pattern first."""
+    """Return all the names that fit, those of the first pattern first."""
     plain = {name: re.sub(r"[.{}$]", "", plain_name(name)) for name in names}
     fitting = (
         name
@@ -74,13 +74,13 @@ def ranked(names: Iterable[str], *patterns: str, unless: str = "$^") -> list[str
 
 
 def has_word(name: str, pattern: str) -> bool:
-    """`nb_clicks` and `nbClicks` both have the words nb and clicks."""
+    """Return whether a word of the name fits. `nb_clicks` and `nbClicks` both have two words."""
     words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     return any(re.fullmatch(pattern, word) for word in words)
 
 
 def is_quantity(name: str) -> bool:
-    """Such as `price`, `nb_clicks` or `nights`, but not `price_bucket` or `hotels_id`."""
+    """Return whether a name is like `price` or `nights`, and not like `price_bucket`."""
     return has_word(name.rpartition(".")[2], QUANTITY) and not has_word(
         name.rpartition(".")[2], LABEL
     )

@@ -36,7 +36,7 @@ def delay_column(log: Sample) -> str | None:
 
 
 def guess_delay(log: Sample, name: str, draft: Draft) -> pl.Series:
-    """Returns whether each row has a conversion."""
+    """Set the delay's column and unit, and return whether each row has a conversion."""
     delays = _numbers(log, name)
     assert delays is not None
     draft.set("conversion_delay", name)
@@ -72,7 +72,7 @@ def guess_flag(log: Sample, has_converted: pl.Series, draft: Draft) -> None:
 
 
 def point_at_status(log: Sample, is_conversion: pl.Series, draft: Draft) -> None:
-    """Whether a rejected order counts is for the user to say, so the remedy stays a comment."""
+    """Offer a line that leaves out rejected orders. Whether they count is for the user to say."""
     for name in ranked(log.names, _STATUS):
         values = cleaned(log[name].filter(is_conversion)).drop_nulls().str.to_lowercase()
         distinct = values.unique().sort().to_list()

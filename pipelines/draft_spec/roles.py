@@ -22,9 +22,10 @@ from gdfm.pipelines.draft_spec.behaviours import (
     guess_behaviours,
 )
 from gdfm.pipelines.draft_spec.draft import Draft, inline
-from gdfm.pipelines.draft_spec.joining import join_columns
-from gdfm.pipelines.draft_spec.keys import Events, guess_blank_ids
-from gdfm.pipelines.draft_spec.moments import (
+from gdfm.pipelines.draft_spec.keys import Events, guess_blank_ids, join_columns
+from gdfm.pipelines.draft_spec.names import action_names, named, ranked
+from gdfm.pipelines.draft_spec.sample import Sample
+from gdfm.pipelines.draft_spec.times import (
     Times,
     finest,
     following,
@@ -34,8 +35,6 @@ from gdfm.pipelines.draft_spec.moments import (
     time_columns,
     well_filled,
 )
-from gdfm.pipelines.draft_spec.names import action_names, named, ranked
-from gdfm.pipelines.draft_spec.sample import Sample
 
 _NEARLY_ALL, _ENOUGH_ROWS = 0.95, 50
 
@@ -70,7 +69,7 @@ def guess_roles(kinds: list[Sample], draft: Draft, time_format: str | None) -> R
 
 
 def _conversions_repeat(log: Sample, behaviour: str, click_s: pl.Series) -> bool:
-    """Whether conversion rows have the click times of other rows, far more than by chance."""
+    """Return whether conversions have other rows' click times, far more often than by chance."""
     is_conversion = behaviours_of(log, behaviour) == conversion_value(log, behaviour)
     others = click_s.filter(~is_conversion).drop_nulls().implode()
     repeats, by_chance = (

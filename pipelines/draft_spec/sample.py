@@ -50,7 +50,7 @@ class Sample:
 
 
 def read_heads(engine: Engine, sources: list[Source]) -> list[Sample]:
-    """One for each set of columns: a log has one, or two where conversions are kept apart."""
+    """Return the first rows for each set of columns: one, or two if conversions are kept apart."""
     kinds: list[Sample] = []
     for source in sources:
         if (table := open_table(engine, source)) is None:
@@ -112,7 +112,7 @@ def _clocks(kind: Sample) -> dict[str, str]:
 
 
 def read_samples(engine: Engine, kinds: list[Sample], joining: list[list[str]]) -> list[Sample]:
-    """Rows are drawn by the key that joins them, so that a click comes with its conversion."""
+    """Return even samples, drawn by the joining key so that a click comes with its conversion."""
     samples = [Sample(kind.table, kind.names, kind.sources, clocks=kind.clocks) for kind in kinds]
     most_rows = min(_MOST_ROWS, _MOST_CELLS // max(len(sample.names) for sample in samples))
     total_bytes, step = sum(source.size for kind in kinds for source in kind.sources), 1

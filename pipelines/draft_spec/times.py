@@ -1,13 +1,14 @@
-"""Guesses which columns are times, and how they are written."""
+"""Guesses which columns are times, how they are written, and what each is the time of."""
 
 import re
 
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.times import ISO, SPREADSHEET, UNIX_UNITS
+from gdfm.data_contracts.support.times import DAY_S, EARLIEST_DATE_S, ISO, SPREADSHEET, UNIX_UNITS
+from gdfm.pipelines.draft_spec import names, outcomes
 from gdfm.pipelines.draft_spec.draft import Draft
-from gdfm.pipelines.draft_spec.names import has_word
+from gdfm.pipelines.draft_spec.names import has_word, named, ranked
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.ingest.times import fitting_formats, to_seconds
 from gdfm.pipelines.ingest.values import cleaned
@@ -20,9 +21,14 @@ _PLACEHOLDER = (
 _PROBE = 2_000
 _YEARS_2000_TO_2040_S = (946_684_800, 2_208_988_800)
 
+Times = dict[str, pl.Series]
+"""Each time column, in seconds."""
+
+_NOT_THE_CLICK = f"{names.CONVERTS}|{names.REPORTED}|post|after|updated"
+
 
 def as_times(log: Sample, name: str, stated: str | None) -> pl.Series | None:
-    """A column in seconds, if it holds times."""
+    """Return a column in seconds, or None if it does not hold times."""
     values = _real_times(log, name)
     values = values.gather_every(1 + len(values) // _PROBE)
     if values.is_empty():
@@ -51,7 +57,7 @@ def _is_meant(name: str, values: pl.Series, time_format: str, stated: str | None
 
 
 def _counts_time(name: str, values: pl.Series, unit: str, stated: str | None) -> bool:
-    """A number is a time only with a name that says so, or, without one, as a likely date."""
+    """Return whether numbers are times, by the column's name or by being likely dates."""
     seconds = to_seconds(values, unit, "UTC").drop_nulls()
     is_recent = seconds.is_between(*_YEARS_2000_TO_2040_S).sum() > 0.9 * len(values)
     if not _TIME_NAME.search(name):
@@ -134,3 +140,79 @@ def _is_placeholder(log: Sample, name: str) -> pl.Series:
 
 def _real_times(log: Sample, name: str) -> pl.Series:
     return log.filled(name).filter(~_is_placeholder(log, name))
+
+
+def time_columns(log: Sample, time_format: str | None) -> Times:
+    delay = outcomes.delay_column(log)
+    found = {name: as_times(log, name, time_format) for name in log.names if name != delay}
+    times = {name: seconds for name, seconds in found.items() if seconds is not None}
+    # Beside dates, a small number of seconds is a duration.
+    dated = {name: s for name, s in times.items() if (s >= EARLIEST_DATE_S).any()}
+    if not times:
+        if lists := [
+            name for name in log.names if log.filled(name).str.contains(r"^\[\s*\{").any()
+        ]:
+            raise GdfmError(
+                f"No column of {log.table.path} reads as a time. If the events are inside the list "
+                f"{lists[0]!r}, write a spec that gives it as `unnest`: see docs/own-logs.md."
+            )
+        raise GdfmError(
+            f"No column of {log.table.path} reads as a time. Say how times are written, as in "
+            "--time-format '%d/%m/%Y %H:%M' or --time-format seconds."
+        )
+    return dated or times
+
+
+def finest(times: Times) -> list[str]:
+    """Return the columns, the best filled first, without mere dates if any has times of day."""
+    fine = [name for name, seconds in times.items() if (seconds % DAY_S).n_unique() > 2]
+    return sorted(fine or times, key=lambda name: -times[name].count())
+
+
+def own_time(times: Times, hint: str) -> str:
+    """Return the column that says when a row's own event happened."""
+    filled = finest(well_filled(times))
+    trusted = [name for name in filled if not named([name], names.DEVICE_CLOCK)] or filled
+    return named(trusted, hint, "event|^t(ime|s)|derived", "", unless=_NOT_THE_CLICK) or filled[0]
+
+
+def following(times: Times, when: str) -> list[str]:
+    """Return the columns whose times mostly come after those of `when`, the best first."""
+    later = {
+        name: seconds
+        for name, seconds in times.items()
+        if (seconds > times[when]).sum() > (seconds < times[when]).sum()
+    }
+    return list(dict.fromkeys([*(finest(later) if later else []), *later]))
+
+
+def well_filled(times: Times) -> Times:
+    most = max(seconds.count() for seconds in times.values())
+    return {name: seconds for name, seconds in times.items() if seconds.count() >= 0.9 * most}
+
+
+def refund_times(times: Times, is_sale: pl.Series, draft: Draft) -> list[str]:
+    """Set `refund_time` and return its column, if there is one that only some sales have."""
+    for name in [] if "refund" in draft.values else ranked(times, names.TAKEN_BACK):
+        of_sales = times[name].filter(is_sale).count()
+        if 0.9 * times[name].count() <= of_sales < is_sale.sum():
+            draft.set("refund_time", name, "Guessed: when a conversion was taken back.")
+            return [name]
+    return []
+
+
+def late_reports(log: Sample, times: Times, when: str, draft: Draft) -> list[str]:
+    """Set `reported_time` and `conversion_id`, and return the former's column, if any."""
+    # One time for all rows is when the file was loaded, not when each became known.
+    later = following(times, when) if when in times else []
+    varying = [name for name in later if times[name].drop_nulls().n_unique() > 2]
+    if reported := named(varying, names.REPORTED, unless=names.DEVICE_CLOCK):
+        note = "Guessed: when it became known, which drives the reveals."
+        draft.set("reported_time", reported, note)
+    repeat = named(log.names, names.CONVERSION_ID)
+    if not repeat and (bare := named(log.names, "^(order|transaction|booking)$")):
+        ids = cleaned(log[bare]).drop_nulls()  # it may also be a position, or a flag
+        repeat = bare if ids.n_unique() > max(20, len(ids) / 2) else None
+    if repeat:
+        draft.set("conversion_id", repeat, "Guessed: reports that share it count once.")
+    return [reported] if reported else []

@@ -50,11 +50,10 @@ class Binning:
         """Return the bins under the rule `md5`, or of canonical texts under `vocabulary`."""
         if self._rule["rule"] == "md5":
             return self.of_numbers(self._md5(texts))
-        bins = 1 + self._places_in_vocabulary(texts)
+        bins: Wholes = 1 + self._places_in_vocabulary(texts)
         if len(others := np.flatnonzero(bins == 0)):
             first_spare = 1 + len(self._rule["values"])
-            unknown = texts[others] if isinstance(texts, pl.Series) else [texts[n] for n in others]
-            hashes = self._md5(unknown)
+            hashes = self._md5(_take(texts, others))
             bins[others] = first_spare + hashes % (self._rule["bins"] - first_spare)
         return bins
 
@@ -167,6 +166,12 @@ def _distinct(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
 def _local_time_s(time_s: pl.Series, zone: str) -> Wholes:
     moments = (time_s * 1_000).cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(zone)
     return moments.dt.replace_time_zone(None).dt.epoch("s").to_numpy()
+
+
+def _take(texts: Texts, places: NDArray[np.intp]) -> Texts:
+    if isinstance(texts, pl.Series):
+        return texts.gather(places)
+    return [texts[place] for place in places.tolist()]
 
 
 def _as_table(texts: Texts) -> pl.DataFrame:

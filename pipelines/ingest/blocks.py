@@ -53,7 +53,10 @@ class Block:
 
 
 def read_blocks(source: Source, archive_member: str = "") -> Iterator[Block]:
-    """A zip must hold `archive_member`, or a single file. A tar must hold `archive_member`."""
+    """Yield a file's text in blocks of whole lines.
+
+    A zip must hold `archive_member`, or a single file. A tar must hold `archive_member`.
+    """
     path = source.name
     with naming_damage(path), ExitStack() as stack:
         file = stack.enter_context(source.open())
@@ -119,7 +122,7 @@ def _check_line_lengths(text: bytes, lines_before: int, path: str) -> None:
 def _unpack(
     file: io.BufferedReader, path: str, member: str, stack: ExitStack
 ) -> tuple[IO[bytes], IO[bytes]]:
-    """The log's bytes, and the stream that holds them."""
+    """Return the log's bytes, and the stream that holds them."""
     if file.peek(4).startswith(b"PK\x03\x04"):
         archive = stack.enter_context(zipfile.ZipFile(file))
         names = [name for name in archive.namelist() if _is_the_log(name, member)]

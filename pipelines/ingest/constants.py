@@ -10,7 +10,7 @@ from gdfm.pipelines.ingest.table import Chunk, Parsed, Table, Wanted, cell, matc
 
 
 def with_constants(table: Table, constants: Mapping[str, str | None]) -> Table:
-    """A column that the file has itself is read from the file."""
+    """Return the table with these columns added, unless the file has them itself."""
     names = [name for name in constants if not table.has(name)]
     if not names:
         return table

@@ -1,9 +1,11 @@
 """CSV and TSV, split into fields by Polars. Every row keeps its line number.
 
 A block in which each line is one regular row goes to Polars as it is. Any other is first sorted,
-line by line, into rows, headings, blanks and faults.
+line by line, into rows, headings, blanks and faults. One stray quote never swallows the rows after
+it.
 """
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -16,12 +18,7 @@ import numpy as np
 import polars as pl
 
 from gdfm.pipelines.ingest.blocks import NOT_PACKED, Block
-from gdfm.pipelines.ingest.heading import Heading
-from gdfm.pipelines.ingest.quoting import (
-    has_regular_quotes,
-    join_quoted_lines,
-    with_regular_quotes,
-)
+from gdfm.pipelines.ingest.heading import Heading, zone_in_titles
 from gdfm.pipelines.ingest.table import (
     PADDING,
     Chunk,
@@ -36,12 +33,15 @@ from gdfm.pipelines.ingest.table import (
     place_of,
     texts_among,
 )
-from gdfm.pipelines.ingest.zones import zone_in_titles
 
 _TEXT, _WIDTH = pl.col("text"), pl.col("width")
 _WHOLE_TYPES: dict[str, pl.DataType] = dict.fromkeys(("integer", "id", "unix_time"), pl.Int64())
 _NUMBER_TYPES = _WHOLE_TYPES | dict.fromkeys(("number", "delay"), pl.Float64())
 """Beside semicolons, 1.234 may be a thousand, so fractions are read as text there."""
+
+MAX_LINES_IN_A_ROW = 100
+
+_OPENED = ' ?"(?:[^"]|"")*'
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,10 @@ def open_delimited(
     is_plain: bool = False,
     ends_early: Callable[[bytes], bool] = lambda text: False,
 ) -> Table:
-    """`ends_early` tells a last line that is cut off although it has all its fields."""
+    """Return a CSV or TSV file as a table.
+
+    `ends_early` tells a last line that is cut off although it has all its fields.
+    """
     check_width(heading.width, path)
     titles = first.text.split(b"\n", heading.lines)[: heading.lines]
     header_text = titles.pop() if heading.has_header else b""
@@ -102,7 +105,7 @@ def open_delimited(
 
 
 def _salvage(heading: Heading, texts: pl.Series, name: str) -> list[pl.Series]:
-    """The field at the column's place, counted from the left and from the right."""
+    """Return the field at the column's place, counted from the left and from the right."""
     fields = texts.str.split(heading.separator)
     return [
         fields.list.get(index, null_on_oob=True).str.strip_chars(PADDING)
@@ -128,7 +131,7 @@ def _split_block(block: Block, layout: _Layout) -> Parsed:
 
 
 def _regular_cells(text: bytes, rows: int, layout: _Layout) -> pl.DataFrame | None:
-    """None unless each line is a row with the right number of fields.
+    """Return the cells, or None unless each line is a row with the right number of fields.
 
     Polars refuses a row with too many, but pads one with too few. So the separators are counted.
     """
@@ -146,7 +149,7 @@ def _regular_cells(text: bytes, rows: int, layout: _Layout) -> pl.DataFrame | No
 
 
 def _has_blank_row(cells: pl.DataFrame) -> bool:
-    """Whether some row has nothing in any of these columns."""
+    """Return whether some row has nothing in any of these columns."""
     for name in cells.columns:
         is_filled = cells[name].is_not_null()
         if cells[name].dtype == pl.String:
@@ -208,7 +211,7 @@ def _with_widths(rows: pl.DataFrame, layout: _Layout) -> pl.DataFrame:
 
 
 def _read_cells(text: bytes, layout: _Layout) -> pl.DataFrame:
-    """With numbers if each of them is one, as 1.5 is no integer. Otherwise all cells stay text."""
+    """Return the cells, typed if all numbers fit their type (1.5 is no integer), else as text."""
     text = NOT_PACKED + (text if text.endswith(b"\n") else text + b"\n")
 
     def read(types: dict[int, pl.DataType]) -> pl.DataFrame:
@@ -229,3 +232,91 @@ def _read_cells(text: bytes, layout: _Layout) -> pl.DataFrame:
         with suppress(pl.exceptions.PolarsError):
             return read(layout.numbers)
     return read({})
+
+
+def has_regular_quotes(text: bytes, separator: str) -> bool:
+    """Return whether every quote belongs to a quoted field that ends on its own line."""
+    if b'"' not in text:
+        return True
+    whole = pl.Series([text]).cast(pl.String)
+    return bool(whole.str.contains(_standard_rows(separator, quoted_char='[^"\n]')).item())
+
+
+def join_quoted_lines(
+    lines: pl.DataFrame, heading: Heading, *, is_last: bool
+) -> tuple[pl.DataFrame, int]:
+    """Return the rows that these lines make, and how many lines they use.
+
+    A row that may go on in the next block is left for that block.
+    """
+    closed, opened = map(re.compile, _row_patterns(heading.separator))
+    is_open = lines["text"].str.contains(opened.pattern) & (lines["line"] > heading.lines)
+    starts = is_open.arg_true()
+    if starts.is_empty():
+        return lines, len(lines)
+    texts: list[str | None] = lines["text"].to_list()
+    quoted = re.compile(_quoted_field(heading.separator))
+    used = len(texts)
+    for start in starts:
+        if (text := texts[start]) is None:
+            continue
+        if start + MAX_LINES_IN_A_ROW > len(texts) and not is_last:
+            used = start
+            break
+        for end in range(start + 1, min(start + MAX_LINES_IN_A_ROW, len(texts))):
+            piece = texts[end] or ""
+            text += f"\n{piece}"
+            if '"' not in piece:
+                if piece.count(heading.separator) == heading.width - 1:
+                    break  # a row of its own, so the quote was a stray
+            elif not opened.fullmatch(text):
+                width = quoted.sub(r"\1", text).count(heading.separator) + 1
+                if closed.fullmatch(text) and width == heading.width:
+                    texts[start : end + 1] = [text, *[None] * (end - start)]
+                break
+    return lines.with_columns(text=pl.Series(texts))[:used].drop_nulls("text"), used
+
+
+def with_regular_quotes(rows: pl.DataFrame, separator: str) -> pl.DataFrame:
+    """Respell each `text` as standard CSV, and add its `width`: null if a quote is broken."""
+    closed, quoted = _row_patterns(separator)[0], _quoted_field(separator)
+    is_closed = _TEXT.str.contains(closed)
+    escaped = _TEXT.str.replace_all('\\"', '""', literal=True)  # as Spark writes a quote
+    is_escaped = ~is_closed & escaped.str.contains(closed)
+    rows = rows.with_columns(text=pl.when(is_escaped).then(escaped).otherwise(_TEXT))
+    if separator == "\t":  # many tools write tabs without quoting, so there a quote is text
+        as_text = _TEXT.str.replace_all('"', '""').str.replace_all("\t", '"\t"')
+        rows = rows.with_columns(text=pl.when(is_closed).then(_TEXT).otherwise('"' + as_text + '"'))
+    separators = _TEXT.str.replace_all(quoted, "$1").str.count_matches(separator, literal=True)
+    rows = rows.with_columns(
+        text=_TEXT.str.replace_all(quoted, "$1$2"), width=pl.when(is_closed).then(separators + 1)
+    )
+    # What is left is a quote within an unquoted field, as in 5" wide.
+    is_odd = rows["width"].is_not_null() & ~rows["text"].str.contains(_standard_rows(separator))
+    quoted_anew = [_all_quoted(text, separator) for text in rows["text"].filter(is_odd)]
+    if quoted_anew:
+        rows = rows.with_columns(rows["text"].scatter(is_odd.arg_true(), quoted_anew))
+    return rows
+
+
+def _all_quoted(row: str, separator: str) -> str:
+    [fields] = csv.reader([row], delimiter=separator)
+    return separator.join('"' + field.replace('"', '""') + '"' for field in fields)
+
+
+def _standard_rows(separator: str, quoted_char: str = '[^"]') -> str:
+    mark = re.escape(separator)
+    field = f'(?:"(?:{quoted_char}|"")*"|[^"\n{mark}]*)'
+    return f"^(?:{field}[{mark}\n])*{field}$"
+
+
+def _row_patterns(separator: str) -> tuple[str, str]:
+    """Return the patterns of a row with all quotes closed, and of a line that ends in quotes."""
+    mark = re.escape(separator)
+    field = f'(?:{_OPENED}" *| *(?:[^" {mark}][^{mark}]*)?)'
+    return f"^(?:{field}{mark})*{field}$", f"^(?:{field}{mark})*{_OPENED}$"
+
+
+def _quoted_field(separator: str) -> str:
+    """Return a pattern whose groups are a separator and the trimmed quoted field after it."""
+    return f'(^|{re.escape(separator)}) ?("(?:[^"]|"")*") *'

@@ -37,7 +37,7 @@ def find_fixed_heading(text: bytes, path: str, spec: Spec) -> Heading:
 
 
 def _separator(rows: list[str], spec: Spec) -> str | None:
-    """The separator that splits the most rows into this log's number of fields."""
+    """Return the separator that splits the most rows into this log's number of fields."""
     wanted = len(spec.raw_columns) - 1
     fits = {
         separator: sum(
@@ -51,7 +51,7 @@ def _separator(rows: list[str], spec: Spec) -> str | None:
 
 
 def _is_data(fields: list[str], spec: Spec) -> bool:
-    """Also true of a damaged row, which belongs in quarantine and not among the titles."""
+    """Return whether a line is a row and no title. A damaged row counts, to be quarantined."""
     if fields == list(map(str, range(len(spec.raw_columns)))):  # the header that pandas makes up
         return False
     choices = {choice for column in spec.raw_columns for choice in column.choices}
@@ -97,7 +97,7 @@ def _shape(spec: Spec) -> str:
 
 
 def ends_early(heading: Heading, spec: Spec, text: bytes) -> bool:
-    """Whether the last hash or time is shorter than those above it, and so was cut off."""
+    """Return whether the last hash or time is shorter than those above it, and so was cut off."""
     *others, last = (
         line.decode().split(heading.separator) for line in text.rsplit(b"\n", 200)[-200:]
     )

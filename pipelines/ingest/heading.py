@@ -1,11 +1,13 @@
-"""Finds the separator and the header of a delimited file, below any titles."""
+"""Reads the top of a delimited file: its separator, its header, and the zone in any titles."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice, pairwise
+from zoneinfo import available_timezones
 
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name
@@ -14,6 +16,19 @@ from gdfm.pipelines.ingest.blocks import MAX_HEADING_LINES
 _SEPARATORS = "\t;|,"  # on a tie a comma loses, since it is often within a field
 _SAMPLE_LINES = 200
 _VALUE = re.compile(r"[-+]?[0-9][0-9.,]*|[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9].*")
+_ZONE_CUE = re.compile(
+    r"(?i:time[ _-]?zone|\btz ?[:=]|zeitzone|fuseau horaire|zona horaria|fuso hor[aá]rio)"
+    r"|(?i:(?:all )?times? (?:are |is )?(?:shown )?in |all times (?:are )?)"
+    r"(?=[A-Z]{2,4}\b|[A-Z][\w ]+ Time\b|\w+/)|(?=(?:\(|\b)(?:UTC|GMT) ?[+-][0-9])"
+)
+_ZONE_NAME = re.compile(r"[A-Za-z]+(?:/[A-Za-z0-9_+-]+){1,2}")
+_ZONE_NAME_ON_ITS_OWN = re.compile(
+    rf"(?:^|[(\[,;|\t\"])\s*{_ZONE_NAME.pattern}(?: time)?\s*(?:$|[)\],;|\t\"])"
+)
+_OFFSET = re.compile(
+    r"[\W_]*?(?=[UG]|[+-][0-9])(?:UTC|GMT)? ?(?:([+-])([01]?[0-9]):?([0-5][0-9])?)?"
+    r"\)?(?:\W*$|[\"']?[,;|\t])"
+)
 
 Rows = dict[int, list[str]]
 """Fields, by line number."""
@@ -31,7 +46,11 @@ class Heading:
 
 
 def find_heading(text: bytes, path: str, expected: Sequence[str], header: Sequence[str]) -> Heading:
-    """The header is the line with the most `expected` names. `header` stands in for none."""
+    """Return the separator, the columns' names and the number of lines above the first row.
+
+    The header is the line with the most `expected` names. `header` names the columns of a file that
+    has none.
+    """
     body = text.lstrip(b"\n")
     lines = [line.decode() for line in body.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]]
     numbered = list(enumerate(lines, start=len(text) - len(body) + 1))
@@ -56,7 +75,7 @@ def find_heading(text: bytes, path: str, expected: Sequence[str], header: Sequen
 
 
 def _split(lines: list[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The fields of each line that has any. A quote never reaches into the next line."""
+    """Yield the fields of each line that has any. A quote never reaches into the next line."""
     for number, line in lines:
         if '"' in line:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
@@ -69,7 +88,7 @@ def _split(lines: list[tuple[int, str]], separator: str) -> Iterator[tuple[int, 
 def _find_names(
     lines: list[tuple[int, str]], names: Sequence[str], least: int
 ) -> tuple[str, int] | None:
-    """The separator and line that show the most of `names`, if that is at least `least`."""
+    """Return the separator and line that show the most of `names`, if at least `least`."""
     wanted = set(map(plain_name, names))
     hits = {
         (separator, line): len(wanted & set(map(plain_name, fields)))
@@ -96,7 +115,7 @@ def _regularity(rows: Rows, width: int) -> tuple[int, int]:
 
 
 def _first_full_row(rows: Rows, path: str) -> int:
-    """A title fills few cells, even where a spreadsheet has padded it to the table's width."""
+    """Return the first line that is no title. A title fills few cells, even if it is padded."""
     filled = {line: sum(map(bool, fields)) for line, fields in rows.items()}
     usual, width = sorted(filled.values() or [0])[len(filled) // 2], _usual_width(rows)
     full = [
@@ -129,3 +148,25 @@ def _heading(
     is_padding = not any(any(f[len(names) :]) for f in body.values() if len(f) == usual)
     width = usual if usual >= named and is_padding else len(names)
     return Heading(separator, names[:named], width, lines, has_header)
+
+
+def zone_in_titles(titles: Sequence[str]) -> tuple[str, str]:
+    """Return the line that speaks of a zone, and that zone if it is beyond doubt."""
+    for line in titles:
+        names = [_zones().get(name.lower()) for name in _ZONE_NAME.findall(line)]
+        cue = _ZONE_CUE.search(line)
+        if (zone := next(filter(None, names), None)) and (
+            cue or _ZONE_NAME_ON_ITS_OWN.search(line)
+        ):
+            return line, zone
+        if cue:
+            if not (offset := _OFFSET.match(line, cue.end())):
+                return line, ""
+            sign, hours, minutes = offset.groups()
+            return line, f"{sign}{int(hours):02}:{minutes or '00'}" if sign else "UTC"
+    return "", ""
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {zone.lower(): zone for zone in available_timezones()}

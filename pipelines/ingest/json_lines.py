@@ -64,8 +64,8 @@ def _stripped(block: Block) -> pl.DataFrame:
     return block.numbered_lines().with_columns(pl.col("text").str.strip_chars())
 
 
-def _without_the_deep(lines: pl.DataFrame) -> pl.DataFrame:
-    """Whatever walks through such a line would run out of stack."""
+def _without_deep_lines(lines: pl.DataFrame) -> pl.DataFrame:
+    """Drop the lines that are nested so deeply that a parser would run out of stack."""
     text = pl.col("text")
     long = lines.filter(text.str.len_bytes() > 2 * _MOST_LEVELS)
     brackets = (
@@ -85,8 +85,8 @@ def _depth(brackets: str) -> int:
 def _pointers(
     engine: Engine, lines: pl.DataFrame, path: str
 ) -> tuple[dict[str, str], dict[str, Filled]]:
-    """The JSON pointer of every field in these lines with its name, and where each has values."""
-    lines = _without_the_deep(lines)
+    """Return each field's JSON pointer with its name, and where each field has values."""
+    lines = _without_deep_lines(lines)
     found = "json_structure(text), count(*), min(line), max(line), arg_min(text, line)"
     query = f"select {found} {_OBJECTS} group by 1"
     pointers: dict[str, str] = {}
@@ -115,7 +115,7 @@ def _fields(shape: dict[str, Any], pointer: str, name: str) -> Iterator[tuple[st
 
 
 def _spellings(name: str, found: dict[str, str], wanted: list[str]) -> list[str]:
-    """The pointers of a field that rows spell in several ways, the spec's own spelling first."""
+    """Return the pointers of a field that rows spell in several ways, the spec's way first."""
     exact = [pointer for pointer, other in found.items() if other == name]
     alike = [
         p
@@ -131,7 +131,7 @@ def _split(engine: Engine, block: Block, wanted: list[str], path: str) -> Parsed
     found, filled = _pointers(engine, texts, path)
     spellings = [_spellings(name, found, wanted) for name in wanted]
     pointers = list(dict.fromkeys(pointer for group in spellings for pointer in group)) or ["/"]
-    with engine.cursor(lines=_without_the_deep(texts)) as cursor:
+    with engine.cursor(lines=_without_deep_lines(texts)) as cursor:
         query = f"select line, json_extract_string(text, $pointers) as fields {_OBJECTS}"
         rows = cursor.sql(query, params={"pointers": pointers}).pl()
     values = (

@@ -32,7 +32,7 @@ def with_round_ids_written_out(text: pl.Series) -> pl.Series:
 
 
 def to_numbers(text: pl.Series, decimal: str, separator: str, where: str) -> pl.Series:
-    """With no `decimal` mark stated, a value that could be read in two ways is an error."""
+    """Return the numbers. Without a `decimal` mark, one that reads in two ways is an error."""
 
     def read(mark: str, group: str) -> pl.Expr:
         value = pl.col("text").str.replace(_CURRENCY, "$1")

@@ -26,7 +26,7 @@ _SUITING_TYPES = {
 
 
 def flattened(table: pa.Table) -> pa.Table:
-    """A struct's field becomes a column such as `user.id`."""
+    """Return the table with each field of a struct as a column, such as `user.id`."""
     while any(map(types.is_struct, table.schema.types)):
         table = table.flatten()
     return table
@@ -54,7 +54,7 @@ def as_cells(
 def as_text(
     cursor: duckdb.DuckDBPyConnection, table: pa.Table, *, as_json: bool = False
 ) -> pl.DataFrame:
-    """The cursor's time zone must be UTC."""
+    """Return each column as DuckDB spells it. The cursor's time zone must be UTC."""
     texts, others = [], {}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if column.type in (pa.string(), pa.large_string(), pa.string_view()):
@@ -73,6 +73,6 @@ def as_text(
 
 
 def _widely_known(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """DuckDB has no 256-bit decimals and no 16-bit floats."""
+    """Return 256-bit decimals and 16-bit floats as doubles, since DuckDB has neither."""
     is_rare = types.is_decimal256(column.type) or types.is_float16(column.type)
     return column.cast(pa.float64()) if is_rare else column

@@ -1,7 +1,9 @@
 """Turns text into Unix seconds, and finds the formats that fit some times."""
 
 import re
+from functools import cache
 from itertools import product
+from typing import Literal
 
 import polars as pl
 
@@ -10,11 +12,11 @@ from gdfm.data_contracts.support.times import (
     DAY_S,
     EARLIEST_DATE_S,
     END_OF_TIME_S,
+    HOUR_S,
     ISO,
     SPREADSHEET,
     UNIX_UNITS,
 )
-from gdfm.pipelines.ingest.zones import in_zone
 
 _ISO = (
     r"^(?<year>[0-9]{4})[-/.](?<month>[0-9]{1,2})[-/.](?<day>[0-9]{1,2})"
@@ -58,9 +60,11 @@ _LIKELY_SERIALS = (40_000, 55_000)
 _FITTING_SHARE = 0.9
 _DECIDING_VALUES = 3
 
+_FIXED_OFFSET = re.compile(r"([+-])([0-9]{2}):([0-9]{2})")
+
 
 def to_seconds(text: pl.Series, time_format: str, zone: str) -> pl.Series:
-    """Rounded down, and null where the text is no such time between 1970 and 2100."""
+    """Return Unix seconds, rounded down, and null for what is no such time from 1970 to 2100."""
     if time_format in UNIX_UNITS:
         whole = text.str.extract(r"^\+?([0-9]{1,19})(?:\.[0-9]*)?$").cast(pl.Int64, strict=False)
         seconds = whole // UNIX_UNITS[time_format]
@@ -74,7 +78,7 @@ def to_seconds(text: pl.Series, time_format: str, zone: str) -> pl.Series:
 
 
 def usual_seconds(cells: pl.Series, time_format: str, zone: str) -> pl.Series:
-    """A quicker `to_seconds`, of typed cells too, which leaves unusual spellings null."""
+    """Return `to_seconds` more quickly, of typed cells too, but null for unusual spellings."""
     if isinstance(cells.dtype, pl.Datetime):
         seconds = cells.dt.epoch("s") if cells.dtype.time_zone else in_zone(cells, zone)
     elif time_format in UNIX_UNITS:
@@ -102,7 +106,7 @@ def describe_format(time_format: str) -> str:
 
 
 def fitting_formats(text: pl.Series) -> list[str]:
-    """The formats that read most of these values. With more than one, nothing tells them apart."""
+    """Return the formats that read most of these values. Nothing tells several of them apart."""
     values = text.drop_nulls().unique(maintain_order=True)
     if values.is_empty():
         return []
@@ -129,7 +133,7 @@ def fitting_formats(text: pl.Series) -> list[str]:
 
 
 def _from_usual_iso(text: pl.Series, zone: str) -> pl.Series:
-    """Reads the times that are spelled like the first: with or without a T, and a mark of UTC."""
+    """Read the times that are spelled like the first: with or without a T, and a mark of UTC."""
     first = text.drop_nulls().first() or ""
     assert isinstance(first, str)
     is_utc = bool(re.search(f"{_IN_UTC}$", first))
@@ -181,3 +185,28 @@ def _from_format(text: pl.Series, time_format: str, zone: str) -> pl.Series:
     if re.search("%(:?z|s)", time_format):
         return moments.dt.epoch("s")
     return in_zone(moments, "UTC" if time_format.endswith(("Z", "UTC", "GMT")) else zone)
+
+
+def in_zone(
+    wall: pl.Series, zone: str, reading: Literal["earliest", "latest"] = "earliest"
+) -> pl.Series:
+    """Return wall clocks as Unix seconds. `zone` is a name, or an offset such as +05:30."""
+    if fixed := _FIXED_OFFSET.fullmatch(zone):
+        sign = -1 if fixed[1] == "-" else 1
+        return wall.dt.epoch("s") - sign * (int(fixed[2]) * HOUR_S + int(fixed[3]) * 60)
+    if zone != "UTC":
+        wall = wall.dt.replace_time_zone(zone, ambiguous=reading, non_existent="null")
+    return wall.dt.epoch("s")
+
+
+def changes_clocks(zone: str) -> bool:
+    return zone != "UTC" and not _FIXED_OFFSET.fullmatch(zone)
+
+
+@cache
+def hours_before_setting_back(zone: str) -> pl.Series:
+    """Return the Unix hours in which a wall clock may show a time that it will show again."""
+    hours = pl.int_range(END_OF_TIME_S // HOUR_S, dtype=pl.Int64, eager=True)
+    moments = (hours * HOUR_S * 1_000).cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(zone)
+    offset_s = moments.dt.replace_time_zone(None).dt.epoch("s") - hours * HOUR_S
+    return hours.filter(offset_s > offset_s.shift(-2))

@@ -6,8 +6,13 @@ import numpy as np
 import polars as pl
 
 from gdfm.data_contracts.support.times import DAY_S, HOUR_S, ISO, SPREADSHEET
-from gdfm.pipelines.ingest.times import to_seconds, usual_seconds
-from gdfm.pipelines.ingest.zones import changes_clocks, hours_before_setting_back, in_zone
+from gdfm.pipelines.ingest.times import (
+    changes_clocks,
+    hours_before_setting_back,
+    in_zone,
+    to_seconds,
+    usual_seconds,
+)
 
 _DATE = r"^\s*[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}"
 _ISO_UNITS = {
@@ -20,7 +25,7 @@ _DISORDERED_SHARE = 0.1
 
 
 def units_of(cells: pl.Series, time_format: str) -> pl.Series | None:
-    """The seconds in each cell's day, hour or minute. None if all of them name their second."""
+    """Return the seconds in each cell's day, hour or minute, or None if all name their second."""
     if "%" in time_format:
         finest = {"%[-_0]?[STXscr+]": 0, "%[-_0]?[MR]": 60, "%[-_0]?[HIkl]": HOUR_S, "": DAY_S}
         unit_s = next(size for code, size in finest.items() if re.search(code, time_format))
@@ -45,7 +50,7 @@ def units_of(cells: pl.Series, time_format: str) -> pl.Series | None:
 def latest_readings(
     cells: pl.Series, earliest_s: pl.Series, units_s: pl.Series | None, time_format: str, zone: str
 ) -> pl.Series | None:
-    """The last second that each cell may mean, where that is not its first."""
+    """Return the last second that each cell may mean, where that is not its first."""
     extra_s = (earliest_s * 0) + (0 if units_s is None else (units_s - 1).fill_null(0))
     latest_s = earliest_s + extra_s
     if changes_clocks(zone):
@@ -59,7 +64,7 @@ def latest_readings(
 
 
 def wall_clocks(cells: pl.Series, time_format: str) -> pl.Series:
-    """As if they were in UTC, and null for those that name their own zone."""
+    """Return the times as if they were in UTC, and null for those that name their own zone."""
 
     def read(zone: str) -> pl.Series:
         if cells.dtype != pl.String:
@@ -71,7 +76,7 @@ def wall_clocks(cells: pl.Series, time_format: str) -> pl.Series:
 
 
 def in_file_order(earliest_s: pl.Series, latest_s: pl.Series, before_s: int) -> pl.Series | None:
-    """Of the two readings of an hour that recurs, each row takes the first that keeps the order.
+    """Return the times, with each in an hour that recurs at the first reading that keeps order.
 
     `before_s` is the time before the first row. Returns None if the rows are in no order.
     """
@@ -94,5 +99,5 @@ def in_file_order(earliest_s: pl.Series, latest_s: pl.Series, before_s: int) -> 
 
 
 def recurs_after_s(earliest_s: pl.Series, latest_s: pl.Series) -> pl.Series:
-    """How much later a time's second reading is, or 0."""
+    """Return how much later a time's second reading is, or 0."""
     return ((latest_s - earliest_s) // 60 * 60).fill_null(0)

@@ -51,20 +51,20 @@ class Typed:
 
 
 def blanks_of(kind: str) -> list[str]:
-    """The spellings of a blank in a column of this kind, in lower case."""
+    """Return the spellings of a blank in a column of this kind, in lower case."""
     if kind in ("text", "choice", "category", "list"):
         return ["", *(blank for blank in _BLANKS if blank not in _ALSO_NAMES)]
     return ["", *_BLANKS, *_NO_ID] if kind == "key" else ["", *_BLANKS]
 
 
 def cleaned(cells: pl.Series, kind: str = "") -> pl.Series:
-    """Trimmed, and null where blank."""
+    """Return the cells trimmed, and null where blank."""
     text = cells.str.strip_chars()
     return only_where(text, ~_is_blank(text, kind))
 
 
 def only_where(values: pl.Series, condition: pl.Series) -> pl.Series:
-    """The values, with nulls where the condition is false."""
+    """Return the values, with nulls where the condition is false."""
     return values if condition.all() else values.zip_with(condition, values.clear(1))
 
 
@@ -173,7 +173,7 @@ def _other_flags(text: pl.Series) -> pl.Series:
 
 
 def _usual_text(cells: pl.Series, kind: str) -> pl.Series:
-    """Printable ASCII, with no space at either end, that is no spelling of a blank."""
+    """Keep the cells that are printable ASCII, with no space at either end, and no blank."""
     usual = (
         cells
         if _has_only_word_bytes(cells)
@@ -184,7 +184,7 @@ def _usual_text(cells: pl.Series, kind: str) -> pl.Series:
 
 
 def _has_only_word_bytes(cells: pl.Series) -> bool:
-    """Whether all the text is ASCII from the comma up. This is five times faster than a pattern."""
+    """Return whether all text is ASCII from the comma up, five times faster than a pattern."""
     *_, content = cells.rechunk().to_arrow().buffers()
     codes = np.frombuffer(content or b"", np.uint8)
     return bool(codes.min(initial=ord(",")) >= ord(",") and codes.max(initial=0) <= ord("~"))
@@ -282,7 +282,7 @@ def _times(cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, so
 def _delays(
     cells: pl.Series, column: RawColumn, spec: Spec, dialect: Dialect, source: str
 ) -> Typed:
-    """In whole seconds, rounded down. A negative delay is no conversion."""
+    """Return the delays in whole seconds, rounded down. A negative delay is no conversion."""
     unit, where = column.time_format, f"{source}: {column.source}"
     if cells.dtype == pl.Duration:  # Parquet's own type, which needs no delay_unit
         unit, read = "microseconds", _numbers(cells.dt.total_microseconds(), spec, dialect, where)

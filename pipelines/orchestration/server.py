@@ -26,7 +26,7 @@ _STOP_TIMEOUT_S = 15
 
 
 def prefect_settings(port: int) -> dict[str, str]:
-    """Environment variables that point Prefect at our server and keep it from phoning home."""
+    """Return the environment that points Prefect at our server and keeps it from phoning home."""
     return {
         "PREFECT_HOME": str((STATE_FOLDER / "prefect").resolve()),
         "PREFECT_API_URL": f"http://{HOST}:{port}/api",
@@ -38,7 +38,7 @@ def prefect_settings(port: int) -> dict[str, str]:
 
 
 def auth_settings() -> dict[str, str]:
-    """If the server is to ask for a password, our own commands and the worker need it too."""
+    """Return the server's password, if it has one, for our own commands and the worker."""
     from prefect.settings import Settings
 
     secret = Settings().server.api.auth_string
@@ -46,7 +46,7 @@ def auth_settings() -> dict[str, str]:
 
 
 def free_port(wanted: int = 0) -> int:
-    """`wanted` if it is free, or any free port for 0."""
+    """Return `wanted` if it is free, or any free port for 0."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -88,7 +88,7 @@ def prefect_process(
 
 @contextmanager
 def prefect_server(port: int, environment: dict[str, str]) -> Iterator["subprocess.Popen[bytes]"]:
-    """A server that answers."""
+    """Start a server, and yield it once it answers."""
     Path(environment["PREFECT_HOME"]).mkdir(parents=True, exist_ok=True)
     log_file = STATE_FOLDER / "server.log"
     arguments = ["server", "start", "--host", HOST, "--port", str(port), "--analytics-off"]
@@ -103,7 +103,7 @@ def prefect_server(port: int, environment: dict[str, str]) -> Iterator["subproce
 
 @contextmanager
 def server_for_this_process() -> Iterator[None]:
-    """A server for flows called here. Import Prefect only inside, as it then reads its settings."""
+    """Run a server for flows called here. Import Prefect only inside, to get its settings."""
     port = free_port()
     os.environ.update(prefect_settings(port), PREFECT_LOGGING_LEVEL="WARNING")
     if secret := os.environ.get(_SERVER_AUTH):
@@ -139,7 +139,7 @@ def call_api(
     method: str = "POST",
     auth: str | None = None,
 ) -> Any:
-    """GET, or send `body`. Prefect's own client would take seconds to import."""
+    """Send a GET, or `body`, to the server. Prefect's own client would take seconds to import."""
     headers = {"Content-Type": "application/json"}
     if auth:
         headers["Authorization"] = f"Basic {base64.b64encode(auth.encode()).decode()}"

@@ -97,9 +97,9 @@ def _run(arguments: list[str], environment: dict[str, str]) -> None:
 
 
 def _tend_deployments(api: Api, prefect_file: Path) -> None:
-    """Of those in the file that run our flows. The server may hold other people's too."""
+    """Free the slots of the file's own deployments, and pause those that have no dataset yet."""
     listed = yaml.safe_load(prefect_file.read_bytes()).get("deployments") or []
-    ours = {(its.get("name"), its.get("entrypoint")) for its in listed}
+    ours = {(entry.get("name"), entry.get("entrypoint")) for entry in listed}
     names = {"deployments": {"name": {"any_": [name for name, _ in ours if name]}}}
     for deployment in api("deployments/filter", names):
         entrypoint = deployment["entrypoint"] or ""
@@ -118,7 +118,7 @@ def _tend_deployments(api: Api, prefect_file: Path) -> None:
 
 
 def _close_interrupted_runs(api: Api) -> None:
-    """A stopping worker kills its runs, which would otherwise show as running for ever."""
+    """Mark the runs that a stopping worker killed as crashed, or they would show as running."""
     unfinished = {
         "flow_runs": {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}},
         "work_pools": {"name": {"any_": [_POOL]}},

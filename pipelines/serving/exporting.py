@@ -13,7 +13,7 @@ import polars as pl
 import torch
 
 from gdfm.data_contracts.spec.derived import derived_meanings
-from gdfm.data_contracts.spec.model import Feature, RawColumn, Spec
+from gdfm.data_contracts.spec.model import RawColumn, Spec
 from gdfm.data_contracts.support.files import write_json
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output
@@ -25,7 +25,7 @@ from gdfm.pipelines.ingest.rows import sources_of, type_texts
 from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.ingest.values import blanks_of
 from gdfm.pipelines.options import Export
-from gdfm.pipelines.serving.inputs import derived_column
+from gdfm.pipelines.serving.inputs import source_column
 from gdfm.pipelines.serving.registry import WEIGHTS_FILE
 from gdfm.training.networks.inference import evaluate
 from gdfm.training.persistence.model import SavedModel, load_model
@@ -67,9 +67,10 @@ def export(options: Export) -> Path:
     model, folder = load_model(Path(options.run)), Path(options.out).expanduser()
     with claim_output(folder, "export") as scratch:
         write_export(model, scratch)
-        weights = [WEIGHTS_FILE] * (scratch / WEIGHTS_FILE).exists()
-        publish_together(scratch, folder, [*weights, *EXPORT_FILES])
-        if not weights:
+        if (scratch / WEIGHTS_FILE).exists():
+            publish_together(scratch, folder, [WEIGHTS_FILE, *EXPORT_FILES])
+        else:
+            publish_together(scratch, folder, EXPORT_FILES)
             (folder / WEIGHTS_FILE).unlink(missing_ok=True)
     return folder
 
@@ -80,9 +81,9 @@ def write_export(model: SavedModel, folder: Path) -> None:
 
 
 def write_description(model: SavedModel, folder: Path) -> None:
-    """`features.json` and `test_vectors.json`."""
+    """Write `features.json` and `test_vectors.json`."""
     spec = model.spec
-    columns = [_column(model, feature) for feature in spec.features]
+    columns = [replace(source_column(spec, feature), optional=True) for feature in spec.features]
     features = [
         {
             "name": feature.name,
@@ -105,21 +106,15 @@ def write_description(model: SavedModel, folder: Path) -> None:
         "scores": model.score_names,
         "rules": _RULES if version == 1 else _RULES | _LATER_RULES,
         "features": features,
-        **_to_work_out(spec, columns),
+        **_derived_inputs(spec, columns),
     }
     write_json(folder / "features.json", description)
     vectors = _test_vectors(model, features, columns, folder)
     write_json(folder / "test_vectors.json", {"format_version": version, "vectors": vectors})
 
 
-def _column(model: SavedModel, feature: Feature) -> RawColumn:
-    """History and the clock are in no raw column: a server works them out."""
-    raw = (column for column in model.spec.raw_columns if column.name == feature.source)
-    return replace(next(raw, derived_column(feature.source)), optional=True)
-
-
-def _to_work_out(spec: Spec, columns: list[RawColumn]) -> dict[str, Any]:
-    """The inputs that are not in the log as it is."""
+def _derived_inputs(spec: Spec, columns: list[RawColumn]) -> dict[str, Any]:
+    """Describe the inputs that a server must work out, since the log does not have them."""
     keys = [column.source for column in spec.raw_columns if column.name in spec.history]
     needed = names_behind(spec, [*sources_of(columns), *keys, spec.unnest])
     inputs = [{"column": n, "sql": sql} for n, sql in spec.columns.items() if matches(n, needed)]
@@ -137,7 +132,7 @@ def _to_work_out(spec: Spec, columns: list[RawColumn]) -> dict[str, Any]:
 def _test_vectors(
     model: SavedModel, features: list[dict[str, Any]], columns: list[RawColumn], scratch: Path
 ) -> list[dict[str, Any]]:
-    """Blanks, awkward ids, and numbers on and just past an edge."""
+    """Return scored clicks with blanks, awkward ids, and numbers on and just past an edge."""
     rng, values = np.random.default_rng(0), {}
     for feature in features:
         examples: list[Any] = _EXAMPLES.get(feature["value"], [])
@@ -159,10 +154,7 @@ def _test_vectors(
             ]
         choices = [None, "", *examples]
         values[feature["column"]] = [choices[n % len(choices)] for n in rng.permutation(_VECTORS)]
-    texts = {
-        name: pl.Series([json.dumps(v) if isinstance(v, list) else v for v in its], dtype=pl.String)
-        for name, its in values.items()
-    }
+    texts = {name: _as_cells(column) for name, column in values.items()}
     rows = type_texts(texts, model.spec, list({c.name: c for c in columns}.values())).rows
     with open_engine(scratch) as engine:
         bins = (
@@ -175,6 +167,10 @@ def _test_vectors(
         {"click": {name: column[line] for name, column in values.items()}, "bins": row, "scores": p}
         for line, row, p in zip(rows["line"], bins.tolist(), scores.tolist(), strict=True)
     ]
+
+
+def _as_cells(values: list[Any]) -> pl.Series:
+    return pl.Series([json.dumps(v) if isinstance(v, list) else v for v in values], dtype=pl.String)
 
 
 def _write_onnx(model: SavedModel, path: Path) -> None:

@@ -1,23 +1,33 @@
-"""Finds in a table what a score depends on, and reads that as preprocessing did."""
+"""Finds what a score depends on in a table or in dicts, and reads that as preprocessing did."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+import duckdb
 import polars as pl
+import pyarrow as pa
 
-from gdfm.data_contracts.spec.derived import history_inputs
-from gdfm.data_contracts.spec.model import RawColumn, Spec
+from gdfm.data_contracts.spec.derived import derived_meanings, history_inputs
+from gdfm.data_contracts.spec.model import Feature, RawColumn, Spec
+from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.features.spellings import Spelling, spelled
+from gdfm.pipelines.features.spellings import AS_JSON, Spelling, spelled
+from gdfm.pipelines.ingest.computed.planning import names_behind
 from gdfm.pipelines.ingest.computed.reshaping import reshaped
+from gdfm.pipelines.ingest.rows import sources_of
 from gdfm.pipelines.ingest.spelling import ANY_TYPE
-from gdfm.pipelines.ingest.table import Chunk, Parsed, Table, Wanted, cell
+from gdfm.pipelines.ingest.table import Chunk, Parsed, Table, Wanted, cell, matches
+from gdfm.pipelines.sources.tables import as_arrow_table, is_table
+
+_UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def spellings_by_source(spec: Spec, spellings: dict[str, Spelling]) -> dict[str, Spelling]:
-    """By the log's own names. A model from before version 0.2 has none for its text features."""
+    """Return the spellings under the log's own names. A text feature without one has DuckDB's."""
     texts = {feature.source for feature in spec.features if feature.kind == "text"}
     return {
         c.source: spellings.get(c.name, {})
@@ -29,10 +39,10 @@ def spellings_by_source(spec: Spec, spellings: dict[str, Spelling]) -> dict[str,
 def to_score(
     engine: Engine, table: Table, spec: Spec, spellings: dict[str, Spelling], *, is_log: bool
 ) -> tuple[Table, Spec]:
-    """The table as the spec sees it, and a spec that asks only for what a score needs.
+    """Return the table as the spec sees it, and a spec that asks only for what a score needs.
 
-    In a log, the spec's `where` and its behaviours say which rows are clicks, as far as the log
-    has their columns. Otherwise each row is one.
+    In a log, the spec's `where` and its behaviours say which rows are clicks, as far as the log has
+    their columns. Otherwise each row is one.
     """
     spec = replace(spec, where=spec.where if is_log else "")
     if spec.unnest and _is_unnested_already(table, spec):
@@ -45,8 +55,14 @@ def to_score(
     return _respelled(engine, table, spellings), spec
 
 
-def derived_column(name: str) -> RawColumn:
-    """A derived input that is passed like a raw column."""
+def source_column(spec: Spec, feature: Feature) -> RawColumn:
+    """Return the raw column of a feature, or the one in which its derived input is passed."""
+    raw = (column for column in spec.raw_columns if column.name == feature.source)
+    return next(raw, _derived_column(feature.source))
+
+
+def _derived_column(name: str) -> RawColumn:
+    """Return the column in which a caller passes a derived input."""
     return RawColumn(name, "integer", "", True, source=name)
 
 
@@ -58,7 +74,7 @@ def _is_unnested_already(table: Table, spec: Spec) -> bool:
 
 
 def _needed_columns(table: Table, spec: Spec) -> list[RawColumn]:
-    """A blank has a bin, so any of them but the time may be one."""
+    """Return the columns that a score needs. All but the time may be blank, which has a bin."""
     if spec.events_of:
         return [column for column in spec.raw_columns if column.name != "behaviour"]
     when = replace(spec.raw_columns[0], name="click_time_s")
@@ -77,7 +93,8 @@ def _needed_columns(table: Table, spec: Spec) -> list[RawColumn]:
             names.add(key)
             needs_time = True
     raw = [replace(column, optional=True) for column in spec.raw_columns if column.name in names]
-    return [when] * needs_time + raw + list(map(derived_column, passed))
+    columns = [*raw, *map(_derived_column, passed)]
+    return [when, *columns] if needs_time else columns
 
 
 def _respelled(engine: Engine, table: Table, spellings: dict[str, Spelling]) -> Table:
@@ -95,3 +112,84 @@ def _respelled(engine: Engine, table: Table, spellings: dict[str, Spelling]) -> 
             yield replace(chunk, split=partial(respell, chunk.split, by_cell))
 
     return replace(table, chunks=chunks)
+
+
+def as_table(
+    cursor: duckdb.DuckDBPyConnection, clicks: Any, spec: Spec, spellings: dict[str, Spelling]
+) -> pa.Table:
+    """Return the dicts or the table that a program passed as an Arrow table."""
+    if is_table(clicks):
+        return as_arrow_table(clicks)
+    if not (isinstance(clicks, list | tuple) and all(isinstance(c, Mapping) for c in clicks)):
+        if isinstance(clicks, Mapping | Sequence) or not hasattr(clicks, "dtype"):
+            raise GdfmError("Give a table, or a list of dicts as in `score([click])`.")
+        return as_arrow_table(pl.DataFrame(clicks))
+    records = [dict(_flat(click, "")) for click in clicks]
+    names = names_behind(spec, sources_of(spec.raw_columns))
+    for name in derived_meanings(spec):
+        if len({name in record for record in records}) > 1:
+            raise GdfmError(f"Only some of the clicks have {name!r}. Pass it for all or for none.")
+    found = list(dict.fromkeys(key for record in records for key in record)) if records else names
+    columns = {}
+    for key in found:
+        values = [record.get(key) for record in records]
+        places = matches(key, list(spellings))
+        spelling = list(spellings.values())[places[0]] if places else AS_JSON
+        columns[key] = _arrow_column(cursor, values, spelling)
+        if columns[key].type == pa.null():  # a blank object's fields are blank
+            inner = (name for name in names if name.startswith(f"{key}.") and name not in found)
+            columns |= dict.fromkeys(inner, columns[key])
+    return pa.table(columns)
+
+
+def _flat(record: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", None if isinstance(value, Mapping) else value
+
+
+def _arrow_column(
+    cursor: duckdb.DuckDBPyConnection, values: list[Any], spelling: Spelling
+) -> pa.Array:
+    """Return one column. Values of several types become text, each as it would on its own."""
+    rows: dict[object, list[int]] = {}
+    for row, value in enumerate(values):
+        if value is not None:
+            rows.setdefault(_type_of(value), []).append(row)
+    if len(rows) < 2 and (column := _of_one_type(values)) is not None:
+        return column
+    texts: list[str | None] = [None] * len(values)
+    for alike in rows.values():
+        group = [values[row] for row in alike]
+        column = _of_one_type(group)
+        spellings = (
+            map(_as_json, group)
+            if column is None
+            else spelled(cursor, pl.Series("value", column), spelling)
+        )
+        for row, text in zip(alike, spellings, strict=True):
+            texts[row] = text
+    return pa.array(texts, pa.string())
+
+
+def _type_of(value: object) -> object:
+    """Return a key that parts what Arrow would convert: whole numbers, and times with no zone."""
+    if isinstance(value, list | tuple):
+        return frozenset(type(element) for element in value if element is not None)
+    return type(value), getattr(value, "tzinfo", None) is None
+
+
+def _of_one_type(values: list[Any]) -> pa.Array | None:
+    try:
+        column = pa.array(values, from_pandas=True)
+    except _UNFIT:
+        return None
+    return None if isinstance(column.type, pa.BaseExtensionType) else column
+
+
+def _as_json(value: object) -> str:
+    if isinstance(value, list | tuple | set | frozenset):
+        return json.dumps(list(value), default=str, ensure_ascii=False, separators=(",", ":"))
+    return str(value)

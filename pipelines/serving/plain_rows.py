@@ -23,7 +23,7 @@ from gdfm.pipelines.features.spellings import Spelling
 from gdfm.pipelines.ingest.categories import canonical_spelling
 from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.ingest.values import blanks_of
-from gdfm.pipelines.serving.inputs import derived_column
+from gdfm.pipelines.serving.inputs import source_column
 
 _WHOLE, _DECIMAL = re.compile(r"-?[0-9]{1,18}"), re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
 _HASH = re.compile(r"[0-9a-fA-F]{1,8}")
@@ -45,15 +45,14 @@ class PlainRows:
         self, spec: Spec, rules: dict[str, Rule], spellings: Mapping[str, Spelling]
     ) -> None:
         self._time, self._zone = spec.raw_columns[0], ZoneInfo(spec.time_zone)
-        raw = {column.name: column for column in spec.raw_columns}
         self._fields = []
         for feature in spec.features:
-            column = raw.get(feature.source) or derived_column(feature.source)
+            column = source_column(spec, feature)
             spelling = spellings.get(column.source, {})
             self._fields.append(_Field(feature, column, rules[feature.name], spelling))
         self._sources = tuple(field.column.source for field in self._fields)
         self._has_clock = any(feature.kind == "clock" for feature in spec.features)
-        read = [*self._sources, *[self._time.source] * self._has_clock]
+        read = (*self._sources, self._time.source) if self._has_clock else self._sources
         self._applies = not (
             spec.unnest
             or spec.events_of

@@ -21,8 +21,9 @@ _ENTRY = {"number": int, "learned_until_s": int, "fingerprint": str, "file_sha25
 
 
 def read_index(models: Path) -> dict[str, Any]:
-    """`versions` ends with the one in use, and `set_aside` has those that were rolled back from.
+    """Return the folder's index.
 
+    `versions` ends with the one in use, and `set_aside` has those that were rolled back from.
     `withdrawn` has the fingerprints of the latter. While `stays`, nothing new is published.
     """
     path, later = models / INDEX_NAME, {"set_aside": [], "stays": False}
@@ -103,7 +104,7 @@ def _moved(index: dict[str, Any], options: Rollback, folder: Path) -> dict[str, 
 
 
 def put_in_use(models: Path, scratch: Path, index: dict[str, Any]) -> None:
-    """Copies the index's last version to the top, and deletes those that it does not keep."""
+    """Copy the index's last version to the top, and delete those that it does not keep."""
     version = index["versions"][-1]
     source = version_folder(models, version["number"])
     names = [Path(name).name for name in version["file_sha256"]]

@@ -1,6 +1,6 @@
 """`gdfm predict`: from files of raw clicks to a file of scores, a chunk at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 import torch
 
 from gdfm.data_contracts.manifest import Manifest
-from gdfm.data_contracts.spec.model import CLICK, Spec
+from gdfm.data_contracts.spec.model import CLICK, RawColumn, Spec
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import scratch_beside
 from gdfm.data_contracts.support.progress import log, progress
@@ -19,15 +20,18 @@ from gdfm.data_contracts.support.publishing import publish_file
 from gdfm.data_contracts.support.times import format_duration
 from gdfm.pipelines.engine.local import Engine, open_engine
 from gdfm.pipelines.ingest.reading import LogFile, open_table, read_table
-from gdfm.pipelines.ingest.table import Chunk, Parsed, describe_fault
+from gdfm.pipelines.ingest.rows import sources_of
+from gdfm.pipelines.ingest.table import Chunk, Parsed, cell, describe_fault, matches
 from gdfm.pipelines.options import Predict
 from gdfm.pipelines.prepare.losses import are_totals
 from gdfm.pipelines.reports.spreadsheets import as_plain_text
 from gdfm.pipelines.serving.inputs import to_score
-from gdfm.pipelines.serving.kept import Kept
-from gdfm.pipelines.serving.scorer import Scorer
+from gdfm.pipelines.serving.predictor import Scorer
 from gdfm.pipelines.sources.finding import find_sources
 from gdfm.pipelines.sources.source import Source
+
+_SOURCE = "source"
+_RAW_PREFIX = "raw_"
 
 
 @takes(Predict)
@@ -40,7 +44,7 @@ def predict(options: Predict) -> dict[str, int]:
     scorer = Scorer(Path(options.run), options.data, options.device)
     path = Path(options.out).expanduser()
     spec = scorer.model.spec
-    kept = Kept(options.keep, spec, scorer.model.score_names)
+    kept = _KeptColumns(options.keep, spec, scorer.model.score_names)
     sources = find_sources(options.raw, spec, subfolders=options.subfolders).sources
     _check_output(path, sources)
     clicks, bad_rows, left_out, last_s, first_bad = 0, 0, 0, 0, ""
@@ -105,10 +109,58 @@ def predict(options: Predict) -> dict[str, int]:
     return {"clicks": clicks, "bad_rows": bad_rows}
 
 
+class _KeptColumns:
+    """The input columns that `--keep` puts beside the scores, as text."""
+
+    def __init__(self, names: Sequence[str] | None, spec: Spec, score_names: list[str]) -> None:
+        """Choose the output's names. A column that has the name of one of ours gets `raw_`."""
+        ours = {"line", *score_names}
+        if spec.unnest:
+            ours.add("element")
+        given = [names] if isinstance(names, str) else names or []
+        self._sources = {}
+        for name in given:
+            bare = name.removeprefix(_RAW_PREFIX)
+            source = bare if bare in (*ours, _SOURCE) else name
+            self._sources[_RAW_PREFIX + name if name in ours else name] = source
+        known = sources_of(spec.raw_columns)
+        unknown = [name for name in self._of_the_log if not matches(name, known)]
+        if spec.has_fixed_layout and unknown:
+            raise GdfmError(f"--keep: there is no {unknown[0]!r}, only {listed(known, 30)}.")
+
+    @property
+    def _of_the_log(self) -> list[str]:
+        return [source for name, source in self._sources.items() if name != _SOURCE]
+
+    def added_to(self, spec: Spec) -> Spec:
+        """Return the spec with the kept columns as raw ones, under names that no spec can have."""
+        columns = list(spec.raw_columns)
+        for source in self._of_the_log:
+            if not matches(source, sources_of(columns)):
+                columns.append(RawColumn(f"kept {len(columns)}\n", "text", "", True, source=source))
+        return replace(spec, raw_columns=columns)
+
+    def beside(self, scores: pl.DataFrame, cells: Parsed, spec: Spec, file: str) -> pl.DataFrame:
+        """Return the scores with the kept columns. A bad row has those that it could give.
+
+        `cells` were read for `spec`, which came from `added_to`.
+        """
+        if not self._sources:
+            return scores
+        sources = sources_of(spec.raw_columns)
+        rows = scores.select("line").join(cells.rows, "line", "left", maintain_order="left")
+        return scores.with_columns(
+            pl.lit(file, pl.String).alias(name)
+            if name == _SOURCE
+            else rows[cell(matches(source, sources)[0])].cast(pl.String).alias(name)
+            for name, source in self._sources.items()
+        )
+
+
 def _read(
-    engine: Engine, source: Source, scorer: Scorer, kept: Kept
+    engine: Engine, source: Source, scorer: Scorer, kept: _KeptColumns
 ) -> Iterator[tuple[LogFile, Chunk, Spec]]:
-    """Each chunk comes with the spec to type it by."""
+    """Yield each chunk of a file, with the spec to type it by."""
     spec = scorer.model.spec
     sought = spec
     if not spec.has_fixed_layout:  # the header need have no other column
@@ -141,7 +193,7 @@ def _check_output(path: Path, sources: list[Source]) -> None:
 
 @contextmanager
 def _sharing_cores(workers: int) -> Iterator[None]:
-    """PyTorch's idle threads spin, which takes the cores from the workers that are parsing."""
+    """Limit PyTorch's threads, which spin when idle and so take cores from the parsing."""
     threads = torch.get_num_threads()
     torch.set_num_threads(max(1, threads // workers))
     try:

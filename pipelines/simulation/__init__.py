@@ -1,13 +1,14 @@
 """Seeded logs in the raw Criteo and Taobao layouts, written a chunk at a time."""
 
 import gzip
-import os
 from pathlib import Path
 
 from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import takes
+from gdfm.data_contracts.support.output import scratch_beside
 from gdfm.data_contracts.support.progress import progress
+from gdfm.data_contracts.support.publishing import publish_file
 from gdfm.pipelines.options import Simulate
 from gdfm.pipelines.simulation.criteo import criteo_chunks
 from gdfm.pipelines.simulation.draws import DELAY_SHAPES, World
@@ -43,16 +44,12 @@ def simulate(options: Simulate) -> Path:
             f"{path} exists and is not a log simulated here, so it is left alone.\n"
             "Give --out another name, or delete it first."
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file, progress("Simulating", rows, "row") as advance:
+    with scratch_beside(path) as scratch, progress("Simulating", rows, "row") as advance:
+        with (scratch / path.name).open("wb") as file:
             for chunk in _SIMULATORS[spec.name](spec, rows, seed, World(delays, drift)):
                 text = chunk.write_csv(separator=spec.separator, include_header=False).encode()
                 file.write(gzip.compress(text, 1, mtime=0) if path.suffix == ".gz" else text)
                 advance(len(chunk))
-        partial.replace(path)
-        mark_simulated(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        publish_file(scratch / path.name, path)
+    mark_simulated(path)
     return path

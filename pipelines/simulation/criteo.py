@@ -100,7 +100,7 @@ def criteo_chunks(spec: Spec, rows: int, seed: int, world: World) -> Iterator[pl
 
 
 def _delays_s(rng: np.random.Generator, shape: str, haste: Floats) -> Ints:
-    """Some buy within the visit. The others take days, and a few longer than the label window."""
+    """Draw delays. Some buy within the visit, others in days, and a few past the label window."""
     size, (visit_logit, weibull_shape, scale_s) = len(haste), _DELAY_SHAPES[shape]
     in_visit = rng.random(size) < sigmoid(haste + visit_logit)
     quick = rng.lognormal(np.log(600), 1.2, size)

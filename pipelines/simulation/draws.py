@@ -27,7 +27,7 @@ def sigmoid(logit: Floats) -> Floats:
 
 
 def skewed_ids(rng: np.random.Generator, size: int, vocabulary: int, head: float = 1) -> Ints:
-    """Ranks in [0, vocabulary), with a Zipf-like frequency of about 1 / (rank + head)."""
+    """Draw ranks in [0, vocabulary), with a Zipf-like frequency of about 1 / (rank + head)."""
     ranks = head * (1 + vocabulary / head) ** rng.random(size) - head
     return np.minimum(ranks.astype(np.int64), vocabulary - 1)
 

@@ -48,7 +48,7 @@ class _Shop:
         self._category_haste = rng.normal(0, 0.8, _CATEGORIES)
 
     def events(self, first_user: int) -> pl.DataFrame:
-        """Every event of the next `_CHUNK_USERS` users."""
+        """Return every event of the next `_CHUNK_USERS` users."""
         rng, span_s = self._rng, self._end_s - self._start_s
         views_per_user = np.clip(rng.lognormal(4.1, 0.9, _CHUNK_USERS), 1, 800).astype(np.int64)
         user = np.repeat(np.arange(_CHUNK_USERS), views_per_user)
@@ -100,7 +100,7 @@ class _Shop:
         return np.where(before, -delay_s, delay_s).astype(np.int64)
 
     def _logged(self, time_s: Ints) -> Ints:
-        """Unix times, a few of them from a broken clock."""
+        """Return the Unix times that are logged, a few of them by a broken clock."""
         broken = self._rng.random(len(time_s)) < _BROKEN_CLOCK_SHARE
         nonsense = self._rng.integers(-(2**31), self._start_s, len(time_s))
         return np.where(broken, nonsense, self._start_s + time_s)

@@ -147,7 +147,7 @@ from gdfm.data_contracts.support.output import claim_output
 from pathlib import Path
 import polars, pyarrow
 from functools import partial
-from gdfm.pipelines.orchestration.steps import StepsAsTasks
+from gdfm.pipelines.orchestration.tasks import StepsAsTasks
 
 errors = [OSError("flaky mount"), None, GdfmError("bad log"), None]
 

@@ -8,8 +8,8 @@ import pytest
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import append, preprocess
+from gdfm.pipelines.ingest.heading import zone_in_titles
 from gdfm.pipelines.ingest.times import fitting_formats
-from gdfm.pipelines.ingest.zones import zone_in_titles
 
 from helpers import rows, write_lines
 from plain_log import EVENTS, JOINED, SPEC, as_events, clicks, counts, joined, save

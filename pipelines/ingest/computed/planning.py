@@ -64,9 +64,10 @@ class Origins:
             self.unnested = whole if table.is_sparse or not self.lacking(whole) else None
 
     def find(self, name: str, before: int | None = None) -> Origin:
-        """A computed column sees only those `before` it, so it may replace a column that it reads.
+        """Return where the column of this name comes from.
 
-        A file that lacks what a column is computed from may bring that column itself.
+        A computed column sees only those `before` it, so it may replace a column that it reads. A
+        file that lacks what a column is computed from may bring that column itself.
         """
         places = matches(name, self._names[:before])
         is_list = plain_name(name) == plain_name(self._spec.unnest)
