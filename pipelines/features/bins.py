@@ -39,12 +39,11 @@ class Binning:
 
     def of_numbers(self, numbers: NDArray[Any]) -> Wholes:
         """Return the bins under the rule `intervals` or `modulo`."""
-        bins: Wholes
         if self._rule["rule"] == "intervals":
-            bins = self._rule["first_bin"] + self._edges_below(numbers)
-        else:
-            bins = numbers % self._rule["bins"]
-        return bins
+            first_bin: int = self._rule["first_bin"]
+            return self._edges_below(numbers) + first_bin
+        remainders: Wholes = numbers % self._rule["bins"]
+        return remainders
 
     def of_texts(self, texts: Texts) -> Wholes:
         """Return the bins under the rule `md5`, or of canonical texts under `vocabulary`."""

@@ -132,6 +132,8 @@ def test_a_row_alone_gives_what_it_gives_among_others(compute):
         ("fraction = abs(whole)", ["true", "false", None]),
         ("zip = 7 and zip <= 7 and zip >= 7", ["true", "false", None]),
         ("zip = lower(zip) and zip <= lower(zip)", ["true", "true", None]),
+        ("lower(zip) < zip or fraction > 7", ["false", "true", None]),
+        ("zip || '' < zip or fraction > 7", ["false", "true", None]),
         ("zip::varchar = whole::varchar", ["false", "false", None]),
         ("nullif(fraction, 0) = whole", ["true", "false", None]),
         ("nullif(zip, whole)", ["007", "010", None]),

@@ -5,7 +5,6 @@ from functools import cache
 import duckdb
 
 _MEMORY_LIMIT = "1GB"
-_QUANTITY_TYPES = "[A-Z]*INT(EGER)?|FLOAT|DOUBLE|DECIMAL|BOOLEAN|DATE|TIMESTAMP[A-Z_ ]*"
 
 
 @cache
@@ -48,8 +47,8 @@ def places_without_text() -> frozenset[tuple[str, int]]:
 
 
 @cache
-def quantity_functions() -> frozenset[str]:
-    """Return the functions that always give a number, a time or a flag, such as `round`."""
+def functions_giving(types: str) -> frozenset[str]:
+    """Return the functions whose result always has a type that fits this pattern."""
     query = """
         select function_name
         from duckdb_functions()
@@ -57,4 +56,4 @@ def quantity_functions() -> frozenset[str]:
         having bool_and(coalesce(return_type, '') similar to $1)
     """
     with sandbox().cursor() as cursor:
-        return frozenset(name for (name,) in cursor.execute(query, [_QUANTITY_TYPES]).fetchall())
+        return frozenset(name for (name,) in cursor.execute(query, [types]).fetchall())

@@ -14,7 +14,7 @@ from typing import Any
 
 from gdfm.data_contracts.sql_migration import EQUALITY_BY_SPELLING
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.pipelines.ingest.computed.sandbox import ask, places_without_text, quantity_functions
+from gdfm.pipelines.ingest.computed.sandbox import ask, functions_giving, places_without_text
 
 Node = dict[str, Any]
 
@@ -32,6 +32,7 @@ _MATCHING = re.compile(r"COMPARE_.*|nullif")
 _EQUALITY = re.compile(r"COMPARE_(EQUAL|NOTEQUAL|IN|(NOT_)?DISTINCT_FROM)|nullif")
 _MAY_BE_A_QUANTITY = re.compile(r"(?i)[0-9]|true|false")
 _QUANTITY_LITERALS = ("INTEGER", "NUMERIC", "BOOLEAN")
+_QUANTITY_TYPES = "[A-Z]*INT(EGER)?|FLOAT|DOUBLE|DECIMAL|BOOLEAN|DATE|TIMESTAMP[A-Z_ ]*"
 _TEXT_TYPES = ("varchar", "text", "string", "char", "json", "blob", "uuid")
 
 
@@ -218,8 +219,8 @@ def _references(
 ) -> Iterator[tuple[Node, Reference]]:
     """Yield each column that is read. `own_names` are declared by the lambdas and subqueries."""
     if _is_a_cell(node, own_names):
-        is_quantity |= node.get("is_quantity", False)
-        keeps_ids = node.get("keeps_ids", False) and not is_quantity
+        is_quantity = node.get("is_quantity", is_quantity)
+        keeps_ids = node.get("keeps_ids", False) and not (is_quantity or "is_quantity" in node)
         path, comparison = tuple(node["column_names"]), node.get("comparison")
         yield node, Reference(path, is_quantity or keeps_ids, may_be_missing, keeps_ids, comparison)
         return
@@ -272,8 +273,9 @@ def _inner_with_readings(node: Node, is_quantity: bool) -> list[tuple[Node, bool
 def _note_comparisons(node: Node, own_names: frozenset[str], numbers: Iterator[int]) -> None:
     """Note on the operands of each comparison how they are read, alike for all operators.
 
-    Beside a quantity, cells are quantities. Among cells and quoted texts alone, each is its rank.
-    Beside anything else, such as `lower(name)`, DuckDB compares them as it does any text.
+    Beside a quantity, cells are quantities, and beside text such as `lower(name)` they are text.
+    Among cells and quoted texts alone, each is its rank. Beside a value of any other type, such as
+    a list's element, they are whatever DuckDB accepts.
     """
     own_names |= {name.lower() for name in _declared(node)}
     for inner in list(_inner(node)):
@@ -287,9 +289,10 @@ def _note_comparisons(node: Node, own_names: frozenset[str], numbers: Iterator[i
     values = [value for operand in operands for value in _choices(operand)]
     cells = [value for value in values if _is_a_cell(value, own_names)]
     constants = [value for value in values if _literal_kind(value) in ("STRING", "NULL_LITERAL")]
-    if any(map(_gives_a_quantity, values)):
+    has_a_quantity = any(map(_gives_a_quantity, values))
+    if has_a_quantity or any(map(_gives_text, values)):
         for cell in cells:
-            cell["is_quantity"] = True
+            cell["is_quantity"] = has_a_quantity
     elif cells and len(cells) + len(constants) == len(values):
         results = json.dumps(operands[:1] if kind == "nullif" else operands)
         comparison = next(numbers)
@@ -338,8 +341,14 @@ def _gives_a_quantity(node: Node) -> bool:
     if kind == "OPERATOR_CAST":
         return node["type_expr"].get("type_name", "").lower() not in _TEXT_TYPES
     if "arguments" in node:
-        return kind in _ARITHMETIC or kind in quantity_functions()
+        return kind in _ARITHMETIC or kind in functions_giving(_QUANTITY_TYPES)
     return _literal_kind(node) in _QUANTITY_LITERALS
+
+
+def _gives_text(node: Node) -> bool:
+    if _kind(node) == "OPERATOR_CAST":
+        return not _gives_a_quantity(node)
+    return _kind(node) in functions_giving("VARCHAR") | {"||", "concat"}
 
 
 def _is_a_cell(node: Node, own_names: frozenset[str]) -> bool:
