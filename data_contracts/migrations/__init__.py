@@ -1,4 +1,4 @@
-"""The only code that knows an older format of a dataset.
+"""The only code that knows an older format of a dataset or of a stored spec.
 
 Formats 1 and 2 held only what was derived, and `held/` files for the next append. Opening one
 upgrades its manifest in memory, and rewrites nothing. The first write makes reports of its rows,
@@ -10,6 +10,7 @@ from typing import Any
 
 from gdfm.data_contracts.manifest import FORMAT_VERSION, Manifest
 from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.spec.sql_version import EQUALITY_BY_SPELLING, depends_on_version
 from gdfm.data_contracts.support.times import HOUR_S
 
 RETIRED_TABLES = ("held",)
@@ -23,7 +24,7 @@ def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
     """Return a stored manifest's fields as today's format has them, but for `format_version`."""
     if fields["format_version"] == FORMAT_VERSION:
         return fields
-    spec, end_s = _without_made_up_key(fields["spec"]), fields["complete_until"]
+    spec, end_s = upgrade_spec(_without_made_up_key(fields["spec"])), fields["complete_until"]
     parts = [_without(part, "first_click_id") for part in fields["parts"]]
     refunds = {f"refunds {n}": name for n, name in enumerate(fields.get("refund_files", []))}
     parts[-1] |= {"files": parts[-1]["files"] | refunds}
@@ -52,6 +53,14 @@ def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
     return defaults | _without(fields, *_RETIRED_FIELDS) | upgraded
 
 
+def upgrade_spec(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored spec's fields, with SQL that gives what it gave when it was stored."""
+    if "sql_version" in fields:
+        return fields
+    columns = {name: _by_spelling(sql) for name, sql in dict(fields.get("columns", {})).items()}
+    return fields | {"columns": columns, "where": _by_spelling(fields.get("where", ""))}
+
+
 def needs_reports(manifest: Manifest) -> bool:
     """Say whether reports must be made of its rows before it can be written to."""
     return manifest.format_version < FORMAT_VERSION and manifest.spec.can_grow(manifest.protocol)
@@ -65,6 +74,10 @@ def _without_made_up_key(spec: dict[str, Any]) -> dict[str, Any]:
         "ids": [name for name in spec["ids"] if name != MADE_UP_KEY],
         "raw_columns": [column for column in spec["raw_columns"] if column["name"] != MADE_UP_KEY],
     }
+
+
+def _by_spelling(sql: str) -> str:
+    return EQUALITY_BY_SPELLING + sql if depends_on_version(sql) else sql
 
 
 def _location(source: str) -> str:

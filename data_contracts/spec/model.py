@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from gdfm.data_contracts.sql_migration import with_current_sql, with_sql_version
+from gdfm.data_contracts.spec.sql_version import SQL_VERSION, with_sql_version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DAY_S, EARLIEST_DATE_S, END_OF_TIME_S
 
@@ -269,4 +269,7 @@ class Spec:
             "action_columns": [RawColumn(**c) for c in fields.get("action_columns", [])],
             "features": [Feature(**feature) for feature in fields["features"]],
         }
-        return cls(**(with_current_sql(fields) | nested))
+        fields = fields | nested
+        if (version := fields.pop("sql_version", SQL_VERSION)) != SQL_VERSION:
+            raise ValueError(f"its sql_version is {version!r}")
+        return cls(**fields)

@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 from gdfm.data_contracts import GdfmError
+from gdfm.data_contracts.migrations import upgrade_spec
 from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.pipelines import Predictor, append, preprocess
@@ -173,7 +174,9 @@ def test_choices_nested_beyond_reason_are_refused(compute):
 def test_a_stored_spec_opens_as_it_was_stored():
     spec = load_spec(SPEC | {"where": "a = b", "columns": {"c": "a || b"}})
     assert Spec.from_dict(spec.to_dict()) == spec
-    earlier = Spec.from_dict({k: v for k, v in spec.to_dict().items() if k != "sql_version"})
+    earlier = Spec.from_dict(
+        upgrade_spec({k: v for k, v in spec.to_dict().items() if k != "sql_version"})
+    )
     assert (earlier.where, earlier.columns) == ("/* equality by spelling */ a = b", spec.columns)
     assert Spec.from_dict(earlier.to_dict()) == earlier
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from gdfm.data_contracts.migrations import upgrade_spec
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.progress import log
@@ -136,7 +137,7 @@ def load_model(run: Path) -> SavedModel:
             "Train it again to see why, or load its `weights` into that class yourself."
         )
     try:
-        spec = Spec.from_dict(saved["spec"])
+        spec = Spec.from_dict(upgrade_spec(saved["spec"]))
         scores: nn.Module = Scores(_build(spec, saved))
         if worth := saved.get("worth", {}):
             scores = WithWorth(scores, worth)

@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import count
 from typing import Any
 
-from gdfm.data_contracts.sql_migration import EQUALITY_BY_SPELLING
+from gdfm.data_contracts.spec.sql_version import EQUALITY_BY_SPELLING
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.ingest.computed.sandbox import ask, functions_giving, places_without_text
 
