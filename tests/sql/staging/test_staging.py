@@ -1,0 +1,131 @@
+"""The staging models, and that no model goes without a test."""
+
+from pathlib import Path
+
+from sql_models import CLICKS, EVENTS, assert_rows, run
+
+from gdfm import sql
+
+
+def test_every_model_has_a_test():
+    for folder in ("staging", "marts", "changes"):
+        files = (Path(__file__).parents[1] / folder).glob("test_*.py")
+        tests = "".join(path.read_text(encoding="utf-8") for path in files)
+        models = [path.stem for path in (Path(sql.__file__).parent / folder).glob("*.sql")]
+        assert models and [name for name in models if f'"{folder}/{name}"' not in tests] == []
+
+
+def test_a_click_is_found_by_its_ids_or_their_stand_in_or_its_first_row():
+    clicks = """
+        input_row user item _stand_in _first_row _order_time_s | join_key first_row has_order
+        1         ann  hat  -         -          50            | ann/hat  1         true
+        2         -    -    random    -          -             | random   2         false
+        3         -    -    ''        -          -             | /3       3         false
+        4         -    -    ''        3          -             | /3       3         false"""
+    assert_rows(run("staging/staged_clicks", EVENTS, click_reports=clicks), clicks)
+
+
+def test_an_action_is_known_when_reported_or_else_no_earlier_than_its_load():
+    inputs = """
+        input known_from_s replaced_from_s replaced_s
+        0     0            40              500
+        1     500          -               -"""
+    reports = """
+        input_row input time_s reported_time_s | known_time_s replaced_s
+        1         0     39     -               | 39           -
+        2         0     40     -               | 40           500
+        3         1     40     -               | 500          -
+        4         1     900    -               | 900          -
+        5         1     40     70              | 70           -
+        6         1     901    -               |
+        7         1     40     901             |"""
+    rows = run("staging/staged_actions", action_reports=reports, inputs=inputs, until_s=900)
+    assert_rows(rows, reports)
+
+
+def orders_among(reports, spec):
+    orders = {}
+    for row in run("staging/staged_actions", spec, action_reports=reports):
+        orders.setdefault(row["order_key"], []).append(row["input_row"])
+    return sorted(map(sorted, orders.values()))
+
+
+def test_an_order_id_is_new_under_another_user_after_w_or_out_of_reach():
+    reports = """
+        input_row conversion_id join_key time_s
+        1         x             ann/hat  0
+        2         x             bob/hat  W
+        3         y             ann/hat  0
+        4         y             bob/hat  W+1
+        5         z             ann/hat  0
+        6         z             ann/cap  R
+        7         q             ann/hat  0
+        8         q             ann/hat  R+1"""
+    assert orders_among(reports, EVENTS) == [[1, 2], [3], [4], [5, 6], [7], [8]]
+
+
+def test_an_order_without_an_id_is_its_click_and_outside_the_clicks_shape_its_time():
+    reports = """
+        input_row join_key time_s
+        1         a        10
+        2         a        10
+        3         a        11
+        4         b        10
+        5         ''       10
+        6         ''       10"""
+    assert orders_among(reports, EVENTS) == [[1, 2], [3], [4], [5], [6]]
+    assert orders_among(reports, CLICKS) == [[1, 2, 3], [4], [5], [6]]
+
+
+def test_a_minute_is_repeated_only_if_all_its_clicks_are():
+    prints = """
+        file time_s content blanks
+        0    1      7       0
+        1    1      7       0  # the same
+        0    61     7       0
+        1    61     7       0
+        1    62     7       0  # one more
+        0    121    7       0
+        1    121    8       0  # another click in the same second
+        0    181    7       1
+        1    181    8       0  # a blank is filled in"""
+    minutes = """
+        minute clicks earlier
+        0      1      0
+        1      2      -
+        2      1      -
+        3      1      0"""
+    rows = run("staging/repeated_minutes", fingerprints=prints, files="file\n0\n1")
+    assert_rows([row for row in rows if row["file"] == 1], minutes)
+
+
+def test_a_newer_export_repeats_most_clicks_or_all_of_a_few():
+    minutes = """
+        file minute clicks has_seconds earlier clicks_of_unknown_files | earlier
+        1    0      3      true        0       -                       | 0
+        1    5      90     true        -       -                       |  # it goes on after them
+        2    0      2      true        0       -                       |
+        2    1      90     true        -       -                       |  # most between differ
+        2    2      2      true        0       -                       |
+        3    0      1      true        0       -                       | 0
+        4    0      1      false       0       -                       |  # it may be chance
+        5    0      1      true        0       -                       |
+        5    5      1      true        -       -                       |
+        6    0      5      true        -       5                       | -1
+        6    1      5      true        -       1                       |"""
+    assert_rows(run("staging/newer_exports", repeated_minutes=minutes, files="file\n0"), minutes)
+
+
+def test_a_rewritten_file_repeats_each_row_of_the_shared_span_once_at_most():
+    prints = """
+        input time_s key content
+        0     5      1   0  # before the span
+        0     11     2   0
+        0     11     2   0
+        1     11     2   9  # it repeats one of those two
+        0     60     3   0
+        1     60     3   9  # without seconds, the content must agree too
+        1     71     4   0"""
+    candidates = "input earlier from_s \n 1 0 11"
+    rows = run("staging/repeated_rows", fingerprints=prints, candidates=candidates)
+    assert rows == [{"input": 1, "reports": 3, "repeated": 1}]
