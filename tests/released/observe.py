@@ -16,7 +16,7 @@ from unittest.mock import patch
 import pyarrow.parquet as pq
 
 from gdfm import pipelines
-from gdfm.pipelines.cli import main
+from gdfm.pipelines import cli
 from gdfm.sql import connect
 from gdfm.training import train
 
@@ -79,17 +79,8 @@ def parameters(thing):
 
 def flags():
     """Each command's arguments, by flag or by place."""
-    parsers = []
-
-    def stop(parser, *_):
-        parsers.append(parser)
-        raise InterruptedError
-
-    with patch.object(argparse.ArgumentParser, "parse_args", stop):
-        try:
-            main([])
-        except InterruptedError:
-            return dict(_arguments("gdfm", parsers[0]))
+    with patch.object(cli, "run_command", lambda parser, _: parser):
+        return dict(_arguments("gdfm", cli.main([])))
 
 
 def _arguments(command, parser):

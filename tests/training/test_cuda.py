@@ -50,9 +50,16 @@ def scores(run):
 @pytest.mark.parametrize(("method", "changes"), [(name, {}) for name in METHODS] + OPTIONS)
 def test_replayed_steps_equal_plain_ones(method, changes, data, tmp_path, monkeypatch):
     settings, replays = QUICK | changes, []
-    replay, run_stream = torch.cuda.CUDAGraph.replay, running.run_stream
+    step, run_stream = steppers.GraphStepper.step, running.run_stream
+
+    def counted(stepper, *arguments):
+        loss = step(stepper, *arguments)
+        if loss is getattr(stepper, "_output", None):  # only a replay returns the graph's tensor
+            replays.append(loss)
+        return loss
+
     monkeypatch.setattr(running, "run_stream", lambda *all: (replays.clear(), run_stream(*all)))
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
+    monkeypatch.setattr(steppers.GraphStepper, "step", counted)
     metrics = train(data, tmp_path / "replayed", method=method, settings=settings)
     assert len(replays) > 5 or method == "pretrain"
     monkeypatch.setattr(loop, "_read_ahead", Stream.__iter__)

@@ -11,7 +11,6 @@ import subprocess
 import sys
 import time
 
-import pyarrow as pa
 import pytest
 from live_shop import Shop
 
@@ -19,6 +18,7 @@ from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.store import open_version
 from gdfm.data_contracts.support.output import claim_output, is_ours
 from gdfm.pipelines import append, preprocess
+from gdfm.pipelines.ingest import parquet
 
 import plain_log
 from helpers import fingerprints, rows, write_lines
@@ -175,6 +175,6 @@ def test_a_disk_s_error_in_a_parquet_file_is_not_taken_for_damage(tmp_path, monk
         raise OSError(errno.EIO, "Failed to read")
 
     log = save(plain_log.clicks(), tmp_path / "log.parquet")
-    monkeypatch.setattr(pa, "OSFile", fail)
+    monkeypatch.setattr(parquet, "flattened", fail)  # it is called while the file is being read
     with pytest.raises(OSError, match=r"Input/output error.*log\.parquet"):  # which a flow retries
         preprocess(SPEC, log, tmp_path / "data")
