@@ -38,8 +38,8 @@ _LATEST = f"{_COUNTED} status='stands' logged_value lines=1 other_clicks=0"
 _ACTION = f"""{_LATEST} click_id=0 click_row filed_s=0 fate='counted' reveal_time_s=logged_time_s
     order_row"""
 _TABLES = {
-    "inputs": """input load=input file_rank=input known_from_s=0 until_s=9000 latest_s=9000
-        replaced_from_s cut_row replaced_in replaced_s""",
+    "inputs": """input load=input file_rank=input known_from_s=0 after_s=0 until_s=9000
+        latest_s=9000 replaced_from_s cut_row replaced_in replaced_s""",
     "files": "file span_s=[0,599] feed=''",
     "fingerprints": "file input input_row=row time_s key=0 content=0 blanks=0",
     "repeated_minutes": "file minute clicks has_seconds=true earlier clicks_of_unknown_files",
@@ -49,7 +49,7 @@ _TABLES = {
     "staged_clicks": _CLICK,
     "click_fates": f"{_CLICK} file_rank=input fate='click'",
     "staged_actions": f"""{_DERIVED} own_time_s=logged_time_s line_key=conversion_line replaced_s
-        version_time_s=known_time_s""",
+        version_time_s=known_time_s rank_time_s=known_time_s""",
     "order_lines": f"{_COUNTED} stands=true was_kept=true clicks_named=1",
     **dict.fromkeys(["latest_actions", "distinct_actions"], _LATEST),
     **dict.fromkeys(["attributed_actions", "derived_actions", "actions"], _ACTION),

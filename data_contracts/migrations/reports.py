@@ -71,7 +71,7 @@ def reports_of(version: Version, with_keys: WithKeys) -> Iterator[tuple[str, pl.
     refund_files = [*version.manifest.files("refunds"), *held["refunds"]]
     waiting += [_refunds(rows) for rows in _read(version, refund_files)]
     names = pl.concat([pl.Series([], dtype=pl.String), *(rows["named"] for rows in waiting)])
-    order_ids, owners = _recent_order_ids(version, held["ids"]), []
+    order_ids, owners = _recent_order_ids(version, held), []
 
     for rows in _clicks(version, held):
         clicks = with_keys(rows.with_columns(_input=UNKNOWN_INPUT, _is_kept=True))
@@ -146,11 +146,17 @@ def _stored_clicks(version: Version, part: Part, later: list[pl.DataFrame]) -> p
     return rows
 
 
-def _recent_order_ids(version: Version, names: list[str]) -> dict[int, str]:
+def _recent_order_ids(version: Version, held: dict[str, list[str]]) -> dict[int, str]:
     """Map a second to the id of the one order that became known in it."""
-    if not names:
+    if not held["ids"]:
         return {}
-    ids = pl.concat(_read(version, names))
+    known = [
+        clicks.filter(pl.col(logged_time_name(CONVERSION)).is_not_null())[time_name(CONVERSION)]
+        for clicks in _clicks(version, held)
+        if logged_time_name(CONVERSION) in clicks
+    ]
+    alone = pl.concat(known).to_frame("known_time_s").unique(keep="none")
+    ids = pl.concat(_read(version, held["ids"])).join(alone, "known_time_s", "semi")
     ids = ids.filter(pl.col("repeat_key").str.starts_with(f"{CONVERSION}:"))
     ids = ids.select("known_time_s", _order_id()).unique().unique("known_time_s", keep="none")
     return dict(ids.iter_rows())
@@ -167,9 +173,8 @@ def _own_actions(
     of_order: dict[str, pl.Expr] = {}
     if action == CONVERSION:
         ids = known_s.replace_strict(order_ids, default=None, return_dtype=pl.String)
-        is_alone = pl.col("join_key").n_unique().over(known_s) == 1
         of_order = {
-            ORDER_ID: pl.col(ORDER_ID) if ORDER_ID in clicks else pl.when(is_alone).then(ids),
+            ORDER_ID: pl.col(ORDER_ID) if ORDER_ID in clicks else ids,
             "value": pl.col(VALUE) if spec.has_value else pl.lit(None),
             "outcome_class": pl.coalesce("^outcome_class$", 1),
         }

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -16,6 +17,9 @@ from gdfm.data_contracts.support.times import END_OF_TIME_S
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import KeyRange, Run, plan_ranges, read_range, write_run
 from gdfm.pipelines.engine.tables import read_table, with_declared_columns, write_table
+
+_OF_EVERY_INPUT = ("input", "load", "file_rank", "known_from_s", "after_s", "until_s", "latest_s")
+_OF_A_REPLACED_INPUT = ("replaced_from_s", "cut_row", "replaced_in", "replaced_s")
 
 Kind = Literal["clicks", "actions"]
 
@@ -106,22 +110,28 @@ def inputs_table(manifest: Manifest) -> pl.DataFrame:
         range(len(manifest.inputs)),
         key=lambda n: (manifest.inputs[n].load, _natural(manifest.inputs[n].source), n),
     )
-    rows: list[tuple[int | None, ...]] = [(UNKNOWN_INPUT, 0, -1, 0, 0, 0, None, None, None, None)]
+    after_s = list(accumulate((load.known_from_s for load in loads), max))
+    unknown = {"input": UNKNOWN_INPUT, "file_rank": -1}
+    rows: list[dict[str, int | None]] = [dict.fromkeys(_OF_EVERY_INPUT, 0) | unknown]
     for number, (source, rank) in enumerate(zip(manifest.inputs, np.argsort(order), strict=True)):
         lines_so_far += source.lines
         load, replaced_in = loads[source.load], source.replaced_in
         rows.append(
-            (
-                *(number, source.load, int(rank), load.known_from_s, load.until_s, source.latest_s),
-                source.replaced_from_s,
-                lines_so_far * per_line if source.is_cut else None,
-                replaced_in,
-                None if replaced_in is None else loads[replaced_in].known_from_s,
-            )
+            {
+                "input": number,
+                "load": source.load,
+                "file_rank": int(rank),
+                "known_from_s": load.known_from_s,
+                "after_s": after_s[source.load],
+                "until_s": load.until_s,
+                "latest_s": source.latest_s,
+                "replaced_from_s": source.replaced_from_s,
+                "cut_row": lines_so_far * per_line if source.is_cut else None,
+                "replaced_in": replaced_in,
+                "replaced_s": None if replaced_in is None else loads[replaced_in].known_from_s,
+            }
         )
-    names = ["input", "load", "file_rank", "known_from_s", "until_s", "latest_s"]
-    names += ["replaced_from_s", "cut_row", "replaced_in", "replaced_s"]
-    return pl.DataFrame(rows, dict.fromkeys(names, pl.Int64), orient="row")
+    return pl.DataFrame(rows, dict.fromkeys([*_OF_EVERY_INPUT, *_OF_A_REPLACED_INPUT], pl.Int64))
 
 
 def sum_counts(counts: Iterable[dict[str, int]]) -> dict[str, int]:

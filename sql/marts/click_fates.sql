@@ -24,22 +24,29 @@ versions as (
     semi join (select click_key from reports group by click_key having count(*) > 1) using (click_key)
     window by_time as (partition by click_key order by click_time_s, input_row)
 ),
+buyers as (
+    select join_key from latest_actions where action = 'conversion' and status = 'stands'
+),
 ranked as (
-    -- The click is at its earliest time, or with updated_time its latest report's. There the
-    -- latest file wins, and the spec's `where` judges the click by that one's row.
+    -- The spec's `where` judges a click by the row that comes first here.
     select
         *,
         row_number() over (
             of_click order by
-                own_fate not in ('click', 'left_out'), updated_time_s desc nulls last,
-                not is_ever_kept, click_time_s, file_rank desc, not is_kept, input_row
+                own_fate not in ('click', 'left_out'),
+                is_of_another_order,             -- one rejected order leaves the others their click
+                updated_time_s desc nulls last,
+                not is_ever_kept, click_time_s,  -- the earliest time that `where` ever kept
+                file_rank desc,                  -- and there the latest file
+                not is_kept, input_row
         ) as rank,
         min(click_id) over of_click as first_id
     from (
         select
             *,
             count(*) filter (is_new_use) over (partition by click_key order by click_time_s) as use_of_id,
-            bool_or(is_kept) over (partition by click_key, click_time_s) as is_ever_kept
+            bool_or(is_kept) over (partition by click_key, click_time_s) as is_ever_kept,
+            has_order and not is_kept and join_key in (from buyers) as is_of_another_order
         from versions
     )
     window of_click as (partition by click_key, use_of_id)

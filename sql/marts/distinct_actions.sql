@@ -1,21 +1,33 @@
 -- One row per order, other action and refund, as the other rows of its click key leave it.
 {% set moment = "0" if spec.shape == "clicks" else "logged_time_s" %}
 with named as (
-    select join_key, {{ moment }} as moment, min(input_row) as input_row
+    select
+        join_key,
+        {{ moment }} as moment,
+        min(input_row) as input_row,
+        max((coalesce(updated_time_s, 0), file_rank)) as version
     from latest_actions
     where action = 'conversion' and conversion_id is not null and join_key <> ''
     group by all
 ),
 unnamed as materialized (
     -- An order without an id is the one with an id that has the same click and time.
-    select action.*, named.input_row as named_row
+    select
+        action.*,
+        named.input_row as named_row,
+        (coalesce(updated_time_s, 0), file_rank) > named.version as is_later
     from latest_actions as action
     join named on action.join_key = named.join_key and {{ moment }} = named.moment
     where action = 'conversion' and conversion_id is null
 ),
 merged as (
     select action.* replace (
-        if(action.status = 'left_out' and unnamed.status <> 'left_out', 'withdrawn', action.status) as status,
+        case
+            when if(unnamed.is_later, unnamed.status, action.status) = 'stands' then 'stands'
+            when action.status <> 'left_out' or unnamed.status <> 'left_out' then 'withdrawn'
+            else 'left_out'
+        end as status,
+        if(unnamed.is_later and action.lines = 1, coalesce(unnamed.value, action.value), action.value) as value,
         least(action.input_row, unnamed.input_row) as input_row,
         least(action.reported_time_s, unnamed.reported_time_s) as reported_time_s,
         least(action.known_time_s, unnamed.known_time_s) as known_time_s,

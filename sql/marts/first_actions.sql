@@ -18,7 +18,10 @@ select
     {% endfor %}
     arg_min(outcome_class, place) filter (counts) as outcome_class,
     {{ total("if(counts, value, null)") }} as conversion_value,
-    nullif(min(known_time_s) filter (counts or counted_once), min(reveal_time_s) filter (counts)) as conversion_known_time_s,
+    nullif(
+        coalesce(min(known_time_s) filter (counts), min(known_time_s) filter (counted_once)),
+        min(reveal_time_s) filter (counts)
+    ) as conversion_known_time_s,
     min(load) filter (counts or counted_once) as conversion_load,
     if(bool_or(counts), null, max(withdrawn_time_s) filter (counted_once)) as conversion_withdrawn_time_s,
     if(bool_or(counts), null, min(reveal_time_s - filed_s) filter (counted_once)) as withdrawn_delay_s,

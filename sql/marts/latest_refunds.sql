@@ -23,7 +23,8 @@ shares as (
         sale.time_s,
         case
             when refund.amount is not null then refund.amount * coalesce(
-                sale.value / nullif(sum(sale.value) over of_refund, 0), 1 / count(*) over of_refund
+                coalesce(sale.value, 0) / nullif(sum(sale.value) over of_refund, 0),
+                1 / count(*) over of_refund
             )
             when {{ spec.reads("conversion_line") }} and refund.conversion_line is not null then sale.value
         end as amount
@@ -50,7 +51,7 @@ select
     conversion_id,
     case when stands then 'stands' when was_kept then 'withdrawn' else 'left_out' end as status,
     input_row,
-    coalesce(share.time_s, refund.time_s) as time_s,
+    coalesce(share.time_s, refund.time_s) as time_s,  -- it is filed with its sale
     logged_time_s,
     reported_time_s,
     known_time_s,

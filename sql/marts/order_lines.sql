@@ -16,7 +16,7 @@ with versions as (
     window by_age as (
         partition by action, order_key, line_key
         order by
-            replaced_s is null, updated_time_s nulls first, known_time_s, load, own_time_s, file_rank,
+            replaced_s is null, updated_time_s nulls first, rank_time_s, load, own_time_s, file_rank,
             value is not null or not is_kept, input_row
     )
 ),
@@ -36,7 +36,10 @@ lines as (
             {join_key: join_key, logged_time_s: logged_time_s, latest_time_s: latest_time_s},
             (
                 replaced_s is not null, join_key = '', -coalesce(updated_time_s, 0), own_time_s,
-                {{ "-" if spec.attribution == "last" }}time_s * {{ 1 if spec.shape == "clicks" else 0 }}, -file_rank, input_row
+                {% if spec.shape == "clicks" %}
+                {{ "-" if spec.attribution == "last" }}time_s,  -- of several clicks that name the order
+                {% endif %}
+                -file_rank, input_row
             )
         ) as earliest,
         arg_max_null(

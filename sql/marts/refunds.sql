@@ -36,7 +36,7 @@ select
     ends_order and orders = count(*) filter (ends_order) over (
         partition by click_id order by reveal_time_s, logged_time_s, input_row, order_row rows unbounded preceding
     ) as is_whole,
-    if(counts and steps.value is not null and asked > sale_value * (1 + 1e-6), 'capped', fate) as fate,
+    if(counts and steps.value > counted_value + sale_value * 1e-6, 'capped', fate) as fate,
     logged_time_s,
     logged_value,
     conversion_id,

@@ -7,6 +7,8 @@ with due as (
         file.file_rank,
         greatest(logged_time_s, reported_time_s) as own_time_s,
         if(reported_time_s is null, greatest(logged_time_s, file.known_from_s), own_time_s) as known_time_s,
+        -- A load whose end was moved back still comes after those before it.
+        if(reported_time_s is null, greatest(known_time_s, file.after_s), known_time_s) as rank_time_s,
         greatest(known_time_s, least(coalesce(updated_time_s, 0), file.until_s)) as version_time_s,
         if({{ is_replaced("time_s") }}, file.replaced_s, null) as replaced_s
     from action_reports as report

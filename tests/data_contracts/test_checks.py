@@ -97,7 +97,7 @@ def test_click_rules(failing):
         outcomes=put(label=(5, None), conversion_delay_s=(6, 3 * DAY + 1), cart_delay_s=(2, -1)),
     )
     assert {name for name in failures if name.startswith("clicks.")} == {
-        "clicks.numbered_in_order",
+        "clicks.numbered_once",
         "clicks.one_outcome_per_click",
         "clicks.in_time_order",
         "clicks.filed_by_day",

@@ -42,7 +42,7 @@ def test_a_dataset_opens_unchanged_and_grows(version, tmp_path):
     assert (unchanged["appended"], unchanged["format_version"]) == (None, version)
     assert before.items() <= fingerprints(data).items()
 
-    assert append(data, folder / "*.csv", until="50h")["format_version"] == 2
+    assert append(data, folder / "*.csv", until="50h")["format_version"] == 3
     assert rows(data, "from clicks") == clicks_after(50)
     validate(data)
 

@@ -145,22 +145,23 @@ def test_late_rows_on_paper(data, tmp_path, gdfm):
         status, out, _ = gdfm("append", data, *raw, "--until", 8_000)
         assert reader.sql("select count(label) from clicks").fetchall() == [(1,)]
     del reader
-    assert status == 0 and "Appended 2 clicks and 2 conversions" in out and "1 late_click" in out
-    assert "Warning: 1 click(s) came after their time was closed" in out
-    assert "1  Appended actions whose click is closed or unknown" in out
-    # a's first reveal was written without its conversion, which counts as known from 7201.
-    assert rows(data, "select id, delay_s, raw_delay_s from delays") == [
-        ("old", None, None),
-        ("a", 201, 30),
-        ("b", None, None),
-        ("d", None, None),
-        ("c", 10, 10),
+    assert status == 0 and "Added 3 clicks and 3 orders; restated 0 clicks and 0 orders" in out
+    # Each goes to its true place, and the late click takes the next free id.
+    assert rows(data, "select click_id, id, delay_s from delays") == [
+        (0, "old", 100),
+        (1, "a", 30),
+        (2, "b", None),
+        (3, "late", None),
+        (4, "d", None),
+        (5, "c", 10),
     ]
-    assert rows(data, "select conversion from snapshots where click_id = 1 order by delta_s") == [
-        (False,),
-        (True,),
+    assert rows(data, "select conversion from snapshots where click_id = 1") == [(True,), (True,)]
+    assert rows(data, "select order_time_s, known_time_s from orders") == [
+        (100, 7_201),
+        (7_030, 7_201),
+        (7_310, 7_310),
     ]
-    assert rows(data, "select reason, text from quarantine") == [("late_click", "late,7200,1")]
+    assert not rows(data, "from quarantine")
 
     before = fingerprints(data)
     copy = shutil.copy(raw[1], tmp_path / "renamed.csv")
@@ -191,8 +192,8 @@ def test_a_row_that_is_exported_again_brings_its_conversion(tmp_path):
         write_lines(tmp_path / "2.csv", ["id,time,sold,ad", "a,10,150,1", "b,20,,1"]),
         until=200,
     )
-    assert rows(tmp_path / "data", "select id, delay_s from delays") == [("a", 140)]
-    assert (manifest["accounting"]["repeat"], manifest["accounting"]["late_click"]) == (1, 1)
+    assert rows(tmp_path / "data", "select id, delay_s from delays") == [("a", 140), ("b", None)]
+    assert (manifest["accounting"]["repeat"], manifest["accounting"]["click"]) == (1, 2)
 
 
 def test_a_refused_append_changes_nothing(data, criteo_data, taobao_data, tmp_path):
@@ -200,7 +201,7 @@ def test_a_refused_append_changes_nothing(data, criteo_data, taobao_data, tmp_pa
     raw = write_lines(tmp_path / "more.csv", ["id,time,ad", "d,7400,1", "e,7400,x"])
     for target, until, message in (
         (data, 8_000, r"(?s)Validation failed.*1 rows \(50.00%\) are bad.*line 3"),
-        (data, 7_000, "complete up to 7200 already"),
+        (data, 4 * 10**9, "in the future"),
         (criteo_data, 10**7, "--protocol strict"),
         (taobao_data, 10**7, "cannot be appended to"),
         (tmp_path, 10**7, "not a prepared dataset"),
@@ -230,7 +231,9 @@ def test_watched_files_with_a_broken_clock_and_no_click_ids(tmp_path):
         (478, 478)
     ]
     write(5, first=HOUR)
-    with pytest.raises(GdfmError, match="would count twice"):
-        append(data, hosts, until="latest")
-    with pytest.raises(GdfmError, match="appended to 2 time"):
+    append(data, hosts, until="latest")  # each file has moved on, and its first hour stays
+    assert rows(data, "select count(*), count(distinct (click_time_s, ad)) from delays") == [
+        (598, 598)
+    ]
+    with pytest.raises(GdfmError, match="appended to 3 time"):
         preprocess(spec, hosts, data)

@@ -142,20 +142,19 @@ def test_a_feature_that_is_renamed_or_a_column_that_goes_blank_is_a_warning(tmp_
 
 
 @pytest.mark.parametrize("shape", ["clicks", "events"])
-def test_overlapping_exports_are_named(tmp_path, shape, in_small_pieces):
+def test_overlapping_exports_count_once(tmp_path, shape, in_small_pieces):
     spec, shaped = (SPEC, pl.DataFrame) if shape == "clicks" else (EVENTS, as_events)
     earlier = clicks()[:1_375].with_columns(  # it had not yet seen its last sales
         bought_at=pl.when(pl.int_range(pl.len()) < 1_300).then("bought_at")
     )
     raw = {"daily": shaped(earlier), "intraday": shaped(clicks()[1_000:])}
-    assert warned(preprocess(spec, raw, tmp_path), "daily and intraday overlap: 375 clicks", "once")
+    assert counts(preprocess(spec, raw, tmp_path)) == (1_500, 300)
 
 
-def test_its_advice_counts_them_once(tmp_path):
+def test_a_computed_click_id_counts_them_once(tmp_path):
     spec = SPEC | {"columns": {"id": "concat_ws('|', clicked_at, campaign)"}, "click_id": "id"}
     manifest = preprocess(spec, [clicks()[:1_375], clicks()[1_000:]], tmp_path)
     assert counts(manifest) == (1_500, 300)
-    assert not warned(manifest, "overlap")
 
 
 def test_shards_of_a_log_with_coarse_times_do_not_overlap(tmp_path):
@@ -163,7 +162,10 @@ def test_shards_of_a_log_with_coarse_times_do_not_overlap(tmp_path):
     log = log.with_columns(campaign=pl.col("campaign") < "ad4").sample(
         fraction=1, shuffle=True, seed=0
     )
-    assert not warned(preprocess(SPEC, list(log.iter_slices(1_500)), tmp_path), "overlap")
+    assert (
+        preprocess(SPEC, list(log.iter_slices(1_500)), tmp_path, until="30d")["summary"]["clicks"]
+        == 6_000
+    )
 
 
 @pytest.mark.parametrize("shape", ["joined", "events"])
@@ -255,4 +257,4 @@ def test_a_column_that_stops_within_a_file_is_a_warning(tmp_path):
 
 def test_exports_overlap_also_where_one_leaves_a_feature_blank(tmp_path):
     intraday = clicks()[1_000:].with_columns(campaign=pl.lit(None, pl.String))
-    assert warned(preprocess(SPEC, [clicks()[:1_200], intraday], tmp_path), "overlap: 200 clicks")
+    assert counts(preprocess(SPEC, [clicks()[:1_200], intraday], tmp_path)) == (1_500, 300)

@@ -45,10 +45,10 @@ def test_ids_leave_every_file_and_do_not_come_back(tmp_path, gdfm):
     shop.refresh(segments=["user"], until=START + 16 * HOUR - 600)
     report(shop.data)
     named = {
-        path.parent.name if path.suffix == ".parquet" else path.name
+        path.relative_to(shop.data).parts[0] if path.suffix == ".parquet" else path.name
         for path in files_naming(GONE, *stored)
     }
-    assert named >= {"held", "quarantine", "manifest.json", "model.pt", "features.json"}
+    assert named >= {"reports", "quarantine", "manifest.json", "model.pt", "features.json"}
     outcomes = "select click_id, click_time_s, delay_s, site from delays"
     before, score = rows(shop.data, outcomes), Predictor(shop.models).score([CLICK | {"at": START}])
     [(theirs,)] = rows(shop.data, f"select count(*) from delays where user in {tuple(GONE)}")
@@ -132,7 +132,10 @@ def test_an_order_leaves_the_sales_and_their_refunds(tmp_path):
     spec = plain_log.JOINED | {"conversion_id": "order", "behaviour": "what", "conversion": "buy"}
     preprocess(spec | {"refund": "back"}, log, tmp_path, until="12d")
     gone, before = ["order-c5!", "order-c1250!", "order-c1450!"], rows(tmp_path, "from clicks")
-    assert {path.parent.name for path in files_naming(gone, tmp_path)} >= {"held", "refunds"}
+    assert {path.relative_to(tmp_path).parts[0] for path in files_naming(gone, tmp_path)} >= {
+        "reports",
+        "refunds",
+    }
     forget(tmp_path, column="order", values=gone)
     assert not files_naming(gone, tmp_path) and rows(tmp_path, "from clicks") == before
     append(tmp_path, [], until="13d")

@@ -39,13 +39,13 @@ def test_hours_that_came_late(shop, gdfm):
     shop.log(range(15, 19))
     shop.refresh()
     shop.log([14])
-    assert shop.refresh()["manifest"]["quarantine_reasons"] == {"late_click": 600}
+    assert shop.refresh()["manifest"]["appended"]["added_clicks"] == 600
     words = ("--run", shop.run, "--models", shop.models)
     code, out, _ = gdfm("rebuild", shop.data, shop.incoming, *words)
-    assert code == 0 and "Compared with the published model" in out and "Published version 3" in out
+    assert code == 0 and "Compared with the published model" in out and "Published version 4" in out
     shop.log([19])
     result = shop.refresh()
-    assert result["version"] == 4 and result["metrics"]["settings"]["embedding_size"] == 4
+    assert result["version"] == 5 and result["metrics"]["settings"]["embedding_size"] == 4
     check_as_prepared_at_once(shop, SPEC | {"history": ["user"]}, result["manifest"])
     assert serves(shop)
 

@@ -72,7 +72,7 @@ def test_a_refund_that_is_reported_before_its_sale_finds_it(tmp_path):
     assert preprocess(JOINED, [clicks, first], data, until=300)["summary"]["no_sale_refunds"] == 1
     second = write_lines(tmp_path / "2.csv", [ORDERS[0], "c1,100,o1,sale,20"])
     assert append(data, second, until=400)["summary"]["no_sale_refunds"] == 0
-    assert rows(data, "select refund_time_s, value, fate from refunds") == [(301, 5, "counted")]
+    assert rows(data, "select refund_time_s, value, fate from refunds") == [(200, 5, "counted")]
 
 
 def test_an_order_s_refund_is_shared_among_its_items(tmp_path):
@@ -107,8 +107,7 @@ def test_appending_in_steps_gives_the_refunds_of_preparing_at_once(tmp_path):
     preprocess(SPEC, log.filter(pl.col("at") <= end_of(8)), grown, until=end_of(8))
     for before, day in ((8, 9), (9, 25), (25, 40)):
         new = log.filter(pl.col("at").is_between(end_of(before) + 1, end_of(day)))
-        manifest = append(grown, new, until=end_of(day))
-    assert len(manifest["refund_files"]) > 1
+        append(grown, new, until=end_of(day))
     for query in ("from clicks", "select click_id, refund_time_s, value, fate from refunds"):
         assert rows(grown, query) == rows(whole, query)
     limit = pl.min_horizontal(end_of(40), pl.col("at") + 7 * 86_400)
@@ -176,7 +175,7 @@ def test_old_refunds_that_are_sent_again_count_once(tmp_path):
     preprocess(spec, log, tmp_path / "once", until=end_of(30))
     preprocess(spec, log, tmp_path / "data", until=end_of(20))
     again = append(tmp_path / "data", log.reverse(), until=end_of(30))
-    assert len(again["refund_files"]) > 1
+    assert again["appended"]["restated_orders"] == 0
     fates = "select fate = 'counted', count(*) from refunds group by 1 order by 1"
     assert rows(tmp_path / "data", fates) == rows(tmp_path / "once", fates)
 

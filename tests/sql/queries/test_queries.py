@@ -128,7 +128,7 @@ def test_the_dictionary_describes_every_view(criteo_data, shop_data):
     for data in (criteo_data, shop_data):
         assert rows(data, "select view, name, type from data_dictionary()") == [
             (view, name, kind)
-            for view in ("clicks", "snapshots", "counts", "delays", "quarantine")
+            for view in ("clicks", "snapshots", "counts", "delays", "orders", "loads", "quarantine")
             for name, kind, *_ in rows(data, f"describe {view}")
         ]
 
