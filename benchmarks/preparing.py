@@ -9,7 +9,7 @@ from statistics import median
 
 from measuring import CRITEO_ROWS, GDFM, TAOBAO_ROWS, Usage, measure, scan, simulated_log
 
-RELEASE = "33ba00e"
+RELEASE = "f113666"
 PACKAGES = ("data_contracts", "pipelines", "sql", "training")
 TITLES = {
     "csv": "A CSV of 5M clicks, with 8 numbers and 9 texts",
@@ -48,6 +48,10 @@ def spread(values: list[float]) -> str:
     return f"{median(values):.2f}{ends}"
 
 
+def megabytes(folder: Path) -> float:
+    return sum(path.stat().st_size for path in folder.rglob("*.parquet")) / 1e6
+
+
 def compare(shape: str, earlier: list[object], options: argparse.Namespace) -> str:
     (spec, raw), out = spec_and_log(shape, options.folder, options.scale), options.folder / "out"
 
@@ -58,6 +62,7 @@ def compare(shape: str, earlier: list[object], options: argparse.Namespace) -> s
     then, now, scans = [], [], []
     for _ in range(options.pairs):
         then.append(preprocess(earlier))
+        earlier_mb = megabytes(out)
         before = scan(shape, raw) if shape in PUBLISHED_ROWS else None
         now.append(preprocess([GDFM]))
         if before:
@@ -65,10 +70,11 @@ def compare(shape: str, earlier: list[object], options: argparse.Namespace) -> s
     cells = [
         TITLES[shape],
         *(f"{median(usage.seconds for usage in usages):.0f} s" for usages in (then, now)),
-        spread([old.seconds / new.seconds for old, new in zip(then, now, strict=True)]),
+        spread([new.seconds / old.seconds for old, new in zip(then, now, strict=True)]),
         spread(scans) if scans else "",
-        f"{max(usage.peak_gb for usage in now):.2f} GB",
-        sum(path.is_file() for path in out.rglob("*")),
+        *(f"{max(usage.peak_gb for usage in usages):.2f} GB" for usages in (then, now)),
+        f"{earlier_mb:,.0f} MB",
+        f"{megabytes(out):,.0f} MB",
     ]
     shutil.rmtree(out)
     return f"| {' | '.join(map(str, cells))} |"
@@ -83,8 +89,8 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("data/benchmarks"))
     options = parser.parse_args()
     earlier = checkout(options.against, options.folder)
-    print(f"| Log | {options.against} | Now | Times faster | Scans | Peak memory | Files |")
-    print("| --- " * 7 + "|")
+    print("| Log | Then | Now | Ratio | Scans | Memory then | Now | Disk then | Now |")
+    print("| --- " * 9 + "|")
     for shape in options.only:
         print(compare(shape, earlier, options), flush=True)
 

@@ -44,7 +44,7 @@ class Engine:
 
     @property
     def workers(self) -> int:
-        return max(1, min(os.cpu_count() or 1, self.memory_bytes // _BYTES_PER_WORKER))
+        return _workers(self.memory_bytes)
 
     @property
     def most_rows_in_memory(self) -> int:
@@ -87,6 +87,7 @@ class Engine:
     ) -> Iterator[Result]:
         with ThreadPoolExecutor(self.workers) as pool:
             yield from _in_order(lambda item: pool.submit(work, item).result, items, self.workers)
+        pa.default_memory_pool().release_unused()  # which Polars and DuckDB could not use
 
 
 def as_arrow(frame: pl.DataFrame) -> pa.Table:
@@ -120,10 +121,18 @@ def open_engine(
             ) from error
 
 
+def _workers(memory_bytes: int) -> int:
+    return max(1, min(os.cpu_count() or 1, memory_bytes // _BYTES_PER_WORKER))
+
+
 def _local_engine(scratch: Path, memory_bytes: int) -> Engine:
+    # Each worker runs its own queries, so DuckDB's threads get only the cores that are left.
+    threads = (os.cpu_count() or 1) - _workers(memory_bytes) + 1
     # The other half is for the rows that Polars holds and for the libraries themselves.
     database = open_duckdb(
-        scratch / f"duckdb-{uuid.uuid4().hex}", memory_limit=f"{memory_bytes // 2}B"
+        scratch / f"duckdb-{uuid.uuid4().hex}",
+        memory_limit=f"{memory_bytes // 2}B",
+        threads=threads,
     )
     database.execute("set global TimeZone = 'UTC'").fetchall()  # times are spelled in it
     return Engine(database, scratch, memory_bytes)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -16,7 +17,7 @@ from gdfm.pipelines.engine.ordering import in_order, sort_order
 
 # A file is read by whole batches. If its rows came in no order, every range has only a few.
 _BATCH_ROWS, _SCATTERED_BATCH_ROWS = 65_536, 4_096
-_SHARD_ROWS, _FEW_SHARDS = 500_000, 64
+_SHARD_ROWS, _FEW_SHARDS = 125_000, 64
 BUCKETS = 4093  # a prime, so that ids in steps of 2 or 10 spread evenly too
 Keys = NDArray[np.int64]
 
@@ -93,8 +94,8 @@ def write_run(path: Path, rows: pl.DataFrame, key: pl.Expr) -> Run:
 
 def delete_runs(runs: Sequence[Run], but: Sequence[Run] = ()) -> None:
     """Frees their disk. Done soon enough, it also spares the disk from ever writing them."""
-    for path in {run.path for run in runs} - {run.path for run in but}:
-        path.unlink()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(Path.unlink, {run.path for run in runs} - {run.path for run in but}))
 
 
 def plan_ranges(runs: Sequence[Run], most_rows: int) -> list[KeyRange]:

@@ -14,6 +14,7 @@ from gdfm.pipelines.engine.local import as_arrow
 ROW_GROUP_ROWS = 32_768
 """The trainer reads a row group at a time, the same one from each of a part's files."""
 
+_SAMPLE_ROWS, _MOST_DISTINCT_SHARE = 4_096, 0.75
 _ARROW_TYPES = {
     "BIGINT": pa.int64(),
     "BOOLEAN": pa.bool_(),
@@ -71,7 +72,7 @@ def write_table(
         path,
         table.schema,
         compression="none",
-        use_dictionary=repeated,
+        use_dictionary=[name for name in repeated if _often_repeats(rows[name])],
         column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED")
         | dict.fromkeys(flags, "PLAIN"),
         store_schema=False,  # or readers would get Polars' layout of text
@@ -80,3 +81,9 @@ def write_table(
     ) as writer:
         for start, end in pairwise([0, *breaks, len(table)]):
             writer.write_table(table.slice(start, end - start), ROW_GROUP_ROWS)
+
+
+def _often_repeats(column: pl.Series) -> bool:
+    """A dictionary of values that seldom repeat takes long to make, and saves no room."""
+    sample = column.head(_SAMPLE_ROWS)
+    return sample.n_unique() <= len(sample) * _MOST_DISTINCT_SHARE

@@ -39,7 +39,7 @@ def to_reports(
     if ORDER_ID in rows:
         ids = rows[ORDER_ID]
         rows = rows.with_columns(only_where(ids, ~is_placeholder(ids, spec)))
-    rows = with_join_keys(spec, rows)
+    rows = _with_stand_ins(spec, rows)
     clicks = pl.DataFrame() if holds_actions else _clicks(spec, rows)
     actions = [as_action_reports(pl.DataFrame())]
     if holds_actions or spec.shape != "joined":
@@ -61,21 +61,28 @@ def as_action_reports(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def log_key(spec: Spec) -> pl.Expr:
-    """Join the ids of a row as `join_key` in sql/macros.sql does."""
+    """Join the ids that the log gives a row."""
     if not spec.click_key:
         return pl.lit(None, pl.String)
     return pl.concat_str(spec.click_key, separator=BETWEEN_IDS)
 
 
+def click_join_key(spec: Spec) -> pl.Expr:
+    """Return a click report's key, as `join_key` in sql/macros.sql does."""
+    own_key = BETWEEN_IDS + pl.coalesce("^_first_row$", "input_row").cast(pl.String)
+    stand_in = pl.col("_stand_in")
+    return pl.when(stand_in == NO_ID).then(own_key).otherwise(pl.coalesce(stand_in, log_key(spec)))
+
+
 def with_join_keys(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
     """Add `_stand_in`, and the `join_key` of the click that the row is or names."""
+    return _with_stand_ins(spec, rows).with_columns(join_key=click_join_key(spec))
+
+
+def _with_stand_ins(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
     placeholders = [is_placeholder(rows[name], spec) for name in spec.click_key]
     has_no_id = pl.lit(reduce(or_, placeholders) if placeholders else True)
-    own_key = BETWEEN_IDS + pl.coalesce("^_first_row$", "input_row").cast(pl.String)
-    return rows.with_columns(
-        _stand_in=pl.when(has_no_id).then(pl.lit(NO_ID)),
-        join_key=pl.when(has_no_id).then(own_key).otherwise(log_key(spec)),
-    )
+    return rows.with_columns(_stand_in=pl.when(has_no_id).then(pl.lit(NO_ID)))
 
 
 def with_blank_amounts(spec: Spec, rows: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
@@ -154,7 +161,7 @@ def _reports(
     reports = rows.with_columns(
         input="_input",
         action=pl.lit(action),
-        join_key=pl.col("join_key") if is_own_row else pl.coalesce("_stand_in", "join_key"),
+        join_key=click_join_key(spec) if is_own_row else pl.coalesce("_stand_in", log_key(spec)),
         time_s="click_time_s" if is_own_row else "event_time_s",
         updated_time_s=pl.col(UPDATED_TIME) if spec.reads(UPDATED_TIME) else pl.lit(None),
         is_kept="_is_kept",

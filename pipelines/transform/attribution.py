@@ -120,12 +120,11 @@ def staged_clicks(engine: Engine, spec: Spec, reports: pl.DataFrame) -> pl.DataF
 def latest_actions(models: Models, spec: Spec) -> pl.DataFrame:
     """Take the tables `action_reports` and `inputs` to each action once, as last reported."""
     models.build("staging/staged_actions")
+    models.build("marts/compound_orders")
     models.build("marts/order_lines")
-    names = (
-        ["marts/latest_actions", "marts/latest_refunds"]
-        if spec.has_refunds
-        else ["marts/latest_actions"]
-    )
+    names = ["marts/lone_actions", "marts/latest_actions"]
+    if spec.has_refunds:
+        names.append("marts/latest_refunds")
     return pl.concat(map(models.fetch, names), how="diagonal_relaxed")
 
 

@@ -19,6 +19,7 @@ from gdfm.data_contracts.support.steps import step
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import (
+    ALL_KEYS,
     KeyRange,
     Run,
     delete_runs,
@@ -34,6 +35,7 @@ from gdfm.pipelines.features.spellings import learn_spellings
 from gdfm.pipelines.transform.attribution import Attributed, attribute, staged_clicks
 from gdfm.pipelines.transform.benchmark_logs import make_clicks
 from gdfm.pipelines.transform.histories import make_histories
+from gdfm.pipelines.transform.lone_clicks import find_shared_keys, without_lone_clicks
 from gdfm.pipelines.transform.parts import write_part
 from gdfm.pipelines.transform.planning import Moves, Plan, plan_parts
 from gdfm.pipelines.transform.reports import (
@@ -108,21 +110,28 @@ def attribute_reports(
     spec, folder = now.spec, fresh_folder(engine.scratch / "attributed")
     own_names = {*spec.click_inputs, *(feature.name for feature in spec.features)}
     names = [c.name for c in click_report_columns(spec) if c.name not in own_names]
+    shared_keys = folder / "shared_keys.npy"
 
     def stage_clicks(run: Run) -> Run:
-        clicks = staged_clicks(engine, spec, read_run(run, [*names, *spec.click_key]))
+        reports = read_run(run, [*names, *spec.click_key])
+        if not earlier.parts:
+            reports = without_lone_clicks(now, reports, shared_keys)
+        clicks = staged_clicks(engine, spec, reports)
         return write_run(folder / f"{run.path.name}.staged", clicks, BY_KEY)
 
     def stage_actions(run: Run) -> Run:
         return write_run(folder / f"{run.path.name}.staged", read_run(run), BY_ORDER)
 
     now = store_reports(engine, version, now, "actions", new.actions)
+    if not earlier.parts:
+        find_shared_keys(engine, now, new, shared_keys)
     staged = list(engine.map(stage_clicks, new.clicks))
     if earlier.parts:
         touched = find_touched(engine, version, earlier, now, Touched(staged, new.actions), folder)
     else:
         touched = Touched(staged, list(engine.map(stage_actions, new.actions)))
     attributed = attribute(engine, now, touched, folder)
+    attributed.changes["added_clicks"] += rows_in(new.clicks, ALL_KEYS) - rows_in(staged, ALL_KEYS)
     delete_runs([*touched.clicks, *touched.actions])
     now, entering = _sort_out_clicks(engine, version, now, new.clicks, attributed, folder)
     return (

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from gdfm.data_contracts import columns
-from gdfm.data_contracts.manifest import Manifest, Part, files_of
+from gdfm.data_contracts.manifest import PART_TABLES, Manifest, Part, files_of
 from gdfm.data_contracts.spec.model import VALUE, Spec
 from gdfm.data_contracts.spec.naming import logged_time_name, time_name
 from gdfm.data_contracts.store import NewVersion
@@ -90,20 +90,17 @@ def part_outcomes(
     spec = manifest.spec
     times = [name(action) for action in spec.actions for name in (time_name, logged_time_name)]
     if actions is None:
-        timed, carried = clicks.select("click_id", "click_time_s", *times), []
+        timed = clicks.select("click_id", "click_time_s", *times)
     else:
         frames = {"actions": actions}
         with open_models(engine, spec, frames, until_s=manifest.loads[-1].until_s) as models:
             first = models.fetch("marts/first_actions")
         timed = clicks.select("click_id", "click_time_s")
         timed = timed.join(first, "click_id", "left", maintain_order="left")
-        carried = [
-            name for name in first.columns if name not in ("click_id", "outcome_class", *times)
-        ]
-    query = render("marts/outcomes", spec, carried=carried)
-    return engine.query(
-        query, spec, {"timed_clicks": timed}, complete_until=manifest.complete_until
-    )
+    needed = ["click_id", "click_time_s", *times, *["outcome_class"] * bool(spec.classes)]
+    frames, until_s = {"timed_clicks": timed.select(needed)}, manifest.complete_until
+    outcomes = engine.query(render("marts/outcomes", spec), spec, frames, complete_until=until_s)
+    return outcomes.hstack(timed.drop(*needed, "outcome_class", strict=False))
 
 
 def write_part(
@@ -115,18 +112,9 @@ def write_part(
     plan: Plan,
 ) -> tuple[Part, int]:
     """Write the files that change. Also count the clicks whose raw values were restated."""
-    spec, entering = manifest.spec, entering_clicks(manifest.spec, plan, moves)
-    staying, leaving = stored_clicks(
-        version, plan, moves, None if plan.has_other_clicks else CLICK_KEY
-    )
-    if entering is not None:
-        entering = _binned(engine, manifest, plan, entering, histories)
-    clicks = in_time_order(staying, entering)
-    actions = part_actions(version, plan, moves, clicks) if manifest.has_reports else None
-    outcomes = part_outcomes(engine, manifest, clicks, actions)
+    spec, has_reports = manifest.spec, manifest.has_reports
+    clicks, restated = _part_clicks(engine, version, manifest, moves, histories, plan)
     times_s = clicks["click_time_s"]
-    clock = {"complete_until": manifest.complete_until, "last_s": times_s[-1]}
-    snapshots = engine.query(render("marts/snapshots", spec), spec, {"outcomes": outcomes}, **clock)
 
     # Pretraining shuffles by row groups. They end with each day, so that parts change no result.
     days = (times_s.to_numpy() - spec.valid_from_s) // DAY_S
@@ -135,18 +123,21 @@ def write_part(
 
     def write(table: str, rows: pl.DataFrame, declared: list[columns.Column]) -> None:
         files[table] = version.part_file(table, day, times_s[0])
-        breaks = day_starts if len(rows) == len(clicks) else []
+        breaks = day_starts if table in PART_TABLES else []
         write_table(version.path_to_write(files[table]), rows, declared, breaks)
 
-    has_reports = actions is not None
-    if plan.has_other_clicks and has_reports:
-        write(
-            "clicks", clicks.with_columns(_fate=pl.lit("click")), columns.click_report_columns(spec)
-        )
-    elif plan.has_other_clicks:
-        write("clicks", clicks, columns.click_columns(spec))
+    if plan.has_other_clicks:
+        of_clicks = columns.click_report_columns if has_reports else columns.click_columns
+        write("clicks", clicks.with_columns(_fate=pl.lit("click")), of_clicks(spec))
+    actions = None
+    if has_reports:
+        clicks = clicks.select(CLICK_KEY)  # which frees the rest
+        actions = part_actions(version, plan, moves, clicks)
+    outcomes = part_outcomes(engine, manifest, clicks, actions)
     of_outcomes = columns.report_outcome_columns if has_reports else columns.outcome_columns
     write("outcomes", outcomes, of_outcomes(spec))
+    clock = {"complete_until": manifest.complete_until, "last_s": times_s[-1]}
+    snapshots = engine.query(render("marts/snapshots", spec), spec, {"outcomes": outcomes}, **clock)
     write("snapshots", snapshots, columns.snapshot_columns(spec))
 
     tally, accounting = _tally(spec, outcomes), {"click": len(clicks)}
@@ -158,8 +149,26 @@ def write_part(
     elif spec.has_action_rows:
         accounting["action"] = tally["logged_actions"]
     from_s = plan.minutes.first * 60
-    part = Part(day, len(clicks), times_s[0], times_s[-1], files, tally, accounting, from_s)
-    return part, _count_restated(spec, leaving, entering)
+    return Part(
+        day, len(clicks), times_s[0], times_s[-1], files, tally, accounting, from_s
+    ), restated
+
+
+def _part_clicks(
+    engine: Engine,
+    version: NewVersion,
+    manifest: Manifest,
+    moves: Moves,
+    histories: list[list[Run]],
+    plan: Plan,
+) -> tuple[pl.DataFrame, int]:
+    """Return a part's clicks, or only their keys if none moves, and how many were restated."""
+    entering = entering_clicks(manifest.spec, plan, moves)
+    names = None if plan.has_other_clicks else CLICK_KEY
+    staying, leaving = stored_clicks(version, plan, moves, names)
+    if entering is not None:
+        entering = _binned(engine, manifest, plan, entering, histories)
+    return in_time_order(staying, entering), _count_restated(manifest.spec, leaving, entering)
 
 
 def _is_within(plan: Plan, time: str) -> pl.Expr:

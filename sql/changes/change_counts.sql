@@ -8,7 +8,7 @@ each_order as (
     select
         bool_or(side = 'old') as stood,
         bool_or(side = 'new') as stands,
-        min((value, logged_time_s, outcome_class)) is distinct from max((value, logged_time_s, outcome_class)) as differs
+        min(hash(value, logged_time_s, outcome_class)) <> max(hash(value, logged_time_s, outcome_class)) as differs
     from orders
     where action = 'conversion' and fate not in ('withdrawn', 'left_out')
     group by input_row

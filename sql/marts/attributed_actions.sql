@@ -6,18 +6,23 @@ with moments as materialized (
     where fate = 'click'
     group by all
 ),
-around as (
-    select
-        action.*,
-        {% for side in ("last", "next") %}
-        if(abs(action.time_s - {{ side }}.click_time_s) <= {{ "$reach_s" if side == "last" else "$label_window_s" }}, {{ side }}, null) as {{ side }}_click,
-        {% endfor %}
+after_click as materialized (
+    select action.*, if(abs(action.time_s - last.click_time_s) <= $reach_s, last, null) as last_click
     from distinct_actions as action
     asof left join moments as last
         on action.join_key = last.join_key and action.logged_time_s >= last.click_time_s
-    asof left join moments as next
-        on action.join_key = next.join_key and action.logged_time_s < next.click_time_s
     where action <> {{ refunded | literal }}
+),
+unmatched as materialized (
+    from after_click where last_click is null
+),
+around as (
+    select *, null as next_click from after_click where last_click is not null
+    union all
+    select action.*, if(abs(next.click_time_s - action.time_s) <= $label_window_s, next, null)
+    from unmatched as action
+    asof left join (from moments semi join unmatched using (join_key)) as next
+        on action.join_key = next.join_key and action.logged_time_s < next.click_time_s
 ),
 timed as (
     -- A vague time takes its latest reading, if only that follows a click.

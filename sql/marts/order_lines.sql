@@ -1,4 +1,4 @@
--- One row per line of an order, and per other action or refund, as its latest report has it.
+-- One row per line of a compound order, and per other action or refund, as its latest report has it.
 with versions as (
     select
         *,
@@ -13,6 +13,7 @@ with versions as (
         ) as tied_rows,
         max(if(is_kept, 1, 0)) over (by_age rows between current row and unbounded following) = 0 as is_past_last_kept
     from staged_actions
+    semi join compound_orders using (order_key)
     window by_age as (
         partition by action, order_key, line_key
         order by

@@ -7,9 +7,6 @@ with delays as (
         {{ time(action) }} - click_time_s as {{ delay(action) }},
         {{ logged_time(action) }},
         {% endfor %}
-        {% for name in carried %}
-        {{ name }},
-        {% endfor %}
         {{ "outcome_class" if spec.classes else "1" }} as outcome_class
     from timed_clicks
 ),

@@ -42,8 +42,7 @@ def test_a_label_is_1_within_w_and_0_only_once_w_has_passed():
         3        50           -                 | 0     -                  -
         4        51           -                 | -     -                  -
         5        51           51                | 1     0                  51"""
-    context = {"carried": []}
-    rows = run("marts/outcomes", JOINED, context, timed_clicks=clicks, complete_until=W + 50)
+    rows = run("marts/outcomes", JOINED, timed_clicks=clicks, complete_until=W + 50)
     assert_rows(rows, clicks)
 
 
