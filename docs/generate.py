@@ -22,7 +22,11 @@ def commands() -> Iterator[str]:
     named |= {f"theory {its.__name__.lower()}": its for its in TOPICS}
     for name, declaration in named.items():
         options = list(options_of(declaration))
-        needed = [_usage(option) for option in options if option.default is REQUIRED]
+        needed = [
+            _usage(option)
+            for option in options
+            if option.default is REQUIRED or option.is_positional
+        ]
         yield f"## gdfm {name}"
         yield declaration.__doc__
         yield f"```sh\n{' '.join(['gdfm', name, *needed])}\n```"
@@ -40,7 +44,7 @@ def _usage(option: Option) -> str:
 
 
 def _help(option: Option) -> str:
-    has_default = option.default not in (REQUIRED, None) and option.plain_type is not bool
+    has_default = option.default not in (REQUIRED, None, ()) and option.plain_type is not bool
     text = option.flag.help.replace("%%", "%") + f" (default: {option.default})" * has_default
     return f": {text.strip()}" if text else ""
 

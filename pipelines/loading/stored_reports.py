@@ -11,6 +11,7 @@ from gdfm.data_contracts import migrations
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.migrations import reports as older_formats
 from gdfm.data_contracts.spec.model import RawColumn, Spec
+from gdfm.data_contracts.spec.sql_version import EQUALITY_BY_SPELLING
 from gdfm.data_contracts.store import NewVersion, Version, new_version_id
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.progress import log
@@ -25,7 +26,7 @@ from gdfm.pipelines.transform.reports import Reports, by_minute, stored_files
 from gdfm.pipelines.validation.scope import Scope
 
 _HOW_LOGS_ARE_READ = (
-    *("shape", "click_key", "behaviours", "classes", "where", "unnest", "time_zone", "decimal"),
+    *("shape", "click_key", "behaviours", "classes", "unnest", "time_zone", "decimal"),
     *("blank_times", "blank_ids", "blank_values", "header", "conversion_files", "rules"),
 )
 _WHAT_WAS_READ = (
@@ -65,15 +66,21 @@ def check_reports_suffice(stored: Manifest, spec: Spec) -> None:
             raise refusal(
                 f"The reports do not have {(new | old)[name].source!r} as this spec reads it"
             )
+    if _without_version(stored.spec.where) != _without_version(spec.where):
+        raise refusal("The spec's where has changed")
     for name in _HOW_LOGS_ARE_READ:
         if getattr(stored.spec, name) != getattr(spec, name):
             raise refusal(f"The spec's {name} has changed")
     for name, sql in spec.columns.items():
-        if stored.spec.columns.get(name) != sql:
+        if _without_version(stored.spec.columns.get(name, "")) != _without_version(sql):
             raise refusal(f"The spec's columns.{name} has changed")
     for feature in spec.features if not stored.has_raw_values else ():
         if feature.kind == "number" and feature not in stored.spec.features:
             raise refusal(f"An earlier release kept only the bins of {feature.source!r}")
+
+
+def _without_version(sql: str) -> str:
+    return sql.removeprefix(EQUALITY_BY_SPELLING)
 
 
 def load_reports(

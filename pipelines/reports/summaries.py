@@ -52,9 +52,14 @@ def describe_dataset(manifest: Mapping[str, Any], out: Path) -> str:
 def describe_append(manifest: Mapping[str, Any], data: Path) -> str:
     if not (new := manifest["appended"]):
         return f"There is nothing new, so {data} stays as it is: {_totals(manifest)}"
+
+    def counted(change: str, thing: str) -> str:
+        count = new[f"{change}_{thing}s"]
+        return f"{count:,} {thing}{'s' * (count != 1)}"
+
     done = {"Added": "added", "restated": "restated", "withdrew": "withdrawn"}
     changes = [
-        f"{verb} {new[f'{name}_clicks']:,} clicks and {new[f'{name}_orders']:,} orders"
+        f"{verb} {counted(name, 'click')} and {counted(name, 'order')}"
         for verb, name in done.items()
     ]
     return (

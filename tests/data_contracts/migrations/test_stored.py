@@ -5,8 +5,18 @@ import shutil
 
 import polars as pl
 import pytest
+import yaml
 
-from gdfm.pipelines import Predictor, append, preprocess, refresh, report, rollback, validate
+from gdfm.pipelines import (
+    Predictor,
+    append,
+    preprocess,
+    rebuild,
+    refresh,
+    report,
+    rollback,
+    validate,
+)
 from gdfm.pipelines.serving.registry import read_index
 from gdfm.training import train
 
@@ -29,7 +39,7 @@ def v1(tmp_path):
     return shutil.copytree(STORED / "v1", tmp_path / "copy")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_dataset_opens_unchanged_and_grows(version, tmp_path):
     folder = shutil.copytree(STORED / f"v{version}", tmp_path / "copy")
     data = folder / "dataset"
@@ -106,3 +116,31 @@ def test_money_and_refunds_of_format_2_open_score_and_grow(tmp_path):
     for sql in ("from clicks", "select * exclude (source) from refunds"):
         assert rows(folder / "dataset", sql) == rows(tmp_path / "at-once", sql) != []
     assert train(folder / "dataset", folder / "run", resume=True)["format_version"] == 2
+
+
+def test_an_export_of_what_format_2_holds_adds_nothing(tmp_path):
+    folder = shutil.copytree(STORED / "v2" / "money", tmp_path / "copy")
+    data, money = folder / "dataset", "select click_id, label, value, net_value from clicks"
+    before = rows(data, money)
+    until = json.loads((data / "manifest.json").read_text())["complete_until"]
+    manifest = append(data, pl.read_csv(folder / "log.csv").reverse(), until=until)
+    assert rows(data, money) == before
+    assert (manifest["format_version"], manifest["appended"]["added_orders"]) == (3, 0)
+
+
+def test_format_2_gets_a_shorter_window_without_its_logs(tmp_path):
+    folder = shutil.copytree(STORED / "v2", tmp_path / "copy")
+    spec = yaml.safe_load((folder / "shop.yaml").read_text()) | {"label_window": "3h"}
+    rebuild(folder / "dataset", spec=spec)
+    preprocess(spec, folder / "*-0.csv", tmp_path / "once", until="28h")
+    assert rows(folder / "dataset", "from clicks") == rows(tmp_path / "once", "from clicks")
+
+
+def test_the_reports_of_format_3_are_restated(tmp_path):
+    """The sample has two loads. The second restated o1, withdrew o2 and brought a late click."""
+    data = shutil.copytree(STORED / "v3" / "orders" / "dataset", tmp_path / "data")
+    money = "select click_id, value, net_value from clicks"
+    assert rows(data, money) == [(0, 6, 4), (3, 0, 0), (1, 0, 0), (2, 0, 0)]
+    sales = {"id": ["b"], "sold": [100], "order": ["o2"], "amount": [8], "status": ["paid"]}
+    append(data, pl.DataFrame(sales).with_columns(what=pl.lit("sale")))
+    assert rows(data, money) == [(0, 6, 4), (3, 0, 0), (1, 8, 8), (2, 0, 0)]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import duckdb
 import polars as pl
 import pytest
 
@@ -84,7 +85,7 @@ def test_deployments_take_a_benchmark_log_to_a_model(name, prefect, request):
     assert f"{metrics['auc']:.4f}" in artifact(prefect.port, f"{name}-gdfm-metrics")
     assert ("59,764 clicks" if is_real else "clicks") in artifact(prefect.port, f"{name}-dataset")
     tasks = {run["name"].split("-")[0] for run in call_api(prefect.port, "task_runs/filter", {})}
-    assert {"stage", "check_contracts", "publish", "pretrain_model", "run_stream"} <= tasks
+    assert {"read_logs", "check_contracts", "publish", "pretrain_model", "run_stream"} <= tasks
     runs = {run["id"]: run for run in call_api(prefect.port, "task_runs/filter", {})}
     edges = {
         (runs[source["id"]]["name"].split("-")[0], argument, run["name"].split("-")[0])
@@ -93,8 +94,6 @@ def test_deployments_take_a_benchmark_log_to_a_model(name, prefect, request):
         for source in sources
     }
     assert edges >= {
-        ("stage", "staged", "make_clicks"),
-        ("make_clicks", "clicks", "write_tables"),
         ("check_contracts", "manifest", "publish"),
         ("pretrain_model", "model", "prepare_method"),
     }
@@ -122,6 +121,49 @@ def test_deployments_take_criteo_s_real_search_log_to_a_report_and_metrics(prefe
     assert 0.75 < metrics["pooled"]["auc"] < 0.8 and 0.9 < metrics["calibration"] < 1.1
 
 
+def test_deployments_take_weekly_deliveries_of_ga4_to_a_report_and_a_model(prefect):
+    """Each delivery repeats the last three days of the one before."""
+    raw, spec = real_slice("ga4_funnel.parquet"), ROOT / "docs" / "examples" / "ga4_funnel.yaml"
+    log, data, weeks = pl.read_parquet(raw), prefect.folder / "ga4", prefect.folder / "weeks"
+    day = (pl.col("event_timestamp") // 86_400_000_000).pipe(lambda days: days - days.min())
+    weeks.mkdir()
+    for week in range(14):
+        delivery = log.filter(day.is_between(7 * week - 3, 7 * week + 6))
+        delivery.write_parquet(weeks / f"week-{week}.parquet")
+        if week:
+            done = prefect.run(
+                "append/append-live", *parameters(data="ga4", raw="weeks"), "--watch"
+            )
+        else:
+            options = parameters(dataset=str(spec), raw="weeks", out="ga4")
+            done = prefect.run("preprocess/preprocess-criteo", *options, "--watch")
+        assert done.returncode == 0, done.stdout
+    options = parameters(data="ga4", method="sequential", settings=SMALL_NETWORK)
+    trained = prefect.run("train/train-criteo", *options, "--watch")
+    assert trained.returncode == 0, trained.stdout
+    metrics = json.loads((prefect.folder / "runs/ga4-sequential/metrics.json").read_text())
+    assert metrics["scored_clicks"] > 150_000 and 0.8 < metrics["calibration"] < 1.25
+
+    [(until,)] = rows(data, "select max(clicks_until_s) from loads")
+    preprocess(spec, raw, prefect.folder / "ga4-once", until=until)
+    for query in (
+        "select click_time_s, label, conversion_delay_s, cart_delay_s, value from clicks",
+        "select conversion_id, order_time_s, value, is_first, fate from orders",
+    ):
+        query += " order by all"
+        assert rows(data, query) == rows(prefect.folder / "ga4-once", query)
+    sessions = log.filter(pl.col("event_timestamp") // 10**6 <= until, event_name="session_start")
+    assert f"{len(sessions):,} clicks" in report(data).read_text()
+
+    query = (ROOT / "tests" / "ga4_money.sql").read_text()
+    *orders, repeats = duckdb.execute(query, {"raw": str(raw)}).fetchall()
+    assert sum(value for *_, value in [*orders, repeats]) == 179_147
+    assert (
+        rows(data, "select fate, count(*), sum(value) from orders group by 1 order by 1") == orders
+    )
+    assert rows(data, "select sum(value) from clicks") == [orders[0][2:]]
+
+
 def artifact(port, key):
     return call_api(port, f"artifacts/{key}/latest")["data"]
 
@@ -145,7 +187,8 @@ from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import flows
 from gdfm.data_contracts.support.output import claim_output
 from pathlib import Path
-import polars, pyarrow
+import polars
+from gdfm.pipelines.ingest import parquet
 from functools import partial
 from gdfm.pipelines.orchestration.tasks import StepsAsTasks
 
@@ -168,14 +211,14 @@ with LocalCluster(n_workers=1, processes=False, dashboard_address="127.0.0.1:0")
 print(*flows.compare("shop", "both", "vanilla", seeds=1, references=False, settings=settings))
 flows.forecast("shop", "soon.csv", run="models")
 polars.read_csv(next(Path("raw").iterdir()), n_rows=0).write_parquet("quiet.parquet")
-opened, faults = pyarrow.OSFile, [OSError(5, "Input/output error")]
+flattened, faults = parquet.flattened, [OSError(5, "Input/output error")]
 
 def flaky(*arguments):
-    if faults and arguments[0].endswith("quiet.parquet"):
+    if faults:
         raise faults.pop()
-    return opened(*arguments)
+    return flattened(*arguments)
 
-pyarrow.OSFile = flaky
+parquet.flattened = flaky
 flows.append("shop", ["raw", "quiet.parquet"], until="73h")
 assert not faults
 flows.rebuild("shop", "raw", run="run", models="models", max_loss_increase=9)
@@ -194,6 +237,6 @@ with claim_output(Path("models"), "models"):
     assert "now has" in artifact(port, "shop-append")
     assert "Prepared" in artifact(port, "shop-rebuild-dataset")
     assert "vanilla" in artifact(port, "comparison")
-    assert "Appended" in artifact(port, "shop-refresh-dataset")
+    assert "Added" in artifact(port, "shop-refresh-dataset")
     assert "Log loss" in artifact(port, "shop-refresh-metrics")
     assert "Early conversions" in artifact(port, "shop-refresh-calibration")

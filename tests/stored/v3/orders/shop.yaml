@@ -1,0 +1,15 @@
+shape: joined
+click_id: id
+click_time: at
+conversion_time: sold
+conversion_id: order
+value: amount
+behaviour: what
+conversion: sale
+refund: back
+where: status is distinct from 'rejected'
+time_format: seconds
+features: {site: category}
+start: 0
+label_window: 1h
+pretraining: 1h
