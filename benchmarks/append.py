@@ -3,6 +3,7 @@
 import argparse
 import shutil
 import time
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -31,7 +32,7 @@ def write_log(folder: Path, clicks_a_day: int, days: list[int]) -> None:
     rng, ends_s = np.random.default_rng(0), [(day - 1) * DAY + 12 * HOUR for day in days]
     cuts_s = sorted({*range(0, max(days) * DAY, 10 * DAY), *ends_s, *(s + HOUR for s in ends_s)})
     waiting, next_id = pl.DataFrame(schema=dict.fromkeys(("id", "sold", "order"), pl.Int64)), 0
-    for from_s, to_s in zip(cuts_s, cuts_s[1:], strict=False):
+    for from_s, to_s in pairwise(cuts_s):
         size = clicks_a_day * (to_s - from_s) // DAY
         clicks = pl.DataFrame(
             {

@@ -28,6 +28,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters.update(identifier=identifier, literal=literal)
 _TEMPLATES.globals.update(
     refunded=REFUNDED,
+    stand_in=naming.STAND_IN,
     time=lambda action: identifier(naming.time_name(action)),
     delay=lambda action: identifier(naming.delay_name(action)),
     logged_time=lambda action: identifier(naming.logged_time_name(action)),

@@ -9,9 +9,15 @@
     )
 {%- endmacro %}
 
-{# Whether a report's file was written again without it. `file` is its row of `inputs`. #}
-{% macro is_replaced(time_s) -%}
-    coalesce({{ time_s }} >= file.replaced_from_s or input_row >= file.cut_row, false)
+{# Whether any of these columns has the stand-in of a forgotten id. #}
+{% macro has_stand_in() -%}
+    coalesce({% for name in varargs %}starts_with({{ name }}, {{ stand_in | literal }}) or {% endfor %}false, false)
+{%- endmacro %}
+
+{# Whether a report's file was written again without it. `file` is its row of `inputs`. A forgotten
+   report stays, since its repeat in the new file is dropped. #}
+{% macro is_replaced(time_s, is_forgotten) -%}
+    coalesce({{ time_s }} >= file.replaced_from_s and not {{ is_forgotten }} or input_row >= file.cut_row, false)
 {%- endmacro %}
 
 {# A sum of amounts that does not depend on the order of the rows, as one of doubles would. #}

@@ -123,11 +123,9 @@ def expected(shape, clicks, versions):
     for line in lines:
         if (click := click_of(line)) and line["sold"] - click["at"] <= W:
             counted[click["at"]].append(line)
-    rows, ordered = [], {version["at"] for version in versions}
+    rows = []
     for at in sorted(click["at"] for click in clicks):
         its = counted[at]
-        if shape == "clicks" and at in ordered - {line["at"] for line in lines}:
-            continue  # `where` leaves out the click's own latest row
         first_s = min((line["sold"] for line in its), default=None)
         value = sum(line["amount"] for line in its)
         rows.append((at, 1, first_s - at, value) if its else (at, 0, None, 0))

@@ -41,9 +41,13 @@ _TABLES = {
     "inputs": """input load=input file_rank=input known_from_s=0 after_s=0 until_s=9000
         latest_s=9000 replaced_from_s cut_row replaced_in replaced_s""",
     "files": "file span_s=[0,599] feed=''",
-    "fingerprints": "file input input_row=row time_s key=0 content=0 blanks=0",
+    "fingerprints": "file input input_row=row time_s key=0 content=0 blanks=0 "
+    "updated_time_s click is_forgotten=false",
+    "click_times": "click click_s",
+    "repeated_rows": """input=1 time_s reports=1 repeated=1 repeated_updated_s absent_updated_s
+        repeated_click_s absent_click_s""",
     "repeated_minutes": "file minute clicks has_seconds=true earlier clicks_of_unknown_files",
-    "candidates": "input earlier from_s",
+    "candidates": "input=1 earlier=0 first_s head_s=0 has_moved_on=false fewest_reports=1",
     **dict.fromkeys(["click_reports", "stored_clicks"], _CLICK_REPORT),
     **dict.fromkeys(["action_reports", "stored_actions"], _REPORT),
     "staged_clicks": _CLICK,
@@ -54,6 +58,7 @@ _TABLES = {
     **dict.fromkeys(["latest_actions", "distinct_actions"], _LATEST),
     **dict.fromkeys(["attributed_actions", "derived_actions", "actions"], _ACTION),
     **dict.fromkeys(["old_actions", "new_actions"], _ACTION),
+    "compound_orders": "order_key",
     **dict.fromkeys(["touched", "touched_keys"], "join_key from_s"),
     "changed_reports": "join_key conversion_id time_s",
     "timed_clicks": """click_id click_time_s=0 conversion_time_s outcome_class
@@ -76,7 +81,11 @@ _TYPES = {
 }
 _STORED = {name: f"stored_{name}" for name in ("outcomes", "snapshots", "refunds", "loads")}
 _STORED["actions"] = "actions"
-_UNLESS_GIVEN = {"inputs": "input\n0\n1\n2", "until_s": 10**9, "unknown_file": UNKNOWN_INPUT}
+_UNLESS_GIVEN = {
+    "inputs": "input\n0\n1\n2",
+    "until_s": 10**9,
+    "unknown_file": UNKNOWN_INPUT,
+}
 
 
 def run(model, spec=JOINED, context=None, **given):

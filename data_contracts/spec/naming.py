@@ -2,6 +2,8 @@
 
 import re
 
+STAND_IN = "forgotten-"
+"""How the random key starts that takes the place of a forgotten id."""
 BETWEEN_IDS = "\x1f"
 """It joins the ids of a key, here and as `chr(31)` in SQL."""
 

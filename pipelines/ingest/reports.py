@@ -20,7 +20,7 @@ from gdfm.data_contracts.spec.model import (
     VALUE,
     Spec,
 )
-from gdfm.data_contracts.spec.naming import BETWEEN_IDS, latest_name, time_name
+from gdfm.data_contracts.spec.naming import BETWEEN_IDS, STAND_IN, latest_name, time_name
 from gdfm.pipelines.engine.tables import with_declared_columns
 from gdfm.pipelines.ingest.placeholders import is_placeholder
 from gdfm.pipelines.ingest.values import only_where
@@ -72,6 +72,11 @@ def click_join_key(spec: Spec) -> pl.Expr:
     own_key = BETWEEN_IDS + pl.coalesce("^_first_row$", "input_row").cast(pl.String)
     stand_in = pl.col("_stand_in")
     return pl.when(stand_in == NO_ID).then(own_key).otherwise(pl.coalesce(stand_in, log_key(spec)))
+
+
+def has_stand_in(*names: str) -> pl.Expr:
+    """Say whether any of these columns stands in for a forgotten id."""
+    return pl.any_horizontal(pl.col(names).str.starts_with(STAND_IN)).fill_null(False)
 
 
 def with_join_keys(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:

@@ -74,7 +74,7 @@ def load_logs(
         reports, replacing = recognise_exports(engine, version, now, reports, candidates)
         now = with_replacements(now, replacing)
         if forgotten and before.parts:
-            now, reports = without_forgotten_repeats(engine, now, reports, replacing, forgotten)
+            now, reports = without_forgotten_repeats(engine, now, reports, forgotten)
     derived = derive(engine, version, before, now, reports)
     if not derived.manifest.parts:
         raise _no_click_error(derived.manifest.accounting, read)

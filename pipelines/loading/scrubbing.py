@@ -18,16 +18,15 @@ import pyarrow.parquet as pq
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.derived import history_inputs
 from gdfm.data_contracts.spec.model import ORDER_ID, ORDER_LINE, REFUNDED, Spec
-from gdfm.data_contracts.spec.naming import BETWEEN_IDS
+from gdfm.data_contracts.spec.naming import BETWEEN_IDS, STAND_IN
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.progress import progress
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import Run, read_run, write_run
 from gdfm.pipelines.engine.tables import columns_of, read_table, write_table
 from gdfm.pipelines.ingest.rejected_rows import HIDDEN
-from gdfm.pipelines.ingest.reports import log_key
+from gdfm.pipelines.ingest.reports import has_stand_in, log_key
 from gdfm.pipelines.loading.forgotten import Forgotten
-from gdfm.pipelines.transform.replacements import Candidate
 from gdfm.pipelines.transform.reports import TIME, Kind, Reports, by_minute, sum_counts
 
 _OF_CLICKS, _OF_ACTIONS = (
@@ -63,23 +62,13 @@ def scrub(version: NewVersion, manifest: Manifest, gone: Forgotten, names: list[
                 changed, count = _nameless(rows, spec, gone)
                 clicks += count if name.startswith("clicks/") else 0
                 if "_stand_in" in rows:
-                    lost = (
-                        rows.select(log_key(spec)).to_series()
-                        if spec.click_key
-                        else rows["_stand_in"]
-                    )
-                    is_lost = changed.select(
-                        log_key(spec).is_null() & pl.col("_stand_in").is_null()
-                    ).to_series()
-                    keys.update(found := lost.filter(is_lost).drop_nulls().unique())
-                    others = lost.replace_strict(
-                        {key: stand_in(key) for key in found}, default=None, return_dtype=pl.String
-                    )
-                    changed = changed.with_columns(changed["_stand_in"].fill_null(others))
+                    changed = _with_key_stand_ins(rows, changed, spec, keys, stand_in)
             for holder in (name for name in ("join_key", ORDER_ID, ORDER_LINE) if name in rows):
                 if holder not in spec.click_inputs:
                     changed = _with_stand_ins(changed, holder, spec, gone, keys, stand_in)
             if not changed.equals(rows):
+                if name.startswith("reports/"):
+                    changed = _replaced_for_good(changed, manifest, name.split("/")[1] == "clicks")
                 renamed[name] = version.rewritten_file(name)
                 _write_like(path, version.path_to_write(renamed[name]), changed)
             advance(1)
@@ -88,14 +77,13 @@ def scrub(version: NewVersion, manifest: Manifest, gone: Forgotten, names: list[
 
 
 def without_forgotten_repeats(
-    engine: Engine, now: Manifest, new: Reports, replacing: list[Candidate], gone: Forgotten
+    engine: Engine, now: Manifest, new: Reports, gone: Forgotten
 ) -> tuple[Manifest, Reports]:
     """Drop the reports of a forgotten key or order from a time that the dataset has.
 
     They could not be told from those that are stored under a stand-in, and would count twice.
     """
     spec, kept, lines = now.spec, Reports(), 0
-    in_place_of_stored = [candidate.input for candidate in replacing]
     last_s = {
         kind: max((r.last_s for r in now.reports if r.kind == kind), default=0) for kind in TIME
     }
@@ -112,7 +100,6 @@ def without_forgotten_repeats(
         if kind == "actions":
             is_gone |= _is_forgotten(rows[ORDER_ID], [ORDER_ID], spec, gone)
         is_gone &= rows[TIME[kind]] <= last_s[kind]
-        is_gone &= ~rows["input" if kind == "actions" else "_input"].is_in(in_place_of_stored)
         lines = rows.filter(is_gone)
         if kind == "actions" and not spec.behaviours_of(REFUNDED):
             lines = lines.filter(pl.col("action") != REFUNDED, spec.has_action_rows)
@@ -129,7 +116,7 @@ def without_forgotten_repeats(
 
 
 def _stand_in(secret: bytes, key: str) -> str:
-    return hashlib.blake2b(key.encode(), key=secret, digest_size=16).hexdigest()
+    return STAND_IN + hashlib.blake2b(key.encode(), key=secret, digest_size=16).hexdigest()
 
 
 def _nameless(rows: pl.DataFrame, spec: Spec, gone: Forgotten) -> tuple[pl.DataFrame, int]:
@@ -148,6 +135,32 @@ def _nameless(rows: pl.DataFrame, spec: Spec, gone: Forgotten) -> tuple[pl.DataF
         )
         is_changed |= is_gone
     return rows, int(is_changed.sum())
+
+
+def _with_key_stand_ins(
+    rows: pl.DataFrame,
+    nameless: pl.DataFrame,
+    spec: Spec,
+    keys: set[str],
+    stand_in: Callable[[str], str],
+) -> pl.DataFrame:
+    """Give a stand-in to the clicks that have just lost their key, and add that to `keys`."""
+    had = rows.with_columns(key=log_key(spec))["key"]
+    is_lost = nameless.select(log_key(spec).is_null() & pl.col("_stand_in").is_null()).to_series()
+    keys.update(found := had.filter(is_lost).drop_nulls().unique())
+    stand_ins = {key: stand_in(key) for key in found}
+    others = had.replace_strict(stand_ins, default=None, return_dtype=pl.String)
+    return nameless.with_columns(nameless["_stand_in"].fill_null(others))
+
+
+def _replaced_for_good(rows: pl.DataFrame, manifest: Manifest, are_clicks: bool) -> pl.DataFrame:
+    """No file replaces a report with a stand-in, so leave out those that one has replaced."""
+    prefix, time = ("_", "click_time_s") if are_clicks else ("", "time_s")
+    times_s = {number: source.replaced_from_s for number, source in enumerate(manifest.inputs)}
+    from_s = pl.col(f"{prefix}input").replace_strict(times_s, default=None, return_dtype=pl.Int64)
+    is_forgotten = has_stand_in("_stand_in") if are_clicks else has_stand_in("join_key", ORDER_ID)
+    is_replaced = is_forgotten & (pl.col(time) >= from_s).fill_null(False)
+    return rows.with_columns(pl.col(f"{prefix}is_kept") & ~is_replaced)
 
 
 def _with_stand_ins(

@@ -33,7 +33,7 @@ from gdfm.pipelines.engine.spill import (
     write_run,
 )
 from gdfm.pipelines.engine.tables import read_table
-from gdfm.pipelines.ingest.reports import NO_ID, log_key
+from gdfm.pipelines.ingest.reports import NO_ID, has_stand_in, log_key
 from gdfm.pipelines.ingest.rows import sources_of
 from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.sources.source import partitions_in
@@ -53,7 +53,7 @@ def recognise_exports(
     """Return the reports with their `_first_row`, and the candidates that do replace others."""
     spec, folder = now.spec, fresh_folder(engine.scratch / "exports")
     minutes = _shared_minutes(now, new.clicks)
-    doubtful = [candidate for candidate in candidates if not candidate.is_certain]
+    doubtful = [candidate for candidate in candidates if candidate.span_s]
     groups_by_order = spec.shape == "clicks" and not spec.click_key and spec.reads(ORDER_ID)
     if not (len(minutes) or doubtful or groups_by_order):
         return new, candidates
@@ -73,14 +73,16 @@ def recognise_exports(
         name = source.path.name if isinstance(source, Run) else source.replace("/", "-")
         return write_run(folder / f"{name}.prints", prints, _BY_MINUTE)
 
-    spans = [[candidate.from_s, candidate.last_s] for candidate in doubtful]
+    spans = [list(candidate.span_s) for candidate in candidates if candidate.span_s]
     tasks: list[tuple[Kind, Run | str]] = [("clicks", run) for run in new.clicks if run.rows]
     tasks += [("clicks", name) for name in _files_in(now, "clicks", spans, minutes)]
     if doubtful and spec.has_action_rows:
         tasks += [("actions", run) for run in new.actions if run.rows]
         tasks += [("actions", name) for name in _files_in(now, "actions", spans, minutes[:0])]
     prints = list(engine.map(spill, tasks))
-    replacing = judge_candidates(engine, now, candidates, prints, plan_ranges(prints, _CHUNK_ROWS))
+    replacing = judge_candidates(
+        engine, version, now, candidates, prints, plan_ranges(prints, _CHUNK_ROWS)
+    )
 
     prints = [run for run, (kind, _) in zip(prints, tasks, strict=True) if kind == "clicks"]
     chunks = plan_ranges(prints, _CHUNK_ROWS)
@@ -146,10 +148,16 @@ def _files_in(now: Manifest, kind: Kind, spans_s: list[list[int]], minutes: Keys
 def _fingerprints(spec: Spec, kind: Kind, rows: pl.DataFrame) -> pl.DataFrame:
     """Reduce reports to their times, and hashes of what else tells them apart."""
     if kind == "actions":
-        key = pl.struct("action", pl.coalesce(ORDER_ID, "join_key")).hash()
-        no_content = pl.lit(None, pl.UInt64)
         return rows.select(
-            "time_s", "input", "input_row", key=key, is_unnamed=False, content=no_content
+            "time_s",
+            "input",
+            "input_row",
+            "updated_time_s",
+            key=pl.struct("action", pl.coalesce(ORDER_ID, "join_key")).hash(),
+            click=pl.col("join_key").hash(),
+            is_unnamed=False,
+            is_forgotten=has_stand_in("join_key", ORDER_ID),
+            content=pl.lit(None, pl.UInt64),
         )
     features = [name for name in spec.click_inputs if name != COST]
     has_no_id = (pl.col("_stand_in") == NO_ID).fill_null(False)
@@ -158,6 +166,9 @@ def _fingerprints(spec: Spec, kind: Kind, rows: pl.DataFrame) -> pl.DataFrame:
         input="_input",
         input_row="input_row",
         key=pl.when(~has_no_id).then(pl.coalesce("_stand_in", log_key(spec))).hash(),
+        updated_time_s="_updated_time_s",
+        click=pl.lit(None, pl.UInt64),
+        is_forgotten=has_stand_in("_stand_in"),
         is_unnamed=has_no_id | (spec.shape == "events"),
         first_row=pl.coalesce("_first_row", "input_row"),
         content=pl.struct(pl.lit(0).alias("\n"), *features).hash(),

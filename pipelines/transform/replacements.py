@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from gdfm.data_contracts.manifest import Manifest
+from gdfm.data_contracts.manifest import Manifest, files_of
+from gdfm.data_contracts.store import NewVersion
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.models import open_models
 from gdfm.pipelines.engine.spill import KeyRange, Run, read_range
+from gdfm.pipelines.engine.tables import read_table
 from gdfm.pipelines.sources.delta import removed_from
 from gdfm.pipelines.transform.reports import inputs_table
 
@@ -22,8 +24,8 @@ class Candidate:
     earlier: list[int]
     from_s: int
     """Their reports before this time stay, having only dropped off the old end."""
-    last_s: int
-    is_certain: bool = False
+    span_s: tuple[int, int] | None = None
+    """The time in which to compare the rows, or None if the table itself says what has gone."""
 
 
 def find_candidates(now: Manifest, tables: Mapping[str, frozenset[str]]) -> list[Candidate]:
@@ -42,7 +44,7 @@ def find_candidates(now: Manifest, tables: Mapping[str, frozenset[str]]) -> list
         first_s = min((inputs[n].span_s[0] for n in kept if inputs[n].span_s), default=None)
         if gone and first_s is not None:
             added: list[int | None] = [n for n in kept if n in new] or [None]
-            candidates += [Candidate(n, gone, first_s, first_s, is_certain=True) for n in added]
+            candidates += [Candidate(n, gone, first_s) for n in added]
 
     by_name: dict[str, set[int]] = {}
     for n in (n for n in stored if inputs[n].span_s):
@@ -52,53 +54,72 @@ def find_candidates(now: Manifest, tables: Mapping[str, frozenset[str]]) -> list
     for n in (
         n for n in new if inputs[n].continues is None and inputs[n].location not in in_tables
     ):
-        first_s, last_s = inputs[n].span_s
+        first_s = inputs[n].span_s[0]
         selves = by_name.get(inputs[n].source, set()) | by_name.get(inputs[n].location, set())
         if earlier := sorted(m for m in selves if inputs[m].span_s[1] >= first_s):
             last_s = max(inputs[m].span_s[1] for m in earlier)
-            candidates.append(Candidate(n, earlier, first_s, last_s))
+            head_s = min(first_s, inputs[earlier[-1]].span_s[0])
+            candidates.append(Candidate(n, earlier, first_s, (head_s, last_s)))
     return candidates
 
 
 def judge_candidates(
     engine: Engine,
+    version: NewVersion,
     now: Manifest,
     candidates: list[Candidate],
     prints: list[Run],
     chunks: list[KeyRange],
 ) -> list[Candidate]:
     """Keep the files that repeat most of the reports that they would replace."""
-    replacing = [candidate for candidate in candidates if candidate.is_certain]
-    doubtful = {c.input: c for c in candidates if not c.is_certain}
-    if not doubtful:
-        return replacing
-    pairs = [(c.input, earlier, c.from_s) for c in doubtful.values() for earlier in c.earlier]
+    certain = [candidate for candidate in candidates if not candidate.span_s]
+    doubtful = {candidate.input: candidate for candidate in candidates if candidate.span_s}
+    if not (doubtful and chunks):
+        return certain
+    pairs = pl.concat(_pairs(now, candidate) for candidate in doubtful.values())
     frames = {
-        "candidates": pl.DataFrame(pairs, ["input", "earlier", "from_s"], orient="row"),
+        "candidates": pairs,
         "inputs": inputs_table(now),
+        "click_times": _click_times(version, now, pairs.select(pl.min("head_s")).item()),
     }
 
     def count(chunk: KeyRange) -> pl.DataFrame:
-        with open_models(
-            engine, now.spec, frames | {"fingerprints": read_range(prints, chunk)}
-        ) as models:
+        tables = frames | {"fingerprints": read_range(prints, chunk)}
+        with open_models(engine, now.spec, tables) as models:
             return models.fetch("staging/repeated_rows")
 
-    counts = pl.concat(engine.map(count, chunks)).group_by("input").sum().sort("input")
-    for number, rows, repeated in counts.iter_rows():
-        candidate = doubtful[number]
-        latest = now.inputs[candidate.earlier[-1]]
-        # Two files that meet within a minute may agree there by chance.
-        is_more_than_an_edge = (
-            candidate.last_s - candidate.from_s >= 60 or 2 * rows >= latest.lines - 1
-        )
-        if 2 * repeated > rows and is_more_than_an_edge:
-            has_moved_on = now.inputs[number].span_s[1] > candidate.last_s
-            # If rows were deleted, its first ones may have been too.
-            if repeated < rows and not has_moved_on:
-                candidate = replace(candidate, from_s=min(candidate.from_s, latest.span_s[0]))
-            replacing.append(candidate)
-    return replacing
+    tables = {"candidates": pairs, "repeated_rows": pl.concat(engine.map(count, chunks))}
+    with open_models(engine, now.spec, tables) as models:
+        spans = models.fetch("staging/replaced_spans").iter_rows()
+    return certain + [replace(doubtful[number], from_s=from_s) for number, from_s in spans]
+
+
+def _pairs(now: Manifest, candidate: Candidate) -> pl.DataFrame:
+    assert candidate.span_s and candidate.input is not None
+    (head_s, last_s), latest = candidate.span_s, now.inputs[candidate.earlier[-1]]
+    # Two files that meet within a minute may agree there by chance.
+    is_only_an_edge = last_s - candidate.from_s < 60
+    return pl.DataFrame(
+        {
+            "earlier": candidate.earlier,
+            "input": candidate.input,
+            "first_s": candidate.from_s,
+            "head_s": head_s,
+            "has_moved_on": now.inputs[candidate.input].span_s[1] > last_s,
+            "fewest_reports": latest.lines // 2 if is_only_an_edge else 1,
+        }
+    ).cast({pl.Int32: pl.Int64})
+
+
+def _click_times(version: NewVersion, now: Manifest, from_s: int) -> pl.DataFrame:
+    """Return the times of the stored clicks that a conversion file from this time on may name."""
+    from_s -= now.spec.label_window_s
+    parts = [p for p in now.parts if p.last_time_s >= from_s and now.spec.shape == "joined"]
+    times = [pl.DataFrame(schema={"click": pl.UInt64, "click_s": pl.Int64})]
+    for name in files_of(parts, "actions"):
+        actions = read_table(version.path(name), ["click_id", "join_key", "filed_s"]).drop_nulls()
+        times.append(actions.select(click=pl.col("join_key").hash(), click_s="filed_s"))
+    return pl.concat(times).group_by("click").max()
 
 
 def with_replacements(now: Manifest, replacing: list[Candidate]) -> Manifest:

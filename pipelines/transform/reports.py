@@ -143,6 +143,7 @@ def sum_counts(counts: Iterable[dict[str, int]]) -> dict[str, int]:
 
 
 def _natural(name: str) -> list[str | int]:
-    """Sort `export-9` before `export-10`. Tables without a name stay in the order given."""
-    pieces = re.split(r"([0-9]{1,30})", re.sub(r"^table-[0-9a-f]{12}$", "", name))
+    """Sort `export`, `export (9)` and `export (10)` so. Nameless tables keep the order given."""
+    stem = re.sub(r"^table-[0-9a-f]{12}$|(\.[a-zA-Z]\w*)+$", "", name)
+    pieces = re.split(r"([0-9]{1,30})", stem)
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]

@@ -1,5 +1,5 @@
 -- One row per click report, with its fate. Of the reports of one click, one has the fate `click`.
-{% from "macros.sql" import is_replaced with context %}
+{% from "macros.sql" import has_stand_in, is_replaced with context %}
 with reports as materialized (
     select
         report.*,
@@ -8,7 +8,7 @@ with reports as materialized (
         {{ "first_row" if spec.shape == "events" else "join_key" }} as click_key,
         case
             when click_time_s > $until_s then 'held_back'
-            when {{ is_replaced("click_time_s") }} then 'withdrawn'
+            when {{ is_replaced("click_time_s", has_stand_in("join_key")) }} then 'withdrawn'
             when click_time_s < $valid_from_s then 'before_start'
             when not is_kept then 'left_out'
             else 'click'
@@ -24,9 +24,6 @@ versions as (
     semi join (select click_key from reports group by click_key having count(*) > 1) using (click_key)
     window by_time as (partition by click_key order by click_time_s, input_row)
 ),
-buyers as (
-    select join_key from latest_actions where action = 'conversion' and status = 'stands'
-),
 ranked as (
     -- The spec's `where` judges a click by the row that comes first here.
     select
@@ -34,7 +31,7 @@ ranked as (
         row_number() over (
             of_click order by
                 own_fate not in ('click', 'left_out'),
-                is_of_another_order,             -- one rejected order leaves the others their click
+                has_order and not is_kept,       -- a rejected order does not take its click along
                 updated_time_s desc nulls last,
                 not is_ever_kept, click_time_s,  -- the earliest time that `where` ever kept
                 file_rank desc,                  -- and there the latest file
@@ -45,8 +42,7 @@ ranked as (
         select
             *,
             count(*) filter (is_new_use) over (partition by click_key order by click_time_s) as use_of_id,
-            bool_or(is_kept) over (partition by click_key, click_time_s) as is_ever_kept,
-            has_order and not is_kept and join_key in (from buyers) as is_of_another_order
+            bool_or(is_kept) over (partition by click_key, click_time_s) as is_ever_kept
         from versions
     )
     window of_click as (partition by click_key, use_of_id)

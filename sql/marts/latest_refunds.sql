@@ -1,21 +1,54 @@
 -- One row per refund and click key of its order. An order's refund is shared among its lines.
 {% from "macros.sql" import total with context %}
+{% if spec.behaviours_of(refunded) %}
 with refunds as (
+    select *, value as amount from order_lines where action = {{ refunded | literal }}
+),
+{% else %}
+with blanked as (
+    -- A sale's row that is written again without its refund withdraws it. A file that ends before
+    -- the refund is just an older export.
+    select refund.input_row
+    from order_lines as refund
+    semi join (from staged_actions where action = 'conversion') using (input_row)
+    join order_lines as sale
+        on refund.order_key = sale.order_key and refund.conversion_line is not distinct from sale.conversion_line
+    join inputs as file on sale.file_rank = file.file_rank
+    where refund.action = {{ refunded | literal }} and sale.action = 'conversion'
+    window of_line as (partition by refund.order_key, refund.conversion_line)
+    qualify if(
+        sale.updated_time_s <> max(refund.updated_time_s) over of_line,
+        sale.updated_time_s > max(refund.updated_time_s) over of_line,
+        sale.file_rank > max(refund.file_rank) over of_line and file.latest_s >= refund.logged_time_s
+    )
+),
+totals as (
+    -- A sale's own row has the total so far. No earlier one can be more than the latest.
     select
         *,
-        {% if spec.behaviours_of(refunded) %}
-        value as amount
-        {% else %}
-        -- A sale's own row has the total so far, so each takes back only what is more.
-        if(value is null, null, greatest(value - coalesce(max(value) over earlier, 0), 0)) as amount
-        {% endif %}
-    from order_lines
-    where action = {{ refunded | literal }}
+        if(value is null, null, least(value, last(value) over by_age)) as total_so_far
+    from (
+        select * replace (stands and input_row not in (from blanked) as stands)
+        from order_lines
+        where action = {{ refunded | literal }}
+    )
+    window by_age as (
+        partition by order_key, conversion_line, stands
+        order by updated_time_s nulls first, logged_time_s
+        rows between unbounded preceding and unbounded following
+    )
+),
+refunds as (
+    select
+        *,
+        if(value is null, null, greatest(total_so_far - coalesce(max(total_so_far) over earlier, 0), 0)) as amount
+    from totals
     window earlier as (
         partition by order_key, conversion_line, stands order by logged_time_s
         rows between unbounded preceding and 1 preceding
     )
 ),
+{% endif %}
 shares as (
     select
         refund.input_row,

@@ -1,4 +1,4 @@
--- One row per file and minute of clicks without ids, with the earlier file that has just the same.
+-- One row per file and minute of clicks without ids, with the earlier file that has the same.
 -- Whole minutes are compared, since single clicks of different files agree by chance.
 with minutes as (
     select
@@ -22,6 +22,35 @@ compared as (
     left join files using (file)
     window alike as (partition by feed, minute, times order by file)
 ),
+cells as (
+    select file, time_s, hash(key, content) as cell, count(*) as clicks from fingerprints group by all
+),
+products as (
+    select file, earlier, time_s // 60 as minute, sum(product) as product
+    from (
+        select file, time_s, lag(file) over alike as earlier, clicks * lag(clicks) over alike as product
+        from cells
+        semi join (select time_s, cell from cells group by all having count(*) > 1) using (time_s, cell)
+        left join files using (file)
+        window alike as (partition by feed, time_s, cell order by file)
+    )
+    group by all
+),
+squares as (
+    select file, time_s // 60 as minute, sum(clicks) as clicks, sum(clicks * clicks) as squares
+    from cells
+    group by all
+),
+nearly_same as (
+    -- An export may add or drop a few rows. Between two servers, however busy, the squared
+    -- differences of the counts of equal rows come to about the number of clicks.
+    select products.file, products.minute, max(earlier) as earlier
+    from products
+    join squares as own using (file, minute)
+    join squares as other on other.file = earlier and other.minute = products.minute
+    where 4 * (own.squares + other.squares - 2 * product) <= own.clicks + other.clicks
+    group by all
+),
 of_unknown_files as (
     -- The clicks of an older format may be of many files, so here single ones are compared.
     select
@@ -39,7 +68,8 @@ select
     minute,
     compared.clicks,
     has_seconds,
-    if(is_same, file_before, null) as earlier,
+    if(is_same, file_before, nearly_same.earlier) as earlier,
     of_unknown_files.clicks::bigint as clicks_of_unknown_files
 from compared
+left join nearly_same using (file, minute)
 left join of_unknown_files using (file, minute)

@@ -1,5 +1,5 @@
 -- One row per action report that is due, with when it was known and which order it is a version of.
-{% from "macros.sql" import is_replaced with context %}
+{% from "macros.sql" import has_stand_in, is_replaced with context %}
 with due as (
     select
         report.*,
@@ -10,7 +10,7 @@ with due as (
         -- A load whose end was moved back still comes after those before it.
         if(reported_time_s is null, greatest(known_time_s, file.after_s), known_time_s) as rank_time_s,
         greatest(known_time_s, least(coalesce(updated_time_s, 0), file.until_s)) as version_time_s,
-        if({{ is_replaced("time_s") }}, file.replaced_s, null) as replaced_s
+        if({{ is_replaced("time_s", has_stand_in("join_key", "conversion_id")) }}, file.replaced_s, null) as replaced_s
     from action_reports as report
     join inputs as file using (input)
     where greatest(logged_time_s, reported_time_s) <= $until_s
@@ -43,12 +43,11 @@ keyed as (
     from due
     where conversion_id is null
 )
-select
-    *,
-    -- A refund's own row is one of several. In its sale's row, it is the total up to that time.
-    if(
-        action = {{ refunded | literal }},
-        concat_ws(' ', logged_time_s, {{ "value, " if spec.behaviours_of(refunded) }}'of', conversion_line),
-        conversion_line
-    ) as line_key
+select *, conversion_line as line_key from keyed where action <> {{ refunded | literal }}
+union all
+-- An order may have several refunds. Those of one time are told apart only within a file, since
+-- a later file's is a correction.
+select *, concat_ws(' ', logged_time_s, {{ "dense_rank() over of_moment, " if spec.behaviours_of(refunded) }}'of', conversion_line)
 from keyed
+where action = {{ refunded | literal }}
+window of_moment as (partition by input, order_key, logged_time_s, conversion_line, updated_time_s order by value)

@@ -5,6 +5,12 @@ from dataclasses import replace
 from sql_models import CLICKS, EVENTS, JOINED, assert_rows, run
 
 
+def order_lines(reports):
+    keys = {row["order_key"] for row in run("marts/lone_actions", staged_actions=reports)}
+    compound = "\n".join(["order_key", *keys])
+    return run("marts/order_lines", staged_actions=reports, compound_orders=compound)
+
+
 def test_one_report_of_each_click_is_the_click_and_keeps_its_id():
     clicks = """
         input_row join_key click_time_s input updated_time_s click_id | fate   click_id
@@ -51,7 +57,7 @@ def test_the_latest_report_gives_the_amount_and_the_earliest_the_time():
         load      10     -              90           0    1         6     |
         name      10     -              90           0    1         7     | 7     10
         name      10     -              90           0    0         8     |"""
-    assert_rows(run("marts/order_lines", staged_actions=reports), reports)
+    assert_rows(order_lines(reports), reports)
 
 
 def test_where_judges_an_order_by_its_latest_report():
@@ -65,7 +71,7 @@ def test_where_judges_an_order_by_its_latest_report():
         never     10           false   | false  false    10           10
         tie       10           true    | false  true     10           10  # the later line wins
         tie       10           false   |"""
-    assert_rows(run("marts/order_lines", staged_actions=reports), reports)
+    assert_rows(order_lines(reports), reports)
 
 
 def test_rows_that_tie_and_differ_in_amount_are_named_unless_they_are_lines():
@@ -77,7 +83,7 @@ def test_rows_that_tie_and_differ_in_amount_are_named_unless_they_are_lines():
         repeats   4         -               5     |
         lines     5         hat             5     | 1       -
         lines     6         cap             6     | 1       -"""
-    assert_rows(run("marts/order_lines", staged_actions=reports), reports)
+    assert_rows(order_lines(reports), reports)
 
 
 def test_an_order_s_standing_lines_add_up():
@@ -145,3 +151,18 @@ def test_first_attribution_takes_the_first_click_within_w():
     spec = replace(EVENTS, attribution="first")
     rows = run("marts/attributed_actions", spec, distinct_actions=orders, click_fates=TWO_CLICKS)
     assert_rows(rows, orders)
+
+
+def test_only_an_action_with_one_report_and_no_refund_is_lone():
+    reports = """
+        order_key action     is_kept replaced_s value | status    value
+        a         conversion true    -          5     | stands    5
+        b         conversion false   -          5     | left_out  5
+        c         conversion true    9          5     | withdrawn 5
+        x         conversion true    -          5     |
+        x         conversion true    -          6     |
+        y         conversion true    -          5     |
+        y         ^refunded  true    -          5     |"""
+    assert_rows(run("marts/compound_orders", staged_actions=reports), "order_key \n x \n y")
+    rows = run("marts/lone_actions", staged_actions=reports, compound_orders="order_key \n x \n y")
+    assert_rows(rows, reports)

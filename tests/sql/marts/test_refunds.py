@@ -57,3 +57,24 @@ def test_refunds_take_back_no_more_than_their_order_and_are_whole_with_the_click
         6         ^refunded  2         W+1    5     late    | 0     late    false      false
         7         ^refunded  -         60     5     no_sale | 0     no_sale false      false"""
     assert_rows(run("marts/refunds", actions=actions), actions)
+
+
+def test_a_later_row_of_the_sale_lowers_or_withdraws_its_refund():
+    lines = """
+        input_row order_key action     logged_time_s updated_time_s value | status    value
+        1         x         conversion 5             2              50    |
+        2         x         ^refunded  10            1              30    | stands    10
+        3         x         ^refunded  20            2              10    | stands    0
+        4         y         conversion 5             2              50    |
+        5         y         ^refunded  10            1              30    | withdrawn 30"""
+    sales = "input_row \n 2 \n 3 \n 5"
+    assert_rows(run("marts/latest_refunds", CLICKS, order_lines=lines, staged_actions=sales), lines)
+
+
+def test_a_blank_amount_gets_no_share_of_a_refund():
+    lines = """
+        join_key action     value | value
+        hat      conversion 40    | 10
+        cap      conversion -     | 0
+        ''       ^refunded  10    |"""
+    assert_rows(run("marts/latest_refunds", order_lines=lines), lines)

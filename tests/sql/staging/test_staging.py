@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from sql_models import CLICKS, EVENTS, assert_rows, run
 
 from gdfm import sql
@@ -77,7 +78,7 @@ def test_an_order_without_an_id_is_its_click_and_outside_the_clicks_shape_its_ti
     assert orders_among(reports, CLICKS) == [[1, 2, 3], [4], [5], [6]]
 
 
-def test_a_minute_is_repeated_only_if_all_its_clicks_are():
+def test_a_minute_is_repeated_if_nearly_all_its_clicks_are():
     prints = """
         file time_s content blanks
         0    1      7       0
@@ -88,13 +89,19 @@ def test_a_minute_is_repeated_only_if_all_its_clicks_are():
         0    121    7       0
         1    121    8       0  # another click in the same second
         0    181    7       1
-        1    181    8       0  # a blank is filled in"""
+        1    181    8       0  # a blank is filled in
+        0    241    7       0
+        0    242    7       0
+        1    241    7       0
+        1    242    7       0
+        1    243    7       0  # one more among five"""
     minutes = """
         minute clicks earlier
         0      1      0
         1      2      -
         2      1      -
-        3      1      0"""
+        3      1      0
+        4      3      0"""
     rows = run("staging/repeated_minutes", fingerprints=prints, files="file\n0\n1")
     assert_rows([row for row in rows if row["file"] == 1], minutes)
 
@@ -126,6 +133,40 @@ def test_a_rewritten_file_repeats_each_row_of_the_shared_span_once_at_most():
         0     60     3   0
         1     60     3   9  # without seconds, the content must agree too
         1     71     4   0"""
-    candidates = "input earlier from_s \n 1 0 11"
-    rows = run("staging/repeated_rows", fingerprints=prints, candidates=candidates)
-    assert rows == [{"input": 1, "reports": 3, "repeated": 1}]
+    rows = run("staging/repeated_rows", fingerprints=prints, candidates="head_s\n11")
+    assert_rows(rows, "time_s reports repeated \n 11 2 1 \n 60 1 0")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "has_moved_on", "from_s"),
+    [
+        ("----++-+++", True, 4),  # a rolling export, of which one row was deleted
+        ("+---++++++++", True, 4),  # with a stray old row
+        ("----++-+++++++++++++", False, 4),  # trimmed, with nothing new
+        ("-+++-+++-+", False, 0),  # deletions, also of its first row
+        ("-+++++++++", False, 1),
+        ("+-+--+-+--", True, None),  # other rows, as in a latest.csv
+    ],
+)
+def test_a_file_replaces_its_earlier_self_but_for_the_old_end(pattern, has_moved_on, from_s):
+    """Each sign is one second's row, which the new file repeats or lacks."""
+    seconds = "".join(f"\n{second} {int(sign == '+')}" for second, sign in enumerate(pattern))
+    candidates = f"first_s has_moved_on \n {pattern.index('+')} {str(has_moved_on).lower()}"
+    rows = run(
+        "staging/replaced_spans", repeated_rows=f"time_s repeated{seconds}", candidates=candidates
+    )
+    assert [row["from_s"] for row in rows] == [from_s] * (from_s is not None)
+
+
+def test_an_order_of_a_click_older_than_the_export_s_is_not_deleted():
+    seconds = """
+        time_s repeated repeated_click_s absent_click_s
+        10     1        8                -
+        11     1        9                -
+        12     0        -                2
+        13     1        9                -
+        14     0        -                9
+        15     1        12               -"""
+    candidates = "first_s has_moved_on \n 10 true"
+    rows = run("staging/replaced_spans", repeated_rows=seconds, candidates=candidates)
+    assert rows == [{"input": 1, "from_s": 13}]
