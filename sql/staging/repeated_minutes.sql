@@ -25,15 +25,19 @@ compared as (
 cells as (
     select file, time_s, hash(key, content) as cell, count(*) as clicks from fingerprints group by all
 ),
+shared_cells as (
+    select *, row_number() over (partition by feed, time_s, cell order by file) as place
+    from cells
+    semi join (select time_s, cell from cells group by all having count(*) > 1) using (time_s, cell)
+    left join files using (file)
+),
 products as (
-    select file, earlier, time_s // 60 as minute, sum(product) as product
-    from (
-        select file, time_s, lag(file) over alike as earlier, clicks * lag(clicks) over alike as product
-        from cells
-        semi join (select time_s, cell from cells group by all having count(*) > 1) using (time_s, cell)
-        left join files using (file)
-        window alike as (partition by feed, time_s, cell order by file)
-    )
+    -- Each file is set against the eight before it, so that the work stays linear.
+    select own.file, other.file as earlier, own.time_s // 60 as minute, sum(own.clicks * other.clicks) as product
+    from (select *, unnest(range(greatest(place - 8, 1), place)) as other_place from shared_cells) as own
+    join shared_cells as other
+        on own.time_s = other.time_s and own.cell = other.cell and own.feed = other.feed
+        and own.other_place = other.place
     group by all
 ),
 squares as (

@@ -58,7 +58,7 @@ def test_append_says_what_it_added_restated_and_withdrew(orders, tmp_path, gdfm)
     assert out.startswith(
         "Added 0 clicks and 2 orders; restated 0 clicks and 1 order; withdrew 0 clicks and 1 order."
     )
-    assert rows(orders, "select label, value from clicks") == [(1, 7), (0, 0), (0, 0)]
+    assert rows(orders, "select label, value from clicks") == [(1, 7), (0, None), (0, None)]
     assert rows(orders, "select conversion_id, value, is_first, fate from orders order by 1") == [
         ("o1", 6, True, "counted"),
         ("o2", 7, False, "withdrawn"),
@@ -71,7 +71,7 @@ def test_append_says_what_it_added_restated_and_withdrew(orders, tmp_path, gdfm)
 
 def test_a_later_report_without_the_order_s_id_restates_it(orders, tmp_path):
     append(orders, write_lines(tmp_path / "2.csv", [SALES, "a,100,,9,paid", "b,100,,7,rejected"]))
-    assert rows(orders, "select label, value from clicks") == [(1, 9), (0, 0), (0, 0)]
+    assert rows(orders, "select label, value from clicks") == [(1, 9), (0, None), (0, None)]
 
 
 def test_a_longer_window_needs_no_logs_but_another_column_does(orders, tmp_path):
