@@ -46,6 +46,7 @@ def write_dataset(
         tables = {
             "clicks": {"click_id": day * rows + np.arange(rows), "click_time_s": time_s, **bins},
             "outcomes": {
+                "click_id": day * rows + np.arange(rows),
                 "label": label.astype(np.int8),
                 "conversion_delay_s": pa.array(delay_s, mask=~label),
             },

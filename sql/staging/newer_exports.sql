@@ -20,6 +20,13 @@ spans as (
         if(is_strong, last_minute, greatest(last_minute, files.span_s[2] // 60)) as to_minute
     from pairs
     join files on pairs.earlier = files.file
+    left join files as later on pairs.file = later.file
+    -- A log that was cut between two equal clicks repeats nothing.
+    where {{ spec.shape == "events" }} or is_strong or not coalesce(
+        (files.span_s[1] < later.span_s[1] and later.span_s[1] = files.span_s[2] and files.span_s[2] < later.span_s[2])
+        or (later.span_s[1] < files.span_s[1] and files.span_s[1] = later.span_s[2] and later.span_s[2] < files.span_s[2]),
+        false
+    )
 ),
 judged as (
     select spans.file, spans.earlier, spans.clicks, spans.has_seconds, coalesce(sum(other.clicks), 0) as other_clicks

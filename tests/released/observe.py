@@ -163,14 +163,12 @@ def outputs(folder):
 def _pattern(path):
     if path.parts[0] != "data" or path.suffix != ".parquet":
         return str(path)
-    if path.parts[1] == "held":
-        return "data/held/*.parquet"
     days = "day=*/" if path.parent.name.startswith("day=") else ""
     return f"data/{path.parts[1]}/{days}*.parquet"
 
 
 def _columns(path):
-    if path.suffix == ".parquet" and "held" not in path.parts:
+    if path.suffix == ".parquet":
         return [f"{field.name} {field.type}" for field in pq.read_schema(path)]
     if path.suffix == ".json":
         return _keys(json.loads(path.read_bytes()))

@@ -1,4 +1,6 @@
-"""All that a program could rely on in the release 33ba00e is still there. More may be added."""
+"""All that a program could rely on in the release 33ba00e is still there, unless the
+changelog gives an upgrade step. More may be added.
+"""
 
 import json
 
@@ -24,7 +26,10 @@ def outputs(tmp_path_factory):
 @pytest.mark.parametrize("name", recorded("names"))
 def test_a_public_name_takes_the_same_arguments(name, names):
     then, now = recorded("names")[name], names[name]
-    assert {key: now.get(key) for key in then} == then
+    for key, earlier in then.items():
+        # One that was required may have become optional.
+        default = now[key]["default"] if "empty" in earlier["default"] else earlier["default"]
+        assert now[key] == earlier | {"default": default}
     assert all("empty" not in now[key]["default"] for key in now.keys() - then.keys())
 
 
@@ -35,7 +40,8 @@ def test_a_command_takes_the_same_flags(command):
         choices = now[flag]["choices"] and [
             c for c in now[flag]["choices"] if c in earlier["choices"]
         ]
-        assert now[flag] | {"choices": choices} == earlier
+        required = now[flag]["required"] or earlier["required"]
+        assert now[flag] | {"choices": choices, "required": required} == earlier
     assert not any(now[flag]["required"] for flag in now.keys() - then.keys())
 
 

@@ -10,6 +10,8 @@ from torch import Tensor
 from gdfm.training.data.dataset import UNKNOWN, Clicks
 from gdfm.training.devices import send
 
+_AS_ELAPSED = torch.empty(0)
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -33,8 +35,6 @@ class Reveals:
     entry: Tensor
     """Which entry of the schedule brought the row: its offsets count from 0, then its actions."""
     elapsed_s: Tensor
-    age_s: Tensor
-    """How old the click is in the stream. It is more than `elapsed_s` if the row came late."""
     due: Tensor
     """[rows, revealing times]: which revealing times have come."""
     seen: Tensor
@@ -45,6 +45,12 @@ class Reveals:
     """-1 unless the schedule asks for it."""
     frozen: Tensor
     """[rows, outputs]: what the method's `frozen_outputs` gave for the click."""
+    age_s: Tensor = _AS_ELAPSED
+    """How old the click is in the stream. It is more than `elapsed_s` if the row came late."""
+
+    def __post_init__(self) -> None:
+        if self.age_s is _AS_ELAPSED:
+            object.__setattr__(self, "age_s", self.elapsed_s)
 
     @property
     def converted(self) -> Tensor:

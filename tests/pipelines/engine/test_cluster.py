@@ -56,9 +56,9 @@ def in_several_shards(monkeypatch):
 
 
 def content(manifest):
-    """All that does not follow from the version's random id."""
+    """All that does not follow from the version's random id or the clock."""
     same = ("complete_until", "bins", "inputs", "accounting", "summary", "warnings")
-    stored = [sha for name, sha in manifest["file_sha256"].items() if "held/" not in name]
+    stored = [sha for name, sha in manifest["file_sha256"].items() if "loads/" not in name]
     return [manifest[key] for key in same], stored
 
 

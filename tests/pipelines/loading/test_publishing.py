@@ -10,7 +10,7 @@ import pytest
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.support.output import claim_output
-from gdfm.pipelines import preprocess
+from gdfm.pipelines import preprocess, validate
 from gdfm.pipelines.loading.period import parse_until
 from gdfm.pipelines.transform import parts
 
@@ -54,16 +54,16 @@ def test_a_broken_contract_publishes_nothing_and_leaves_the_report(earlier, tmp_
     assert fingerprints(earlier) == before
     report = tmp_path / "data.failed" / "validation"
     assert "Failed." in (report / "index.html").read_text()
-    assert "Failed" in (report / "data_docs" / "index.html").read_text()
 
 
-def test_the_report_needs_no_network(criteo_data):
+def test_the_report_needs_no_network(criteo_data, tmp_path):
     page = (criteo_data / "validation" / "index.html").read_text()
     assert "<b>Passed" in page
     assert re.findall(r'(?:href|src)="([^"]*)"|url\(|@import', page) == re.findall(
         'href="(#[^"]*)"', page
     )
-    suites = (criteo_data / "validation" / "data_docs" / "expectations").iterdir()
+    validate(criteo_data, out=tmp_path)
+    suites = (tmp_path / "data_docs" / "expectations").iterdir()
     assert {path.stem for path in suites} == {"clicks", "outcomes", "snapshots", "counts"}
 
 
@@ -84,8 +84,8 @@ def test_a_cut_off_or_newer_dataset_is_named_not_read(earlier):
     victim.write_bytes(victim.read_bytes()[:-1])
     with pytest.raises(GdfmError, match=victim.name):
         rows(earlier, "from counts")
-    (earlier / "manifest.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(GdfmError, match="format version 3"):
+    (earlier / "manifest.json").write_text(json.dumps({"format_version": 4}))
+    with pytest.raises(GdfmError, match="format version 4"):
         rows(earlier, "from counts")
 
 

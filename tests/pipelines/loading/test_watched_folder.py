@@ -49,10 +49,9 @@ def test_a_rotated_log_counts_once(name, grows_to, data):
     check_whole(data)
 
 
-def test_a_file_that_is_written_anew_is_refused_until_it_is_moved(data):
+def test_a_file_that_is_written_anew_counts_once(data):
     save(LOG[500:1_200], data.with_name("in") / "clicks.csv")
-    with pytest.raises(GdfmError, match="Put only the new rows in a file"):
-        append(data, data.with_name("in"), until="latest")
+    append(data, data.with_name("in"), until="latest")
     save(LOG[1_000:], data.with_name("in") / "clicks.csv")
     check_whole(data)
 

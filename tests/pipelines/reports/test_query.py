@@ -31,7 +31,7 @@ def test_only_the_table_is_cut_short_and_it_says_so(criteo_data, gdfm):
 def test_mistakes_get_a_message(criteo_data, tmp_path, gdfm):
     status, _, error = gdfm("query", criteo_data, "from click")
     assert status == 1
-    assert "clicks, snapshots, counts, delays, quarantine" in error
+    assert "clicks, snapshots, counts, delays, orders, loads, quarantine" in error
     assert "not a prepared dataset" in gdfm("query", tmp_path, "select 1")[2]
 
 

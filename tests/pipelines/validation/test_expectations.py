@@ -47,10 +47,7 @@ def test_a_stored_suite_passes_good_data_and_fails_damaged(shop_data):
     between = {"column_values_to_be_between"}
     assert failing(shop_data, "clicks", put("price_bin", 4)) == between
     assert failing(shop_data, "clicks", put("user", None)) == {"column_values_to_not_be_null"}
-    assert failing(shop_data, "clicks", put("click_id", 19)) == {
-        "column_values_to_be_unique",
-        "column_values_to_be_increasing",
-    }
+    assert failing(shop_data, "clicks", put("click_id", 19)) == {"column_values_to_be_unique"}
     assert failing(shop_data, "outcomes", put("conversion_delay_s", 10**6)) == between
     assert failing(shop_data, "counts", put("n", -1)) == between
     assert failing(shop_data, "snapshots", lambda rows: rows.assign(conversion_at_7200s=False)) == {
