@@ -130,8 +130,8 @@ class StepsAsTasks:
         sources = [r for r in self._results if any(map(r.holds, arguments.values()))]
 
         def body(*given: Value, **by_name: Value) -> Value:
-            contents = {key: value.content for key, value in by_name.items()}
-            return Value(call.func(*(value.content for value in given), **contents))
+            named = dict(zip(values, given, strict=False)) | by_name
+            return Value(call.func(**{key: value.content for key, value in named.items()}))
 
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         set_parameters(body, [inspect.Parameter(key, kind, annotation=Value) for key in values])

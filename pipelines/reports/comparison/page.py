@@ -11,9 +11,9 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
 from gdfm.data_contracts.support.times import DAY_S
-from gdfm.pipelines.datasets.published import published_results
 from gdfm.pipelines.reports.about import about
 from gdfm.pipelines.reports.charts import GRID, INK, drawn
+from gdfm.pipelines.reports.comparison.published import published_results
 from gdfm.pipelines.reports.comparison.statistics import (
     BLOCKS,
     ORACLES,

@@ -139,7 +139,7 @@ def test_format_2_gets_a_shorter_window_without_its_logs(tmp_path):
 def test_the_reports_of_format_3_are_restated(tmp_path):
     """The sample has two loads. The second restated o1, withdrew o2 and brought a late click."""
     data = shutil.copytree(STORED / "v3" / "orders" / "dataset", tmp_path / "data")
-    money = "select click_id, value, net_value from clicks"
+    money = "select click_id, coalesce(value, 0), coalesce(net_value, 0) from clicks"
     assert rows(data, money) == [(0, 6, 4), (3, 0, 0), (1, 0, 0), (2, 0, 0)]
     sales = {"id": ["b"], "sold": [100], "order": ["o2"], "amount": [8], "status": ["paid"]}
     append(data, pl.DataFrame(sales).with_columns(what=pl.lit("sale")))

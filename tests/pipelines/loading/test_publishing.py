@@ -63,7 +63,7 @@ def test_the_report_needs_no_network(criteo_data, tmp_path):
         'href="(#[^"]*)"', page
     )
     validate(criteo_data, out=tmp_path)
-    suites = (tmp_path / "data_docs" / "expectations").iterdir()
+    suites = (tmp_path / "validation" / "data_docs" / "expectations").iterdir()
     assert {path.stem for path in suites} == {"clicks", "outcomes", "snapshots", "counts"}
 
 

@@ -11,8 +11,8 @@ from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.manifest import Input
 from gdfm.data_contracts.store import read_manifest
 from gdfm.pipelines import compare
-from gdfm.pipelines.datasets.published import published_results
 from gdfm.pipelines.reports.comparison import page
+from gdfm.pipelines.reports.comparison.published import published_results
 from gdfm.pipelines.reports.comparison.statistics import (
     SeedResult,
     paired_interval,
