@@ -39,7 +39,7 @@ class Inputs:
     def __init__(
         self, engine: Engine, before: Manifest, found: Found, *, skips_copies: bool
     ) -> None:
-        """Without `skips_copies`, a log that is given twice is refused."""
+        """Without `skips_copies`, a benchmark log that is given twice is refused."""
         self._engine, self._spec, self._skips_copies = engine, before.spec, skips_copies
         self.all, self._load = list(before.inputs), len(before.loads)
         self._by_name: dict[str, list[int]] = {}
@@ -146,8 +146,7 @@ class Inputs:
 
     def _add(self, source: Input) -> None:
         twins = self._by_text.setdefault(source.text_sha256, [])
-        # Quiet hours leave files that are empty but for their header, and so all alike.
-        if twins and not self._skips_copies and (source.lines > 1 or self._spec.has_fixed_layout):
+        if twins and not self._skips_copies and self._spec.has_fixed_layout:
             raise GdfmError(
                 f"{twins[0].source} and {source.source} hold the same log, which would count "
                 "twice.\nPass only one of them."

@@ -42,7 +42,7 @@ class Request:
     command: str
     """The command line that would do it again, for the page of a failure."""
     skips_copies: bool
-    """Whether a file that was read before is passed over. Otherwise it is refused."""
+    """Whether a file that was read before is passed over."""
 
 
 def load_logs(

@@ -38,8 +38,8 @@ judged as (
 select file, earlier
 from judged
 qualify if(clicks >= 3, clicks >= other_clicks, has_seconds and other_clicks = 0)
-    -- Users, items and seconds do not agree by chance three times.
-    or {{ spec.shape == "events" }} and has_seconds and sum(clicks) over (partition by file) >= 3
+    -- Users, items and seconds do not agree by chance twice.
+    or {{ spec.shape == "events" }} and has_seconds and sum(clicks) over (partition by file) >= 2
 union all
 select file, $unknown_file
 from repeated_minutes

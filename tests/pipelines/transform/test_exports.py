@@ -72,6 +72,13 @@ def test_a_busy_export_with_a_few_more_rows_is_newer_but_a_second_server_s_adds(
     assert totals(tmp_path) == (12_000, log["amount"].sum() + other["amount"].sum())
 
 
+def test_an_exact_copy_counts_once_in_the_first_load_too(tmp_path):
+    log = draw().drop("id")
+    raw = [save(log, tmp_path / name) for name in ("monday.csv", "again.csv")]
+    preprocess(SPEC, raw, tmp_path / "data", until=END)
+    assert totals(tmp_path / "data") == (500, log["amount"].sum())
+
+
 def test_a_browser_s_second_download_is_the_later_report(tmp_path):
     log, raw = draw(), tmp_path / "raw"
     save(log.select("id", "at", "site"), raw / "clicks.csv")
