@@ -17,7 +17,7 @@ from gdfm.pipelines.engine.ordering import in_order, sort_order
 
 # A file is read by whole batches. If its rows came in no order, every range has only a few.
 _BATCH_ROWS, _SCATTERED_BATCH_ROWS = 65_536, 4_096
-_SHARD_ROWS, _FEW_SHARDS = 125_000, 64
+_SHARD_ROWS, _FEW_SHARDS = 160_000, 64
 BUCKETS = 4093  # a prime, so that ids in steps of 2 or 10 spread evenly too
 Keys = NDArray[np.int64]
 
@@ -31,8 +31,8 @@ class Run:
     """Its distinct keys, ascending."""
     starts: NDArray[np.int64]
     """The row at which each key starts, and then the number of rows."""
-    narrowed: frozenset[str]
-    """The 64-bit columns that it holds in 32."""
+    narrowed: dict[str, pl.DataType]
+    """The true types of the columns that it holds in less room."""
     batch_rows: int
     text_bytes: int
     columns: list[str]
@@ -74,10 +74,11 @@ def fresh_folder(folder: Path) -> Path:
 
 
 def write_run(path: Path, rows: pl.DataFrame, key: pl.Expr) -> Run:
-    """Integers take half the room on disk where they fit, which most do."""
+    """Integers take half the room where they fit, and a column without values takes none."""
     keys = rows.select(key).to_series()
-    narrowed = frozenset(column.name for column in rows.iter_columns() if _fits_32_bits(column))
-    rows = rows.cast(dict.fromkeys(narrowed, pl.Int32))
+    narrow = [its for column in rows if (its := _narrowed(column)) is not None]
+    narrowed = {column.name: rows[column.name].dtype for column in narrow}
+    rows = rows.with_columns(narrow)
     batch_rows = _BATCH_ROWS
     if not keys.is_sorted():
         order = sort_order(keys.to_frame())
@@ -155,7 +156,7 @@ def read_range(
     order: Sequence[str] = (),
 ) -> pl.DataFrame:
     """The rows of a range, run by run or in `order`."""
-    pieces, narrowed = list[pa.Table](), set[str]()
+    pieces, narrowed = list[pa.Table](), dict[str, pl.DataType]()
     for run in runs:
         start, end = run.starts[run.keys.searchsorted((keys.first, keys.last + 1))]
         if end > start or (run is runs[-1] and not pieces):
@@ -165,14 +166,17 @@ def read_range(
     pieces.clear()
     rows = pl.DataFrame(joined)
     rows = in_order(rows, rows.select(order))
-    return rows.cast(dict.fromkeys(narrowed.intersection(rows.columns), pl.Int64))
+    return rows.cast({name: kind for name, kind in narrowed.items() if name in rows})
 
 
-def _fits_32_bits(column: pl.Series) -> bool:
+def _narrowed(column: pl.Series) -> pl.Series | None:
+    if column.null_count() == len(column) > 0 and column.dtype != pl.Null:
+        return pl.repeat(None, len(column), eager=True).alias(column.name)
     if column.dtype != pl.Int64:
-        return False
+        return None
     lowest, highest = cast(int | None, column.min()), cast(int | None, column.max())
-    return (lowest or 0) >= -(2**31) and (highest or 0) < 2**31
+    fits = (lowest or 0) >= -(2**31) and (highest or 0) < 2**31
+    return column.cast(pl.Int32) if fits else None
 
 
 def _read_rows(run: Run, start: int, end: int, columns: list[str] | None) -> pa.Table:

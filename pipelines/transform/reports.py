@@ -112,7 +112,7 @@ def inputs_table(manifest: Manifest) -> pl.DataFrame:
     )
     after_s = list(accumulate((load.known_from_s for load in loads), max))
     unknown = {"input": UNKNOWN_INPUT, "file_rank": -1}
-    rows: list[dict[str, int | None]] = [dict.fromkeys(_OF_EVERY_INPUT, 0) | unknown]
+    rows: list[dict[str, int | None]] = [{**dict.fromkeys(_OF_EVERY_INPUT, 0), **unknown}]
     for number, (source, rank) in enumerate(zip(manifest.inputs, np.argsort(order), strict=True)):
         lines_so_far += source.lines
         load, replaced_in = loads[source.load], source.replaced_in

@@ -17,6 +17,7 @@ with judged as (
         -- In a click's or a sale's row, it is no line of its own.
         {{ spec.has_action_rows }} and (action <> {{ refunded | literal }} or {{ spec.behaviours_of(refunded) != [] }}) as is_line
     from actions
+    where is_line
 ),
 orders as (
     select
@@ -32,8 +33,8 @@ orders as (
     from actions
     where action = 'conversion'
 )
-select 'accounting' as section, line_fate as name, sum(lines)::bigint as n from judged where is_line group by all
+select 'accounting' as section, line_fate as name, sum(lines)::bigint as n from judged group by all
 union all
-select 'accounting', 'repeat', coalesce(sum(reports - lines), 0)::bigint from judged where is_line
+select 'accounting', 'repeat', coalesce(sum(reports - lines), 0)::bigint from judged
 union all
 select 'summary', name, n from orders unpivot (n for name in (columns(*)))
