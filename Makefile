@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo docs test lint benchmark
+.PHONY: install demo docs test quick lint benchmark
 
 install: $(INSTALLED)
 
@@ -20,6 +20,10 @@ docs: $(INSTALLED)
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+quick: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m "not slow" tests/sql tests/data_contracts tests/training/data \
+		$(addprefix tests/pipelines/,loading/test_loads.py transform/test_changing_feeds.py transform/test_exports.py)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/preparing.py
