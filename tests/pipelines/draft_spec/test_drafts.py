@@ -216,7 +216,7 @@ def test_the_ga4_funnel_unedited(tmp_path):
         orders as (
             from events where event_name = 'purchase'
             qualify coalesce(transaction_id, '(not set)') = '(not set)'
-                or 1 = row_number() over (partition by transaction_id order by s)
+                or 1 = row_number() over (partition by transaction_id, user_pseudo_id order by s)
         )
         select (select count(*) from sessions), count(distinct (user_pseudo_id, started))
         from (

@@ -197,6 +197,7 @@ def test_comparisons_of_format_2_keep_their_results(tmp_path):
     assert Predictor(folder / "run").score(requests)["p"].to_list() == pytest.approx(expected["p"])
     append(folder / "dataset", folder / "*-1.csv", until="6d")
     kinds = "select verdict, count(*), count(*) filter (delay_s >= 0) from delays group by 1"
+    expected["verdicts"][0][1] += 1  # a late click, which the earlier release dropped
     assert sorted(map(list, rows(folder / "dataset", kinds))) == expected["verdicts"]
     assert train(folder / "dataset", folder / "run", resume=True)["format_version"] == 2
 
