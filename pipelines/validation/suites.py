@@ -21,6 +21,7 @@ from gdfm.data_contracts.expectations.contracts import (
 )
 from gdfm.data_contracts.manifest import PART_TABLES
 from gdfm.data_contracts.support.files import write_json
+from gdfm.pipelines.engine.tables import read_table
 from gdfm.pipelines.validation.contracts import Finding, Suite
 from gdfm.pipelines.validation.scope import Scope
 
@@ -58,7 +59,7 @@ def run_suites(judge: "Judge", scope: Scope, measured: list[Suite]) -> Iterator[
     for table, expectations in contract_suites(scope.manifest).items():
         name = part.files[table] if table in PART_TABLES else scope.manifest.counts_files[0]
         try:
-            rows = pl.read_parquet(scope.locate(name), glob=False, hive_partitioning=False)
+            rows = read_table(scope.locate(name))
         except (OSError, pl.exceptions.PolarsError):
             if not failures:  # or else it is among them
                 raise

@@ -13,9 +13,11 @@ class Missed:
     """Clicks that came late, and clicks whose conversion came late."""
 
     clicks: Clicks
-    news_from_s: NDArray[np.int64]
-    """The age from which each click's reveals show something that the run has not seen."""
-    is_new_click: NDArray[np.bool_]
+    first_new_id: int
+
+    def are_new(self, clicks: Clicks) -> NDArray[np.bool_]:
+        """Say of each click whether it came late itself."""
+        return clicks.click_id >= self.first_new_id
 
 
 def find_missed(dataset: Dataset, version_id: str, streamed_s: int) -> Missed | None:
@@ -44,6 +46,5 @@ def find_missed(dataset: Dataset, version_id: str, streamed_s: int) -> Missed | 
         return None
     clicks = Clicks.concatenate(pieces)
     # A conversion that is taken for withdrawn is no news.
-    clicks = clicks[(clicks.click_id >= first_new_id) | (clicks.delay_s[:, 0] != UNKNOWN)]
-    is_new_click = clicks.click_id >= first_new_id
-    return Missed(clicks, np.where(is_new_click, 0, clicks.delay_s[:, 0]), is_new_click)
+    is_news = (clicks.click_id >= first_new_id) | (clicks.delay_s[:, 0] != UNKNOWN)
+    return Missed(clicks[is_news], first_new_id)

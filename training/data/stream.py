@@ -75,9 +75,7 @@ class Stream:
             self._missed.clicks.frozen = cache.compute(self._missed.clicks)
         # Late conversions alone would make batches of nothing but positives, so they are shared
         # out among the new windows.
-        complete = sum(
-            start_s + spec.stream_window_s - 1 <= self._known_s for start_s in self._starts_s
-        )
+        complete = sum(map(self._is_complete, self._starts_s))
         self._catch_up_windows = min(complete, -(-_CATCH_UP_S // spec.stream_window_s))
 
     def __len__(self) -> int:
@@ -93,7 +91,7 @@ class Stream:
         for index, window_start_s in enumerate(self._starts_s, self._first_window):
             end_s = window_start_s + spec.stream_window_s
             arrived = [clicks for clicks, _ in arrivals.take(max(window_start_s, start_s), end_s)]
-            is_complete = end_s - 1 <= self._known_s
+            is_complete = self._is_complete(window_start_s)
             revealed = [
                 (clicks, times_s, entry)
                 for entry, feed in enumerate(feeds if is_complete else [])
@@ -118,7 +116,7 @@ class Stream:
         missed, late_clicks = self._missed, None
         if missed:
             is_scored = missed.clicks.time_s >= scoring_start_s(self._dataset.manifest)
-            late_clicks = missed.clicks[missed.is_new_click & is_scored] or None
+            late_clicks = missed.clicks[missed.are_new(missed.clicks) & is_scored] or None
         pieces = [] if self._catch_up_windows else self._missed_reveals(0, 1)
         revealed = self._reveal(pieces, self._from_s) if pieces else None
         return Window(self._first_window, self._from_s, late_clicks, revealed, is_complete=False)
@@ -128,6 +126,9 @@ class Stream:
         """No rows, in the usual shapes."""
         clicks = self._dataset.read(next(self._dataset.row_groups(0, self._before_s)))[:0]
         return self._reveal([(clicks, clicks.time_s, 0)], 0)
+
+    def _is_complete(self, window_start_s: int) -> bool:
+        return window_start_s + self._dataset.spec.stream_window_s - 1 <= self._known_s
 
     def _feeds(self) -> list["_Feed"]:
         dataset, spec = self._dataset, self._dataset.spec
@@ -153,8 +154,8 @@ class Stream:
         """Return the past reveals that show something new, for one share of the missed clicks."""
         if not self._missed:
             return []
-        is_taken = self._missed.clicks.click_id % shares == share
-        clicks, news_from_s = self._missed.clicks[is_taken], self._missed.news_from_s[is_taken]
+        clicks = self._missed.clicks[self._missed.clicks.click_id % shares == share]
+        news_from_s = np.where(self._missed.are_new(clicks), 0, clicks.delay_s[:, 0])
         actions = [self._dataset.spec.actions.index(name) for name in self._schedule.at_actions]
         elapsed_s = [np.full(len(clicks), offset_s) for offset_s in self._schedule.offsets_s]
         elapsed_s += [clicks.delay_s[:, action] for action in actions]
