@@ -4,6 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+# Its import parses source, which fails now and then on Python 3.11 once a flow's threads run.
+import gdfm.data_contracts.spec.fields  # noqa: F401
 from gdfm import pipelines, training
 from gdfm.pipelines.options import Append, Compare, Forecast, Preprocess, Rebuild, Refresh
 from gdfm.pipelines.orchestration.tasks import flow_of, log_summary, publish_summary

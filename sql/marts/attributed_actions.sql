@@ -6,6 +6,7 @@ with moments as materialized (
     where fate = 'click'
     group by all
 ),
+{% if spec.shape == "events" %}
 after_click as materialized (
     select action.*, if(abs(action.time_s - last.click_time_s) <= $reach_s, last, null) as last_click
     from distinct_actions as action
@@ -24,6 +25,23 @@ around as (
     asof left join (from moments semi join unmatched using (join_key)) as next
         on action.join_key = next.join_key and action.logged_time_s < next.click_time_s
 ),
+{% else %}
+around as (
+    -- The clicks of one id are out of each other's reach, so each join finds one at most.
+    select
+        action.*,
+        if(last.join_key is null, null, last) as last_click,
+        if(last.join_key is null and next.join_key is not null, next, null) as next_click
+    from distinct_actions as action
+    left join moments as last
+        on action.join_key = last.join_key and action.logged_time_s >= last.click_time_s
+        and action.time_s - last.click_time_s between -$label_window_s and $reach_s
+    left join moments as next
+        on action.join_key = next.join_key and action.logged_time_s < next.click_time_s
+        and abs(next.click_time_s - action.time_s) <= $label_window_s
+    where action <> {{ refunded | literal }}
+),
+{% endif %}
 timed as (
     -- A vague time takes its latest reading, if only that follows a click.
     select

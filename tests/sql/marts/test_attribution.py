@@ -132,13 +132,28 @@ def test_an_order_goes_to_the_last_click_and_counts_within_w():
         4         a        W+201  -             -               stands    | 2         late
         5         a        300    -             W+201           stands    | 2         late
         6         a        R+201  -             -               stands    | -         no_click
-        7         a        99     -             -               stands    | -         before_click
+        7         a        99     -             -               stands    | -         no_click
         8         a        60     119           -               stands    | 1         counted
         9         b        300    -             -               stands    | -         no_click
         10        ''       300    -             -               stands    | -         no_id
         11        a        300    -             -               withdrawn | 2         withdrawn"""
-    rows = run("marts/attributed_actions", distinct_actions=orders, click_fates=TWO_CLICKS)
+    rows = run("marts/attributed_actions", EVENTS, distinct_actions=orders, click_fates=TWO_CLICKS)
     assert_rows(rows, orders)
+
+
+def test_an_order_finds_the_click_of_its_id_that_is_in_reach():
+    clicks = "input_row click_time_s \n 1 100 \n 2 R+5000"
+    orders = """
+        time_s latest_time_s | click_row fate
+        99     -             | -         before_click
+        60     119           | 1         counted
+        W+100  -             | 1         counted
+        R+100  -             | 1         late
+        R+101  -             | -         no_click
+        R+5001 -             | 2         counted"""
+    assert_rows(
+        run("marts/attributed_actions", distinct_actions=orders, click_fates=clicks), orders
+    )
 
 
 def test_first_attribution_takes_the_first_click_within_w():
