@@ -44,6 +44,7 @@ FIRST_REFRESH = 8
 TIMED_DAYS = (70, 77, 84, 343, 350, 357)
 TOLERANCE = 1.35
 """Of the served rate over the true one, or its inverse, but for two days after a change."""
+MOST_OFF_AROUND_A_DEAD_FEED = 0.2
 
 
 @dataclass(frozen=True)
@@ -127,9 +128,11 @@ def live_through(year: Year, day: int, rng: random.Random, log: list[str]) -> No
         log.append(in_child(work, kill_at=rng.randrange(1, 90)).error or "not reached")
         must(partial(served_over_true, year, day))
     outcome = in_child(work)
-    if day in year.dead_days:
-        assert "feed may be broken" in outcome.error, outcome
-        assert must(lambda: status("data", **LIVE)["problems"])
+    if day in year.around_dead_days:
+        assert not outcome.error, outcome
+        reach_s = must(lambda: status("data", **LIVE)["dataset"]["conversions_until_s"])
+        last_day = year.dead_days[0] - 1 if day in year.dead_days else day
+        assert abs(reach_s - year.end_s(last_day)) < 3_600, (day, reach_s)
     elif day == year.rename:
         assert "has no column 'campaign'" in outcome.error, outcome
         again = partial(rebuild, "data", "incoming", spec=RENAMED_SPEC, subfolders=True, **LIVE)
@@ -138,7 +141,7 @@ def live_through(year: Year, day: int, rng: random.Random, log: list[str]) -> No
             must(partial(served_over_true, year, day))
         must(again)
         must(work)
-    elif day in (year.late_day + 2, year.dead_days[-1] + 1):  # what was missing has come
+    elif day == year.late_day + 2:  # the missing clicks have come
         must(partial(rebuild, "data", "incoming", subfolders=True, until=year.end_s(day), **LIVE))
     elif outcome.error:
         assert "failed its comparison" in outcome.error, outcome
@@ -149,7 +152,7 @@ def live_through(year: Year, day: int, rng: random.Random, log: list[str]) -> No
 
 def check_final_dataset(year: Year) -> int:
     """Against one that is prepared at once from the same files, and then forgets the same ids."""
-    until_s = read_manifest(Path("data")).complete_until
+    until_s = read_manifest(Path("data")).end_s
     preprocess(RENAMED_SPEC, "incoming", "at-once", until=until_s, subfolders=True)
     forget("at-once", column="shopper", values=GONE)
     for sql in ("from clicks", "from snapshots order by all", "from counts"):
@@ -200,7 +203,7 @@ def soak(year: Year, timed_days: tuple[int, ...]) -> None:
         must(partial(year.deliver, Path("incoming"), day))
     until_s = year.end_s(FIRST_REFRESH - 1)
     must(partial(preprocess, SPEC, "incoming", "data", until=until_s, subfolders=True))
-    ratios, log, rng = [], [], random.Random(0)
+    ratios, around_dead_feed, log, rng = [], [], [], random.Random(0)
     for day in range(FIRST_REFRESH, year.days):
         if day in timed_days:
             keep_copy(Path(f"day-{day}"))
@@ -209,13 +212,16 @@ def soak(year: Year, timed_days: tuple[int, ...]) -> None:
         if year.lift(day) == year.lift(day - 1) == year.lift(day - 2):
             assert 1 / TOLERANCE < ratio < TOLERANCE, (day, ratio)
             ratios.append(ratio)
+        if day in year.around_dead_days:
+            assert abs(ratio - 1) < MOST_OFF_AROUND_A_DEAD_FEED, (day, ratio)
+            around_dead_feed.append(ratio)
         print(f"{year.date(day)}: served over true {ratio:.2f}", file=sys.stderr)
     clicks = must(partial(check_final_dataset, year))
     print(
         f"{year.days} days and {clicks:,} clicks: equal to preparing at once, and no forgotten id "
-        f"is stored.\n{log.count('killed')} kills. {log.count('refused')} model(s) were refused on "
-        f"other days than the dead feed's.\nServed over true rate: {min(ratios):.2f} to "
-        f"{max(ratios):.2f}."
+        f"is stored.\n{log.count('killed')} kills. {log.count('refused')} model(s) were refused.\n"
+        f"Served over true rate: {min(ratios):.2f} to {max(ratios):.2f}, and around the dead feed "
+        f"{min(around_dead_feed):.2f} to {max(around_dead_feed):.2f}."
     )
 
 

@@ -53,6 +53,11 @@ class Year:
         events = (9, 12, range(14, 15), range(17, 19), 20, range(13, 22, 3))
         return cls(clicks_a_day, dt.date(2025, 10, 10), 22, *events)
 
+    @property
+    def around_dead_days(self) -> range:
+        """Those, and as many after them and one more."""
+        return range(self.dead_days.start, self.dead_days.stop + len(self.dead_days) + 1)
+
     def date(self, day: int) -> dt.date:
         return self.first + dt.timedelta(day)
 

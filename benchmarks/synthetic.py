@@ -77,7 +77,7 @@ def write_dataset(
         complete_until=until_s,
         bins={},
         inputs=[],
-        loads=[Load("synthetic", None, until_s, until_s, 0, rows * days)],
+        loads=[Load("synthetic", None, until_s, until_s, until_s, 0, rows * days)],
         accounting={},
         quarantine_reasons={},
         summary={"clicks": rows * days},

@@ -85,6 +85,22 @@ def accounting_checks(max_bad_share: float) -> list[Check]:
     ]
 
 
+ORDER_CHECKS = [
+    Check(
+        "every_conversion_accounted_for",
+        "Each stored report of a conversion is in one order, or is not yet due",
+        "max(abs(reported_conversions - derived_conversions))",
+    ),
+    Check(
+        "all_money_accounted_for",
+        "Their amounts add up to those of the orders and of their earlier versions, within 1e-9",
+        "max(unexplained_billionths)",
+        at_most=1,
+    ),
+]
+"""On the same row, where the dataset keeps reports."""
+
+
 def lost_conversions_check(at_most: float) -> Check:
     """On the same row. Conversions are rare, so a small share of all rows may hold them all."""
     return Check(

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from gdfm.data_contracts.likely_delays import SHORTEST_DELAY
 from gdfm.data_contracts.manifest import CHANGES
 from gdfm.data_contracts.spec.model import COST, ORDER_ID, VALUE, Feature, RawColumn, Spec
-from gdfm.data_contracts.spec.naming import delay_name, flag_name, logged_time_name
+from gdfm.data_contracts.spec.naming import delay_name, flag_name, known_time_name, logged_time_name
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name, suggestion
 
@@ -39,6 +40,7 @@ _COST = Column(COST, "DOUBLE", "What the click cost; null if unknown", True, 0)
 _VALUE = Column(VALUE, "DOUBLE", "What its orders within W are worth; null if unknown", True, 0)
 _ORDER_ID = Column(ORDER_ID, "VARCHAR", "The log's id of the order", True)
 _INPUT_ROW = Column("input_row", "BIGINT", "The row's number in all the input")
+_EARLIEST_TIME = Column("earliest_time_s", "BIGINT", "With only a date or an hour, its start", True)
 _SOURCE = Column("source", "VARCHAR", "The input file")
 
 
@@ -79,7 +81,7 @@ def outcome_columns(spec: Spec) -> list[Column]:
             Column(
                 delay_name(action),
                 "BIGINT",
-                f"Seconds until its {action} was known, after any repair",
+                f"Seconds until its {action}, after any repair",
                 True,
                 0,
                 longest_s,
@@ -177,6 +179,7 @@ LOAD_COLUMNS = [
     Column("files", "VARCHAR[]", "The files that it read"),
     Column("clicks_until_s", "BIGINT", "Up to when the clicks were then complete"),
     Column("conversions_until_s", "BIGINT", "Up to when the conversions were then complete"),
+    Column("evidence", "VARCHAR", "Why the conversions were taken to reach that far"),
     *(Column(name, "BIGINT", f"How many {name.replace('_', ' ')} it had") for name in CHANGES),
 ]
 
@@ -187,6 +190,7 @@ ACTION_REPORT_COLUMNS = [
     Column("join_key", "VARCHAR", "The ids by which it names a click; empty for none"),
     Column("time_s", "BIGINT", "The time of its row: in the clicks shape, the click's"),
     Column("logged_time_s", "BIGINT", "When it happened"),
+    _EARLIEST_TIME,
     Column("latest_time_s", "BIGINT", "The last second that a vague time may mean", True),
     Column("reported_time_s", "BIGINT", "The spec's reported_time", True),
     Column("updated_time_s", "BIGINT", "The spec's updated_time", True),
@@ -206,13 +210,15 @@ ACTION_COLUMNS = [
     Column("input_row", "BIGINT", "The lowest among its reports"),
     Column("time_s", "BIGINT", "The earliest among its reports"),
     Column("logged_time_s", "BIGINT", "When it happened"),
-    Column("reveal_time_s", "BIGINT", "That, or a later reported_time. Its delay runs to this"),
+    _EARLIEST_TIME,
+    Column("reveal_time_s", "BIGINT", "The time to which its delay runs, or a refund was reported"),
     Column("known_time_s", "BIGINT", "When we first heard of it"),
     Column("withdrawn_time_s", "BIGINT", "When we heard that it no longer stands", True),
     Column("load", "BIGINT", "The load in which we first heard of it"),
     _ORDER_ID,
     Column("value", "DOUBLE", "Its amount, or a refund's share for this order", True),
     Column("logged_value", "DOUBLE", "A refund's amount as logged", True),
+    Column("reported_value", "DOUBLE", "The sum of the amounts in all of an order's reports", True),
     Column("order_row", "BIGINT", "For a refund, the `input_row` of its order", True),
     Column("outcome_class", "TINYINT", "The label that it gives", True),
     Column("reports", "BIGINT", "How many reports it stands for"),
@@ -236,6 +242,7 @@ def click_report_columns(spec: Spec) -> list[Column]:
         Column("_stand_in", "VARCHAR", "A key in place of forgotten ids; empty for no id", True),
         Column("_is_kept", "BOOLEAN", "Whether it meets the spec's where"),
         Column("_updated_time_s", "BIGINT", "The spec's updated_time", True),
+        Column("_spread_s", "BIGINT", "With only a date or an hour, the seconds to its end", True),
         Column("_order_time_s", "BIGINT", "The time of the conversion in its own row", True),
         _ORDER_ID,
         Column("_fate", "VARCHAR", "What became of it, as in the manifest's accounting", True),
@@ -246,8 +253,12 @@ def report_outcome_columns(spec: Spec) -> list[Column]:
     """List the columns of `outcomes/` with those that say what was known when."""
     columns = [
         *outcome_columns(spec),
-        Column("conversion_known_time_s", "BIGINT", "When we heard, if not at once", True),
-        Column("conversion_load", "BIGINT", "The load in which we heard", True),
+        *(
+            Column(known_time_name(action), "BIGINT", "When we heard, if not at once", True)
+            for action in spec.actions
+        ),
+        Column(SHORTEST_DELAY, "BIGINT", "With only a date or an hour, its least delay", True),
+        Column("conversion_load", "BIGINT", "The load in which we heard of the conversion", True),
         Column("conversion_withdrawn_time_s", "BIGINT", "When its last order went", True),
         Column("withdrawn_delay_s", "BIGINT", "The delay that it had until then", True),
     ]
@@ -279,7 +290,10 @@ def view_columns(spec: Spec) -> dict[str, list[Column]]:
             CLICK_ID,
             Column("delta_s", "BIGINT", "The revealing time", False, 0, spec.label_window_s),
             Column("reveal_time_s", "BIGINT", "The click's time plus the revealing time"),
-            *(Column(action, "BOOLEAN", "Whether it was known by then") for action in spec.actions),
+            *(
+                Column(action, "BOOLEAN", "Whether it had happened by then")
+                for action in spec.actions
+            ),
         ],
         "counts": count_columns(spec),
         "delays": [
@@ -289,7 +303,7 @@ def view_columns(spec: Spec) -> dict[str, list[Column]]:
             Column(
                 "raw_delay_s", "BIGINT", "Seconds until it converted as logged, also past W", True
             ),
-            Column("watched_s", "BIGINT", "Seconds from the click until the log ends", lowest=0),
+            Column("watched_s", "BIGINT", "Seconds until the conversions' watermark", lowest=0),
             *ids,
             *_money(spec),
         ],

@@ -57,6 +57,9 @@ CHANGES = (
     *("added_orders", "restated_orders", "withdrawn_orders"),
 )
 
+Basis = Literal["end", "reports", "silence", "dates", "stated", "stated_before", "unknown"]
+"""What a watermark of conversions rests on. That of an older format's load is unknown."""
+
 
 @dataclass(frozen=True)
 class Part:
@@ -75,6 +78,10 @@ class Part:
     """Its share of the manifest's accounting."""
     from_s: int = 0
     """It is for all time from this on, up to the next part's."""
+    money: dict[str, float] = field(default_factory=dict)
+    """Its share of the manifest's money."""
+    last_known_s: int = 0
+    """The latest time at which we heard of any of its actions."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +97,9 @@ class ReportFile:
     """The time from which all its reports are due."""
     accounting: dict[str, int] = field(default_factory=dict)
     """Its click reports, by fate."""
+    conversions: int = 0
+    money: float = 0
+    """The sum of those conversions' amounts."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +142,9 @@ class Load:
     ran_at_s: int | None
     until_s: int
     """Reports up to this time were due."""
+    clicks_until_s: int
     complete_until: int
+    """The conversions' watermark. A click is watched only up to this time."""
     known_from_s: int
     """What it brought was known no earlier than this, unless the log says when."""
     next_click_id: int
@@ -140,6 +152,12 @@ class Load:
     """The time of the earliest click whose outcome it derived."""
     changes: dict[str, int] = field(default_factory=dict)
     """A count for each of `CHANGES`."""
+    basis: Basis = "end"
+    evidence: str = ""
+    """The reason for `complete_until`, in words."""
+    watermarks: list[list[int]] = field(default_factory=list)
+    """Pairs of a moment, and the time up to which conversions were known from then on, once they
+    had happened. Without any, that pair is `known_from_s` and `complete_until`."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +166,7 @@ class Manifest:
     spec: Spec
     protocol: str
     complete_until: int = -1
+    """The last load's watermark of conversions."""
     bins: dict[str, dict[str, Any]] = field(default_factory=dict)
     inputs: list[Input] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)
@@ -159,6 +178,12 @@ class Manifest:
     """The share of `accounting` that no stored report stands for."""
     read_summary: dict[str, int] = field(default_factory=dict)
     """The share of `summary` that was counted while reading, and cannot be derived."""
+    money: dict[str, float] = field(default_factory=dict)
+    """The amounts in the rows of conversions, by what became of them."""
+    read_money: dict[str, float] = field(default_factory=dict)
+    """The share of `money` that no stored report stands for."""
+    examples: dict[str, list[list[int]]] = field(default_factory=dict)
+    """For some counts of `read_summary`, the `input_row` and the time of a few rows."""
     parts: list[Part] = field(default_factory=list)
     reports: list[ReportFile] = field(default_factory=list)
     has_reports: bool = False
@@ -204,6 +229,26 @@ class Manifest:
     @property
     def next_click_id(self) -> int:
         return self.loads[-1].next_click_id if self.loads else 0
+
+    @property
+    def end_s(self) -> int:
+        """The latest time that either feed is known to reach."""
+        return max(self.complete_until, self.loads[-1].clicks_until_s) if self.loads else -1
+
+    @property
+    def has_report_times(self) -> bool:
+        """Whether the log says when an action became known. A mere date does: at its end."""
+        is_said = self.spec.reads("reported_time_s") or self.read_summary.get("coarse_actions")
+        return self.has_reports and bool(is_said)
+
+    def place_of(self, input_row: int) -> tuple[str, int]:
+        """Return the file and the line of a row, or blanks for a row of an older format."""
+        line = input_row // self.spec.rows_per_line
+        for source in self.inputs if line > 0 else ():
+            if line <= source.lines:
+                return source.source, line
+            line -= source.lines
+        return "", 0
 
     def grew_from(self, version_id: str) -> bool:
         """Say whether it is that version or a later one, in which click ids mean the same."""

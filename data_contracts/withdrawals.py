@@ -16,12 +16,12 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 def will_be_withdrawn(
-    manifest: Manifest, click_id: NDArray[np.int64], converted_s: NDArray[np.int64]
+    manifest: Manifest, click_id: NDArray[np.int64], known_s: NDArray[np.int64]
 ) -> NDArray[np.bool_]:
     """Draw from the id alone, so that a conversion is treated alike each time that it is read."""
     if not manifest.withdrawals:
         return np.zeros(len(click_id), bool)
     ages_s, chances = zip(*manifest.withdrawals, strict=True)
-    chance = np.interp(manifest.complete_until - converted_s, ages_s, chances)
+    chance = np.interp(manifest.end_s - known_s, ages_s, chances)
     draw = (click_id.astype(np.uint64) * _GOLDEN_RATIO) / 2**64
     return np.asarray(draw < chance)

@@ -34,7 +34,9 @@ def append(**options: Any) -> dict[str, Any]:
 @flow_of(Train, optional="out")
 def train(data: str, out: str | None = None, **options: Any) -> dict[str, Any]:
     """By default the run goes to runs/<data's name>-<method>."""
-    method = (options.get("method") or "gdfm").rpartition(":")[2]
+    from gdfm.training.run import default_method
+
+    method = (options.get("method") or default_method(data)).rpartition(":")[2]
     folder = Path(out or f"runs/{Path(data).name}-{method}")
     metrics = training.train(data, folder, **options)
     summary = describe_run(metrics, folder)
@@ -54,7 +56,10 @@ def forecast(**options: Any) -> dict[str, Any]:
     """Its result leaves out the tables, which are in the files."""
     result = pipelines.forecast(**options)
     publish_summary(f"{Path(options['data']).name}-forecast", summaries.describe_forecast(result))
-    return {name: result[name] for name in ("open_days", "accuracy", "notes", "files")}
+    return {
+        name: result[name]
+        for name in ("open_days", "accuracy", "feeds", "warnings", "notes", "files")
+    }
 
 
 @flow_of(Refresh, yields=True)

@@ -50,6 +50,14 @@ CompleteUntil = Annotated[
         "TIME",
     ),
 ]
+ConversionsUntil = Annotated[
+    int | str | None,
+    Flag(
+        "up to when all conversions have arrived: a time as for --until, or such as `latest-30h` "
+        "(default: inferred from their times)",
+        "TIME",
+    ),
+]
 Subfolders = Annotated[bool, Flag("also read the logs in a folder's subfolders, at any depth")]
 MemoryLimit = Annotated[str, Flag("for each process", "SIZE")]
 MaxBadShare = Annotated[float, Flag("fail if more than this share of the rows is bad", "SHARE")]
@@ -169,6 +177,7 @@ class Preprocess:
     max_lost_conversions: MaxLostConversions = None
     force: Annotated[bool, Flag("even if DATA is up to date or appended to")] = False
     subfolders: Subfolders = False
+    conversions_until: ConversionsUntil = None
 
     def __post_init__(self) -> None:
         _check_shares(self.max_bad_share, self.max_lost_conversions)
@@ -184,7 +193,7 @@ class Append:
     until: Annotated[
         int | str | None,
         Flag(
-            "up to when the logs are complete: a time as for preprocess, `latest` for the newest "
+            "hold back what comes later: a time as for preprocess, `latest` for the newest "
             "click, or such as `latest-2h` (default: their latest time)",
             "TIME",
         ),
@@ -194,6 +203,7 @@ class Append:
     cluster: Cluster = None
     max_lost_conversions: MaxLostConversions = None
     subfolders: Subfolders = False
+    conversions_until: ConversionsUntil = None
 
     def __post_init__(self) -> None:
         _check_shares(self.max_bad_share, self.max_lost_conversions)
@@ -207,6 +217,9 @@ class Validate:
     _: KW_ONLY
     out: Annotated[AnyPath | None, Flag("for the report (default: DATA)", "DIR")] = None
     memory_limit: MemoryLimit = MEMORY_LIMIT
+    data_docs: Annotated[
+        bool, Flag("also build Great Expectations' Data Docs, which need the internet")
+    ] = False
 
 
 @dataclass(frozen=True)
@@ -242,6 +255,8 @@ class Forecast:
     backtest: Annotated[
         int | None, Flag("also replay so many of the last closed days, and judge them", "DAYS")
     ] = None
+    _warnings: Sequence[str] = ()
+    """To stand before the dataset's own."""
 
     def __post_init__(self) -> None:
         if self.grain not in GRAINS:
@@ -307,6 +322,7 @@ class Refresh:
     ] = None
     forecast_by: Annotated[Sequence[str] | None, _columns("the forecast's segments")] = None
     subfolders: Subfolders = False
+    conversions_until: ConversionsUntil = None
     _notify: Callable[[str, str], None] | None = None
     """Gets the topic and the summary of each stage as it ends."""
 
@@ -428,7 +444,7 @@ class Compare:
     predictions: Annotated[
         Mapping[str, AnyPath] | None,
         Flag(
-            "another tool's scores, with the columns click_id and p, as one more row",
+            "another tool's scores, with p and click_id or raw_click_id, as one more row",
             "NAME=FILE",
             plain_type=dict[str, str] | None,
             combine=_parse_predictions,

@@ -32,6 +32,7 @@ _TEMPLATES.globals.update(
     time=lambda action: identifier(naming.time_name(action)),
     delay=lambda action: identifier(naming.delay_name(action)),
     logged_time=lambda action: identifier(naming.logged_time_name(action)),
+    known_time=lambda action: identifier(naming.known_time_name(action)),
     flag=lambda action, delta_s: identifier(naming.flag_name(action, delta_s)),
 )
 

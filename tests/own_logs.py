@@ -144,8 +144,11 @@ def write_log(folder, files):
     return [write_csv(folder / f"{name}.csv", rows) for name, rows in files.items()]
 
 
-def expected_clicks(shape, files, until, attribution="last"):
-    """The `clicks` view, with each click's `raw_delay_s` at the end."""
+def expected_clicks(shape, files, until, attribution="last", delay_to="when"):
+    """The `clicks` view, with each click's `raw_delay_s` at the end.
+
+    In the formats 1 and 2, a delay ran to the time `known`.
+    """
     clicks, actions = _clicks_and_actions(shape, files, attribution)
     clicks = sorted((c for c in clicks if c["time"] <= until), key=lambda click: click["time"])
     outcomes, orders = {}, set()
@@ -159,7 +162,7 @@ def expected_clicks(shape, files, until, attribution="last"):
             for n, c in enumerate(clicks)
             if c["key"] == action["key"] and c["time"] <= action["when"]
         ]
-        in_reach = [n for n in earlier if action["known"] - clicks[n]["time"] <= W]
+        in_reach = [n for n in earlier if action[delay_to] - clicks[n]["time"] <= W]
         if earlier:
             number = in_reach[0] if attribution == "first" and in_reach else earlier[-1]
             outcomes.setdefault((number, action["kind"]), []).append(action)
@@ -173,13 +176,13 @@ def expected_clicks(shape, files, until, attribution="last"):
         buy, cart = (
             min(
                 outcomes.get((number, kind), []),
-                key=lambda a: (a["known"], a["when"]),
+                key=lambda a: (a[delay_to], a["when"], a["known"]),
                 default=None,
             )
             for kind in ("buy", "cart")
         )
         delays = [
-            a["known"] - click["time"] if a and a["known"] - click["time"] <= W else None
+            a[delay_to] - click["time"] if a and a[delay_to] - click["time"] <= W else None
             for a in (buy, cart)
         ]
         unconverted = 0 if click["time"] + W <= until else None

@@ -26,14 +26,14 @@ EVENTS = replace(JOINED, shape="events", click_key=["user", "item"])
 
 # Each table's columns, as `name=default`. A default is SQL, and a bare name is null.
 _CLICK_REPORT = """id user item click_time_s=0 input_row=row _input=0 _first_row _stand_in
-    _is_kept=true _updated_time_s _order_time_s click_id _fate"""
+    _spread_s _is_kept=true _updated_time_s _order_time_s click_id _fate"""
 _CLICK = """join_key='a' click_time_s=0 input_row=row input=0 first_row=input_row is_kept=true
-    updated_time_s has_order=false click_id stored_fate"""
+    spread_s updated_time_s has_order=false click_id stored_fate"""
 _REPORT = """input=0 input_row=row action='conversion' join_key='a' time_s=0 logged_time_s=time_s
-    latest_time_s reported_time_s updated_time_s conversion_id conversion_line value outcome_class
-    is_kept=true"""
+    earliest_time_s latest_time_s reported_time_s updated_time_s conversion_id conversion_line
+    value outcome_class is_kept=true"""
 _DERIVED = f"{_REPORT} order_key='o' known_time_s=logged_time_s load=input file_rank=input"
-_COUNTED = f"{_DERIVED} withdrawn_time_s reports=1"
+_COUNTED = f"{_DERIVED} withdrawn_time_s reports=1 reported_value=value"
 _LATEST = f"{_COUNTED} status='stands' logged_value lines=1 other_clicks=0"
 _ACTION = f"""{_LATEST} click_id=0 click_row filed_s=0 fate='counted' reveal_time_s=logged_time_s
     order_row"""

@@ -99,7 +99,8 @@ def test_an_ad_platform(tmp_path):
     (tmp_path / "upload.csv").write_text(start + uploads.write_csv(include_header=False))
     assert counts(preprocess(spec(heading), tmp_path / "*.csv", tmp_path / "data")) == (1_500, 270)
     delays_s = (log["bought_at"] - log["clicked_at"]).dt.total_seconds().drop_nulls()[30:]
-    query = "select raw_delay_s, delay_s from delays where delay_s > 0 order by click_id"
+    query = """select delay_s, known_time_s - click_time_s from delays join orders using (click_id)
+        order by click_id"""
     assert rows(tmp_path / "data", query) == [(s, s + 5 * 3_600) for s in delays_s]
 
 

@@ -53,9 +53,9 @@ class Train:
     method: Annotated[
         "str | type[Method] | None",
         Flag(
-            "gdfm (default), sequential (recommended), pretrain, vanilla, oracle, oracle-replay, "
-            "fnw, esdfm, defer, dfm, kdedfm, mmdfm, gdfm-alt, gdfm-no-alpha, gdfm-no-beta, "
-            "gdfm-no-lambda, or your own as FILE.py:Class",
+            "sequential (default), gdfm (default for a paper dataset), pretrain, vanilla, oracle, "
+            "oracle-replay, fnw, esdfm, defer, dfm, kdedfm, mmdfm, gdfm-alt, gdfm-no-alpha, "
+            "gdfm-no-beta, gdfm-no-lambda, or your own as FILE.py:Class",
             "NAME",
             plain_type=str | None,
         ),

@@ -16,9 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from gdfm.data_contracts.store import read_manifest
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import sha256_of, write_json
-from gdfm.data_contracts.support.options import takes
+from gdfm.data_contracts.support.options import AnyPath, takes
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.publishing import publish_together
@@ -50,18 +51,19 @@ from gdfm.training.persistence.resuming import (
     finished_metrics,
     identify,
     judged_windows,
+    method_of,
     preset_of,
 )
-from gdfm.training.settings import DEFAULT_PRESETS, make_settings
+from gdfm.training.settings import DEFAULT_METHODS, DEFAULT_PRESETS, make_settings
 
 
 @takes(Train)
 def train(options: Train) -> dict[str, Any]:
     """Train `method` on the dataset in `data`, write the run to `out`, and return its metrics.
 
-    The defaults are `gdfm` and seed 0; with `resume`, those of the checkpoint in `out`. The same
-    run is not made twice, unless `force`. With `distributed`, all the processes of a `torchrun`
-    make this call, and train one model together.
+    The defaults are seed 0 and `sequential`, or `gdfm` under the paper protocol; with `resume`,
+    those of the checkpoint in `out`. The same run is not made twice, unless `force`. With
+    `distributed`, all the processes of a `torchrun` make this call, and train one model together.
     """
     folder, method, resume = Path(options.out).expanduser(), options.method, options.resume
     preset, settings = options.preset, options.settings
@@ -74,20 +76,21 @@ def train(options: Train) -> dict[str, Any]:
         else:
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="gdfm-")))
         checkpoint = ranks.first(find_checkpoint(folder) if resume and ranks.is_first else None)
-        earlier: dict[str, Any] = (
-            checkpoint.content if checkpoint else {"method": "gdfm", "seed": 0}
-        )
-        if method is None and earlier["method"] not in METHODS:
-            raise GdfmError(
-                f"{folder} was trained with your own {earlier['method']}. Give --method again."
-            )
-        method_class = find_method(earlier["method"] if method is None else method)
+        earlier: dict[str, Any] = checkpoint.content if checkpoint else {"seed": 0}
+        if method is None and resume:
+            method = earlier.get("method") or ranks.first(method_of(folder))
+            if method and method not in METHODS:
+                raise GdfmError(
+                    f"{folder} was trained with your own {method}. Give --method again."
+                )
+        named = None if method is None else find_method(method)
         if checkpoint and preset in (None, earlier["preset"]):
             preset, settings = earlier["preset"], earlier["settings"] | dict(settings or {})
         preset = preset or ranks.first(preset_of([folder]))
         seed = earlier["seed"] if options.seed is None else options.seed
         setup = make_setup(Path(options.data), seed, preset, str(found), settings)
         setup = replace(setup, until_s=options._until_s, ranks=ranks)
+        method_class = named or find_method(default_method(options.data))
         identity = identify(setup, method_class)
         check_all_alike(ranks.each(identity))
         if checkpoint:
@@ -101,6 +104,10 @@ def train(options: Train) -> dict[str, Any]:
         return ranks.first(metrics) or ranks.first(
             _run(setup, method_class, folder, scratch, checkpoint, options.checkpoint_every_s)
         )
+
+
+def default_method(data: AnyPath) -> str:
+    return DEFAULT_METHODS[read_manifest(Path(data).expanduser()).protocol]
 
 
 def run_method(

@@ -83,6 +83,7 @@ PRESETS = {
         adaptive=True,
     ),
 }
+DEFAULT_METHODS = {"paper": "gdfm", "strict": "sequential"}
 DEFAULT_PRESETS = {"paper": "paper", "strict": "adaptive"}
 
 

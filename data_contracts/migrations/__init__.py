@@ -32,7 +32,10 @@ def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
         "version_id": [*fields.get("earlier_versions", []), fields["version_id"]][0],
         "ran_at_s": None,
         "until_s": end_s,
+        "clicks_until_s": end_s,
         "complete_until": end_s,
+        "basis": "unknown",
+        "evidence": "an earlier release took one time for the end of both",
         "known_from_s": 0,
         "next_click_id": sum(part["rows"] for part in parts),
     }

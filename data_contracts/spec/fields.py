@@ -203,7 +203,7 @@ class CommonFields(Section):
     start: Text | None = None
     """The time before which clicks are left out; by default the first click, rounded down"""
     complete_until: Text | None = None
-    """The time up to which all conversions have arrived; by default the log's latest"""
+    """The time up to which all conversions have arrived; by default it is inferred"""
 
     time_format: TimeFormats = {}
     """iso, seconds, milliseconds, microseconds, nanoseconds, spreadsheet, or a pattern with %"""

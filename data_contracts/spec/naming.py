@@ -13,6 +13,7 @@ _RESERVED = {
     *("reported_time_s", "conversion_id", "outcome_class", "outcome_click_id"),
     *("previous_click_id", "previous_time_s", "is_in_its_part", "complete_until"),
     *("_input", "_first_row", "_stand_in", "_is_kept", "_order_time_s", "_fate", "_updated_time_s"),
+    "_spread_s",
 }
 
 
@@ -25,13 +26,22 @@ def is_reserved(name: str, actions: list[str]) -> bool:
 
 
 def time_name(action: str) -> str:
-    """The column with the time at which an action became known."""
+    """The column with the time to which an action's delay runs."""
     return f"{action}_time_s"
 
 
 def latest_name(time: str) -> str:
     """While a log is read: the column with the last second that a vague time may mean."""
     return f"^latest_{time}"
+
+
+def earliest_name(time: str) -> str:
+    """While a log is read: the column with the start of the day or hour that a time names."""
+    return f"^earliest_{time}"
+
+
+def known_time_name(action: str) -> str:
+    return f"{action}_known_time_s"
 
 
 def logged_time_name(action: str) -> str:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -39,12 +40,22 @@ def is_ours(folder: Path, kind: Kind) -> bool:
         return False
 
 
+def check_is_local(path: Path) -> None:
+    """Refuse a URL, which as a path would name a folder such as `s3:`."""
+    if url := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):(?:/|$)(.*)", path.as_posix()):
+        raise GdfmError(
+            f"{url[1]}://{url[2]} is a URL, and gdfm writes only to a local or mounted disk.\n"
+            "Give a path, and copy the result from there."
+        )
+
+
 @contextmanager
 def claim_output(folder: Path, kind: Kind, wait_s: float = 0) -> Iterator[Path]:
     """Lock `folder` and yield a scratch folder on the same disk, from which files can be renamed.
 
     A folder that was made here and got no output is removed again.
     """
+    check_is_local(folder)
     with _naming_denials(folder), _claim(folder, kind, wait_s) as scratch:
         yield scratch
 
@@ -52,6 +63,7 @@ def claim_output(folder: Path, kind: Kind, wait_s: float = 0) -> Iterator[Path]:
 @contextmanager
 def scratch_beside(file: Path) -> Iterator[Path]:
     """A folder from which files can be renamed to that one's."""
+    check_is_local(file)
     with _naming_denials(file.parent.absolute()):
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{file.name}.", dir=file.parent) as scratch:

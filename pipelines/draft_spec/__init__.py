@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import takes
+from gdfm.data_contracts.support.output import check_is_local
 from gdfm.pipelines.draft_spec.clock import suggest_clock
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.features import guess_features
@@ -22,7 +23,7 @@ from gdfm.pipelines.sources.finding import find_sources
 @takes(Init)
 def init(options: Init) -> Path:
     """Write a draft spec for the files, folders or globs `raw` to the new file `out`."""
-    path = Path(options.out).expanduser()
+    check_is_local(path := Path(options.out).expanduser())
     sources = find_sources(options.raw, subfolders=options.subfolders).sources
     if path.exists():
         raise GdfmError(f"{path} exists, so it is left alone. Give --out a new file's name.")

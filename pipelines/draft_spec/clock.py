@@ -82,8 +82,7 @@ def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
         draft.set("complete_until", format_moment(last_s, zone), note)
     else:
         draft.comment(
-            "The log counts as complete up to its latest time. If conversions were still arriving "
-            "for the time before that, give an earlier one:"
+            "How far the conversions reach is inferred from their times. If you know, say so:"
         )
         draft.comment(f"complete_until: {format_moment(last_s, zone)}")
 

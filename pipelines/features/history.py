@@ -11,7 +11,7 @@ from polars.selectors import by_name
 from gdfm.data_contracts.manifest import Part
 from gdfm.data_contracts.spec.derived import history_inputs
 from gdfm.data_contracts.spec.model import CLICK, CONVERSION, Spec
-from gdfm.data_contracts.spec.naming import delay_name, time_name
+from gdfm.data_contracts.spec.naming import delay_name, known_time_name, time_name
 from gdfm.pipelines.engine.tables import read_table
 from gdfm.pipelines.ingest.categories import canonical
 from gdfm.pipelines.ingest.placeholders import is_placeholder
@@ -19,7 +19,7 @@ from gdfm.pipelines.ingest.placeholders import is_placeholder
 _TIME_BITS = 33
 """Times end with the year 2100, so a key's number and a time fit in one word."""
 _NO_AGE = 2**_TIME_BITS
-_KNOWN, _WITHDRAWN = "conversion_known_time_s", "conversion_withdrawn_time_s"
+_KNOWN, _WITHDRAWN = known_time_name(CONVERSION), "conversion_withdrawn_time_s"
 
 Words = NDArray[np.int64]
 
@@ -34,7 +34,7 @@ def read_past(spec: Spec, part: Part, locate: Callable[[str], Path]) -> pl.DataF
     """Read a stored part's keys and times, and what its outcomes say of their actions."""
     clicks = read_table(locate(part.files["clicks"]), ["click_time_s", *spec.history])
     outcomes = pl.scan_parquet(locate(part.files["outcomes"]), glob=False, hive_partitioning=False)
-    names = [*map(delay_name, spec.actions), _KNOWN, _WITHDRAWN]
+    names = [*map(delay_name, spec.actions), *map(known_time_name, spec.actions), _WITHDRAWN]
     return clicks.hstack(outcomes.select(by_name(names, require_all=False)).collect())
 
 
@@ -56,6 +56,10 @@ def happenings(spec: Spec, clicks: pl.DataFrame, key: str) -> pl.DataFrame:
         pl.col(name) if name in clicks else pl.lit(None, pl.Int64) for name in (_KNOWN, _WITHDRAWN)
     )
     times_s = {time_name(action): click_s + pl.col(delay_name(action)) for action in spec.actions}
+    for action in (action for action in spec.actions[1:] if known_time_name(action) in clicks):
+        times_s[time_name(action)] = pl.coalesce(
+            known_time_name(action), times_s[time_name(action)]
+        )
     conversion = time_name(CONVERSION)
     times_s[conversion] = pl.when(known_s.is_null()).then(times_s[conversion])
     end_s = pl.min_horizontal(known_s, click_s + spec.label_window_s) + spec.history_window_s

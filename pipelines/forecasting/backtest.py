@@ -62,14 +62,17 @@ def replay(log: Recent, days: Periods) -> pl.DataFrame:
     frames = []
     with progress("Replaying", len(days), "day") as advance:
         for day, (start_s, end_s) in enumerate(zip(days.edges_s, days.edges_s[1:], strict=False)):
-            if len(shown := log.between(start_s, end_s - 1)):
+            shown = log.between(start_s, end_s - 1)
+            if len(shown) and shown.watermark_s >= log.time_s[0]:
                 columns = _one_day(log, shown)
                 (used,) = columns["clicks"].nonzero()
                 columns = {name: values[used] for name, values in columns.items()}
                 frames.append(labelled(columns, days.names[[day] * len(used)], log.segments, used))
             advance(1)
     if not frames:
-        raise GdfmError("None of those days has a click. Give --backtest more days.")
+        raise GdfmError(
+            "None of those days has a click, and any report before it. Give --backtest more days."
+        )
     return pl.concat(frames)
 
 
@@ -79,11 +82,12 @@ def _one_day(log: Recent, shown: Recent) -> Columns:
     first = log.time_s.searchsorted(shown.time_s[0])
     is_of_day = (log.sold >= first) & (log.sold < first + len(shown))
     columns = rows.counts()
-    columns["scaled"] = columns["seen"] / _usual_share(outlook.clicks, shown, None)
+    watched = outlook.clicks.watched()
+    columns["scaled"] = columns["seen"] / _usual_share(watched, shown, None)
     columns["final"] = log.by_segment(log.sold[is_of_day])
     if log.spec.has_value:  # a blank has no truth, so it is left out on both sides
         columns |= rows.values(fills_blanks=False)
-        share = _usual_share(outlook.clicks, shown, np.nan_to_num(outlook.clicks.value))
+        share = _usual_share(watched, shown, np.nan_to_num(watched.value))
         columns["scaled_value"] = columns["seen_value"] / share
         columns["final_value"] = log.by_segment(
             log.sold[is_of_day], np.nan_to_num(log.value[is_of_day])
@@ -102,7 +106,7 @@ def _usual_share(past: Recent, day: Recent, values: Floats | None) -> float:
         None if values is None else values[is_used],
     )
     curve = fit_curve(window_s, past.age_s[:clicks], np.ones(clicks), events, sizes)
-    return max(_LEAST_SHARE, float(curve(day.age_s).mean() / curve.end))
+    return max(_LEAST_SHARE, float(curve(day.now_s - day.time_s).mean() / curve.end))
 
 
 def accuracy(replayed: pl.DataFrame) -> dict[str, dict[str, Any]]:

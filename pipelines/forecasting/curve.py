@@ -75,6 +75,18 @@ def fit_curve(
     return Curve(knots, np.append(reached, _extrapolated(knots, reached)), watched["delay_s"][-1])
 
 
+def after_later_sales(second: Curve, delays: Curve, ages_s: Integers) -> Floats:
+    """Return how far a second event's curve gets, if a click of each age still converts.
+
+    A later sale has less of the label window left for it.
+    """
+    window_s = delays.ages_s[-1]
+    steps = np.diff(delays.reached, append=delays.end)[::-1] + 1e-300
+    middles_s = np.append((delays.ages_s[:-1] + delays.ages_s[1:]) / 2, window_s)[::-1]
+    past_each_age = ((steps * second(window_s - middles_s)).cumsum() / steps.cumsum())[::-1]
+    return np.asarray(np.interp(ages_s, delays.ages_s, past_each_age))
+
+
 def _jumps(delays_s: Integers) -> Integers:
     """Return both sides of each delay that many events share, as where a log has only dates."""
     sample = delays_s[:: 1 + len(delays_s) // 20_000]

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import polars as pl
 
+from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import AnyPath
 from gdfm.data_contracts.support.output import scratch_beside
 from gdfm.data_contracts.support.publishing import publish_file
+from gdfm.pipelines.reports.output_files import check_table_file
 from gdfm.pipelines.reports.spreadsheets import as_plain_text
 
 _OUR_PAGE = b'<meta name="generator" content="gdfm forecast">'
@@ -39,21 +41,11 @@ class Files:
                 publish_file(scratch / path.name, path)
 
 
-def files_for(out: AnyPath, inputs: list[str], folders: list[Path]) -> Files:
+def files_for(out: AnyPath, spec: Spec, folders: list[Path]) -> Files:
     """Name the files, and refuse to write over a log, a stored file or a page of the user's."""
     files = Files(Path(out).expanduser())
-    if files.table.suffix.lower() not in (".csv", ".parquet") or files.table.is_dir():
-        raise GdfmError(f"{files.table} must name a .csv or .parquet file, for the forecast.")
-    for path in (path for path in (files.table, files.backtest) if path.exists()):
-        is_log = any(
-            Path(name).name == path.name and Path(name).resolve() == path.resolve()
-            for name in inputs
-        )
-        is_inside = any(path.resolve().is_relative_to(folder.resolve()) for folder in folders)
-        if is_log or (is_inside and not files.page.exists()):
-            raise GdfmError(
-                f"{path} belongs to the log, its dataset or the run. Give another file."
-            )
+    for path in (files.table, files.backtest):
+        check_table_file(path, spec, folders, ("period", "expected"))
     if files.page.exists() and not (files.page.is_file() and _OUR_PAGE in files.page.read_bytes()):
         raise GdfmError(
             f"The page would replace {files.page}, which is no forecast. Give the forecast's file "

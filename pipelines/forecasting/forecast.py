@@ -10,6 +10,7 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.steps import step
 from gdfm.data_contracts.support.times import parse_moment
+from gdfm.data_contracts.watermarks import Watermarks, describe_feeds_of
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 from gdfm.pipelines.forecasting.backtest import accuracy, closed_days, replay, scored_days
 from gdfm.pipelines.forecasting.files import Files, files_for
@@ -24,13 +25,19 @@ from gdfm.pipelines.forecasting.scores import with_scores
 from gdfm.pipelines.forecasting.table import Periods, by_period_and_segment, periods_over
 from gdfm.pipelines.options import Forecast
 
+_PROMPT_BACKTEST = (
+    "The log does not say when its older conversions were reported, so the backtest takes them as "
+    "prompt. The newest days of this forecast lag, and will miss by more."
+)
+
 
 @takes(Forecast)
 def forecast(options: Forecast) -> dict[str, Any]:
     """Write the forecast of the dataset in `data` to the file `out`, and its page beside that.
 
     Returns the `forecast` and the `backtest` as Polars tables, the latter's `accuracy`, the totals
-    of the `open_days`, `notes` on what to beware of, and the `files`.
+    of the `open_days`, how far the `feeds` reach, the dataset's `warnings`, `notes` on what to
+    beware of, and the `files`.
     """
     version = open_version(Path(options.data).expanduser())
     by, files = check_forecast(version, options)
@@ -42,8 +49,7 @@ def check_forecast(version: Version, options: Forecast) -> tuple[list[RawColumn]
     names = [options.by] if isinstance(options.by, str) else options.by or []
     by = {column.name: column for column in (kept_column(version.manifest.spec, n) for n in names)}
     folders = [version.folder, *([Path(options.run).expanduser()] if options.run else [])]
-    inputs = [source.source for source in version.manifest.inputs]
-    return list(by.values()), files_for(options.out, inputs, folders)
+    return list(by.values()), files_for(options.out, version.manifest.spec, folders)
 
 
 @step(may_retry=True)
@@ -51,12 +57,18 @@ def make_forecast(
     version: Version, options: Forecast, by: list[RawColumn], files: Files
 ) -> dict[str, Any]:
     manifest, spec = version.manifest, version.manifest.spec
-    periods = _periods(version, options)
-    first_s = learning_start_s(spec, manifest.parts[-1].last_time_s)
+    if manifest.complete_until < manifest.parts[0].first_time_s:
+        raise GdfmError(
+            f"The conversions of {version.folder} end before its first click, so nothing can be "
+            f"forecast.\n{describe_feeds_of(manifest)}"
+        )
+    first_s = learning_start_s(spec, manifest.parts[-1].last_time_s, manifest.complete_until)
+    periods = _periods(version, options, first_s)
     lags_s = read_withdrawal_lags_s(version, first_s - WITHDRAWAL_MEMORY_S)
     days = closed_days(version, options.backtest, lags_s) if options.backtest else None
     if days:
-        first_s = learning_start_s(spec, int(days.edges_s[0]))
+        start_s = int(days.edges_s[0])
+        first_s = learning_start_s(spec, start_s, Watermarks(manifest.loads).at(start_s))
     first_s -= int(lags_s.max(initial=0))
     log = then = read_recent(version, by, min(first_s, int(periods.edges_s[0])))
     method, notes = None, []
@@ -73,11 +85,18 @@ def make_forecast(
     table = by_period_and_segment(outlook, log.between(periods.edges_s[0], log.now_s), periods)
     replayed = replay(then, days) if days else None
     figures = None if replayed is None else accuracy(replayed)
+    first = manifest.loads[0]
+    if (
+        days
+        and not first.watermarks
+        and days.edges_s[0] < first.complete_until < first.clicks_until_s
+    ):
+        notes.append(_PROMPT_BACKTEST)
     overview = overview_of(outlook, manifest)
     overview.notes.extend(notes)
-    files.write(
-        table, replayed, render_page(version, overview, method, replayed, figures, files.table)
-    )
+    warnings = [*options._warnings, *manifest.warnings]
+    page = render_page(version, overview, method, replayed, figures, files.table, warnings)
+    files.write(table, replayed, page)
     written = {"forecast": files.table, "page": files.page} | (
         {"backtest": files.backtest} if days else {}
     )
@@ -86,19 +105,17 @@ def make_forecast(
         "backtest": replayed,
         "accuracy": figures,
         "open_days": overview.open_days,
+        "feeds": describe_feeds_of(manifest),
+        "warnings": warnings,
         "notes": overview.notes,
         "files": {name: str(path) for name, path in written.items()},
     }
 
 
-def _periods(version: Version, options: Forecast) -> Periods:
+def _periods(version: Version, options: Forecast, usual_since_s: int) -> Periods:
     spec, parts = version.manifest.spec, version.manifest.parts
     first_s, last_s = parts[0].first_time_s, parts[-1].last_time_s
-    since_s = (
-        learning_start_s(spec, last_s)
-        if options.since is None
-        else _parse_since(options.since, spec)
-    )
+    since_s = usual_since_s if options.since is None else _parse_since(options.since, spec)
     if since_s > last_s:
         raise GdfmError(f"--since {options.since} is after the last click of {version.folder}.")
     return periods_over(spec, options.grain, max(first_s, since_s), last_s)

@@ -1,10 +1,11 @@
 """Fits every part of the forecast to what was known at one moment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 from gdfm.pipelines.forecasting.amounts import Amounts, amounts_of
 from gdfm.pipelines.forecasting.conversions import Chances, chances_of
+from gdfm.pipelines.forecasting.further_orders import FurtherOrders, expected_further_orders
 from gdfm.pipelines.forecasting.recent import Recent, learning_start_s
 from gdfm.pipelines.forecasting.reversals import (
     Reversals,
@@ -23,6 +24,7 @@ class Outlook:
     chances: Chances
     """The chances that a conversion is reported, whether or not it is withdrawn later."""
     amounts: Amounts | None
+    further_orders: FurtherOrders | None
     refunds: Reversals | None
     value_refunds: Reversals | None
     withdrawals: Reversals | None
@@ -31,11 +33,15 @@ class Outlook:
 
 def outlook_at(log: Recent, now_s: int) -> Outlook:
     last_s = int(log.time_s[log.time_s.searchsorted(now_s, "right") - 1])
-    start_s = learning_start_s(log.spec, last_s)
+    start_s = learning_start_s(log.spec, last_s, log.between(now_s, now_s).watermark_s)
     clicks = log.between(start_s, now_s)
     reported = clicks.before_withdrawals()
     chances = chances_of(reported)
-    amounts = amounts_of(reported, chances.slot_s)
+    amounts = amounts_of(reported.before_further_orders(), chances.slot_s)
+    further = expected_further_orders(clicks, amounts.mean) if amounts else None
+    if amounts and further:
+        later = amounts.later + further.value_of_later_sales(reported, chances.curve)
+        amounts = replace(amounts, later=later)
 
     refunds = value_refunds = None
     if log.spec.has_refunds:
@@ -50,4 +56,6 @@ def outlook_at(log: Recent, now_s: int) -> Outlook:
         if amounts:
             values = amounts.filled(older.before_withdrawals())
             value_withdrawals = expected_withdrawals(older, lag_s, values)
-    return Outlook(clicks, chances, amounts, refunds, value_refunds, withdrawals, value_withdrawals)
+    return Outlook(
+        clicks, chances, amounts, further, refunds, value_refunds, withdrawals, value_withdrawals
+    )

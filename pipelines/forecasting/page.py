@@ -76,6 +76,7 @@ def render_page(
     replayed: pl.DataFrame | None,
     accuracy: dict[str, dict[str, Any]] | None,
     table: Path,
+    warnings: list[str],
 ) -> str:
     replayed_days = []
     if replayed is not None:
@@ -91,6 +92,7 @@ def render_page(
         replayed_days=replayed_days,
         many=MANY,
         table=table,
+        warnings=warnings,
     )
 
 
@@ -150,13 +152,18 @@ def _notes(outlook: Outlook, manifest: Manifest) -> list[str]:
     if not len(clicks.open):
         notes.append(
             "Every click has closed, so no conversion is still to come. If some are in fact still "
-            "arriving, prepare the dataset with the --until at which its log was exported."
+            "arriving, say up to when they are complete with --conversions-until."
         )
     elif watched_s < spec.label_window_s:
         notes.append(
             f"Hardly any click has been watched for more than {format_duration(watched_s)}, and "
             f"the label window is {format_duration(spec.label_window_s)}. Later conversions are a "
             "guess from the trend, with a wider interval."
+        )
+    if unwatched := int((clicks.age_s < 0).sum()):
+        notes.append(
+            f"The newest {unwatched:,} click(s) are later than the conversions reach. They are "
+            "forecast from the recent rates, and few seen on their days is no bad sign."
         )
     if outlook.withdrawals:
         notes.append(

@@ -8,11 +8,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gdfm.data_contracts.manifest import Part
-from gdfm.data_contracts.spec.model import COST, VALUE, RawColumn, Spec
+from gdfm.data_contracts.likely_delays import SHORTEST_DELAY, likely_delays_s
+from gdfm.data_contracts.manifest import Part, files_of
+from gdfm.data_contracts.spec.model import CONVERSION, COST, VALUE, RawColumn, Spec
 from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DAY_S
+from gdfm.data_contracts.watermarks import Watermarks
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 
 Floats = NDArray[np.float64]
@@ -22,9 +24,15 @@ MEMORY_S = 28 * DAY_S
 """A forecast learns from the open clicks, and from those of this long before them."""
 MOST_SEGMENTS = 100_000
 
+NO_ORDERS = pl.DataFrame(
+    schema={"place": pl.Int64, "delay_s": pl.Int64, "value": pl.Float64, "known_s": pl.Int64}
+)
+
 _OUTCOMES = pl.Schema(
     {
         "conversion_delay_s": pl.Int64(),
+        SHORTEST_DELAY: pl.Int64(),
+        "click_id": pl.Int64(),
         VALUE: pl.Float64(),
         "conversion_known_time_s": pl.Int64(),
         "conversion_withdrawn_time_s": pl.Int64(),
@@ -36,6 +44,7 @@ _REFUNDS = pl.Schema(
     {
         "click_id": pl.Int64(),
         "refund_time_s": pl.Int64(),
+        "logged_time_s": pl.Int64(),
         "value": pl.Float64(),
         "is_whole": pl.Boolean(),
         "fate": pl.String(),
@@ -52,6 +61,9 @@ class Recent:
 
     spec: Spec
     now_s: int
+    watermark_s: int
+    """Conversions were complete up to this time. Later clicks have not been watched at all."""
+    watermarks: Watermarks
     click_id: Integers
     time_s: Integers
     segment: Integers
@@ -59,8 +71,10 @@ class Recent:
     segments: pl.DataFrame
     conversions: pl.DataFrame
     """`place`, `delay_s`, `value`, `known_s` and any `withdrawn_s`, in the order of the clicks."""
+    orders: pl.DataFrame
+    """`place`, `delay_s`, `value` and `known_s` of the clicks that have several, by `known_s`."""
     refunds: pl.DataFrame
-    """`place`, `refund_time_s`, `value` and `is_whole`. A click may have several."""
+    """`place`, `refund_time_s`, `logged_time_s`, `value` and `is_whole`, for each refund."""
     cost: Floats | None
     p: Floats | None = None
     """The model's score of each click, or NaN where it gave none."""
@@ -74,7 +88,8 @@ class Recent:
 
     @cached_property
     def age_s(self) -> Integers:
-        return self.now_s - self.time_s
+        """How long each click has been watched. It is negative past the watermark."""
+        return self.watermark_s - self.time_s
 
     @cached_property
     def sales(self) -> pl.DataFrame:
@@ -95,6 +110,12 @@ class Recent:
         return self.sales["value"].to_numpy()
 
     @cached_property
+    def watched_since_sale_s(self) -> Integers:
+        """How long each sale has been watched, within its click's label window."""
+        watched_s = np.minimum(self.age_s[self.sold], self.spec.label_window_s)
+        return np.asarray(watched_s - self.delay_s).clip(min=0)
+
+    @cached_property
     def sale_refunds(self) -> pl.DataFrame:
         """The refunds of the sales, each with the index of its `sale`.
 
@@ -108,7 +129,7 @@ class Recent:
     @cached_property
     def open(self) -> Integers:
         """The places of the clicks that may yet have their first conversion."""
-        first = self.time_s.searchsorted(self.now_s - self.spec.label_window_s, "right")
+        first = self.time_s.searchsorted(self.watermark_s - self.spec.label_window_s, "right")
         converted = self.conversions["place"].to_numpy()
         is_open = np.ones(len(self) - first, bool)
         is_open[converted[converted >= first] - first] = False
@@ -119,28 +140,41 @@ class Recent:
         first, end = self.time_s.searchsorted([from_s, now_s + 1]).tolist()
         place, withdrawn_s = pl.col("place"), pl.col("withdrawn_s")
         is_inside = place.is_between(first, end, closed="left")
-        conversions = self.conversions.filter(is_inside)
-        happened_s = (
-            self.time_s[conversions["place"].to_numpy()] + conversions["delay_s"].to_numpy()
-        )
-        conversions = conversions.filter(happened_s <= now_s)
-        # At present all stored reports are known, also those that came after the watermark.
-        if now_s < self.now_s:
+        conversions, orders = self.conversions.filter(is_inside), self.orders.filter(is_inside)
+        refunds, watermark_s = self.refunds.filter(is_inside), self.watermark_s
+        if now_s < self.now_s:  # at present, all that is stored is known
+            watermark_s = min(watermark_s, self.watermarks.at(now_s))
+            refunds = refunds.filter(pl.col("refund_time_s") <= now_s)
             conversions = conversions.filter(pl.col("known_s") <= now_s).with_columns(
                 pl.when(withdrawn_s <= now_s).then(withdrawn_s)
             )
-        refunds = self.refunds.filter(is_inside, pl.col("refund_time_s") <= now_s)
+            orders = orders.filter(pl.col("known_s") <= now_s)
+            conversions = _worth(conversions, orders)
         return replace(
             self,
             now_s=now_s,
+            watermark_s=watermark_s,
             click_id=self.click_id[first:end],
             time_s=self.time_s[first:end],
             segment=self.segment[first:end],
             conversions=conversions.with_columns(place - first),
+            orders=orders.with_columns(place - first),
             refunds=refunds.with_columns(place - first),
             cost=None if self.cost is None else self.cost[first:end],
             p=None if self.p is None else self.p[first:end],
         )
+
+    def watched(self) -> "Recent":
+        """Return the clicks up to the watermark, with the conversions that happened by then."""
+        clicks = replace(self, now_s=self.watermark_s).between(0, self.watermark_s)
+        conversions = clicks.conversions
+        is_watched = conversions["delay_s"] <= clicks.age_s[conversions["place"].to_numpy()]
+        return replace(clicks, conversions=conversions.filter(is_watched))
+
+    def before_further_orders(self) -> "Recent":
+        """Return these clicks with the value of only their first order."""
+        first = self.orders.filter(pl.col("place").is_first_distinct())
+        return replace(self, conversions=_worth(self.conversions, first), orders=first)
 
     def before_withdrawals(self) -> "Recent":
         """Return these clicks as if no conversion had been withdrawn."""
@@ -158,8 +192,8 @@ def total(groups: Integers, amounts: Floats | None, size: int) -> Floats:
     return np.bincount(groups, amounts, size).astype(np.float64, copy=False)
 
 
-def learning_start_s(spec: Spec, last_click_s: int) -> int:
-    return last_click_s - spec.label_window_s - MEMORY_S + 1
+def learning_start_s(spec: Spec, last_click_s: int, watermark_s: int) -> int:
+    return min(last_click_s, watermark_s) - spec.label_window_s - MEMORY_S + 1
 
 
 def read_columns(version: Version, parts: list[Part], table: str, names: list[str]) -> pl.DataFrame:
@@ -189,14 +223,19 @@ def read_recent(version: Version, by: list[RawColumn], from_s: int) -> Recent:
     clicks = clicks.slice(skipped)
     outcomes = _scan(version, [part.files["outcomes"] for part in parts], _OUTCOMES).slice(skipped)
     conversions = _conversions(outcomes, clicks["click_time_s"])
+    places = conversions["place"]
+    converted = pl.DataFrame({"place": places, "click_id": clicks["click_id"].gather(places)})
     return Recent(
         spec,
+        manifest.end_s,
         manifest.complete_until,
+        Watermarks(manifest.loads),
         clicks["click_id"].to_numpy(),
         clicks["click_time_s"].to_numpy(),
         *_segments(clicks, by),
         conversions,
-        _refunds(version, from_s, conversions["place"], clicks["click_id"]),
+        _orders(version, parts, converted),
+        _refunds(version, from_s, converted),
         clicks[COST].to_numpy() if spec.has_cost else None,
     )
 
@@ -221,18 +260,49 @@ def _conversions(outcomes: pl.LazyFrame, click_time_s: pl.Series) -> pl.DataFram
         value=pl.when(is_withdrawn).then("withdrawn_value").otherwise(VALUE),
         known_s="conversion_known_time_s",
         withdrawn_s="conversion_withdrawn_time_s",
+        click_id="click_id",
+        shortest_s=pl.col(SHORTEST_DELAY).fill_null(-1),
     )
     conversions = reported.drop_nulls("delay_s").collect()
     happened_s = click_time_s.gather(conversions["place"]) + conversions["delay_s"]
-    return conversions.with_columns(pl.col("known_s").fill_null(happened_s))
+    delay_s = likely_delays_s(*conversions["click_id", "shortest_s", "delay_s"].to_numpy().T)
+    conversions = conversions.with_columns(pl.col("known_s").fill_null(happened_s), delay_s=delay_s)
+    return conversions.drop("click_id", "shortest_s")
 
 
-def _refunds(version: Version, from_s: int, places: pl.Series, click_id: pl.Series) -> pl.DataFrame:
-    """Read the refunds that count, of the clicks at these places."""
+def _worth(conversions: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
+    """Give the conversions that have any of these orders the value of those alone."""
+    if orders.is_empty():
+        return conversions
+    value = pl.col("value")
+    sums = orders.group_by("place").agg(pl.when(value.count() > 0).then(value.sum()))
+    return conversions.update(sums, "place", include_nulls=True)
+
+
+def _orders(version: Version, parts: list[Part], converted: pl.DataFrame) -> pl.DataFrame:
+    """Read the orders of those among the converted clicks that have several."""
+    summary, files = version.manifest.summary, files_of(parts, "actions")
+    has_several = (
+        files and version.manifest.spec.has_value and summary["orders"] > summary["conversions"]
+    )
+    if not has_several:
+        return NO_ORDERS
+    counted = _scan(version, files).filter(action=CONVERSION, fate="counted")
+    orders = counted.filter(pl.col("click_id").is_duplicated()).select(
+        "click_id",
+        "value",
+        delay_s=pl.col("reveal_time_s") - pl.col("filed_s"),
+        known_s="known_time_s",
+    )
+    orders = orders.collect().join(converted, "click_id").select(NO_ORDERS.columns)
+    return orders.sort("known_s", "delay_s", "place", "value")
+
+
+def _refunds(version: Version, from_s: int, converted: pl.DataFrame) -> pl.DataFrame:
+    """Read the refunds that count, of the converted clicks."""
     files = version.manifest.refund_files_since(from_s)
     stored = _scan(version, files) if files else _REFUNDS.to_frame(eager=False)
     counted = stored.filter(pl.col("fate").is_in(["counted", "capped"])).select(*_REFUNDS).collect()
-    converted = pl.DataFrame({"place": places, "click_id": click_id.gather(places)})
     return counted.join(converted, "click_id", maintain_order="left").drop("click_id", "fate")
 
 

@@ -15,7 +15,7 @@ import polars as pl
 from scipy.special import gammaln
 
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
-from gdfm.pipelines.forecasting.curve import GUESS_ERROR, Curve, fit_curve
+from gdfm.pipelines.forecasting.curve import GUESS_ERROR, Curve, after_later_sales, fit_curve
 from gdfm.pipelines.forecasting.recent import Floats, Integers, Recent, total
 
 _PRIORS = np.geomspace(1, 1_000, 13)[:, None]
@@ -57,17 +57,12 @@ def expected_refunds(clicks: Recent, delays: Curve, values: Floats | None = None
     sale, shares = refunds["sale"].to_numpy(), refunds["is_whole"].to_numpy().astype(np.float64)
     if values is not None:
         shares = (refunds["value"].to_numpy() / (values[sale] + 1e-300)).clip(max=1)
-    watched_s = np.minimum(clicks.age_s[clicks.sold], window_s) - clicks.delay_s
+    watched_s = clicks.watched_since_sale_s
     sold_s = clicks.time_s[clicks.sold] + clicks.delay_s
-    after_s = (refunds["refund_time_s"].to_numpy() - sold_s[sale]).clip(0, watched_s[sale])
+    after_s = (refunds["logged_time_s"].to_numpy() - sold_s[sale]).clip(0, watched_s[sale])
     fit = _fit(clicks, values, window_s, watched_s, (sale, after_s), shares)
     to_come = fit.to_come(clicks.segment[clicks.sold], watched_s, window_s - clicks.delay_s)
-
-    # A later sale has less of the window left for its refund.
-    steps = np.diff(delays.reached, append=delays.end)[::-1] + 1e-300
-    middles_s = np.append((delays.ages_s[:-1] + delays.ages_s[1:]) / 2, window_s)[::-1]
-    past_each_age = ((steps * fit.curve(window_s - middles_s)).cumsum() / steps.cumsum())[::-1]
-    later = np.interp(clicks.age_s[clicks.open], delays.ages_s, past_each_age)
+    later = after_later_sales(fit.curve, delays, clicks.age_s[clicks.open])
     later = (later * fit.factor[clicks.segment[clicks.open]]).clip(max=1)
     return Reversals(fit.so_far, to_come, later, fit.relative_variance)
 
@@ -117,13 +112,13 @@ def _fit(
     order = np.argsort(-watched_s, kind="stable")
     in_order = np.argsort(order)[sale], after_s
     curve = fit_curve(horizon_s, watched_s[order], weight[order], in_order, shares * weight[sale])
-    factor, variance = _segment_factors(
+    factor, variance = segment_factors(
         total(segment, so_far * weight, size), total(segment, curve(watched_s) * weight, size)
     )
     return _Fit(curve, factor, variance + (GUESS_ERROR * curve.guessed_share(0)) ** 2, so_far)
 
 
-def _segment_factors(seen: Floats, usual: Floats) -> tuple[Floats, Floats]:
+def segment_factors(seen: Floats, usual: Floats) -> tuple[Floats, Floats]:
     """Return each ratio, shrunk towards 1 by the likeliest prior, and its relative variance."""
     fit = gammaln(seen + _PRIORS) - gammaln(_PRIORS) + _PRIORS * np.log(_PRIORS)
     fit -= (seen + _PRIORS) * np.log(usual + _PRIORS)

@@ -52,7 +52,8 @@ class Rows:
         self._open_segment = learned.segment[learned.open[self._open]]
         self._sale_segment = shown.segment[shown.sold]
         self._chance = outlook.chances.chance[self._open]
-        self._noise = outlook.chances.total_noise if spans_segments else outlook.chances.noise
+        self._dispersion = outlook.chances.dispersion[int(spans_segments), self._open]
+        self._day_sd = outlook.chances.day_sd[int(spans_segments), self._open]
 
     def all(self) -> Columns:
         spec = self._shown.spec
@@ -112,12 +113,23 @@ class Rows:
     @cached_property
     def _conversions(self) -> _Rest:
         mean = self._of_open(self._chance)
-        variance = self._noise.dispersion * mean + self._shared_variance(self._chance)
+        variance = self._of_open(self._dispersion * self._chance)
+        variance += self._shared_variance(self._chance)
         none = intervals.chance_of_none(mean, variance)
         return _Rest(mean, variance, *intervals.count_interval(mean, variance), none)
 
+    @cached_property
+    def _further(self) -> tuple[Floats, Floats, Floats]:
+        """The orders that each sale's click will still add, their value, and its standard error."""
+        if not (further := self._outlook.further_orders):
+            none = np.zeros(len(self._sale_row))
+            return none, none, none
+        orders = further.of_sales(self._shown)
+        value = orders * further.amount[self._sale_segment]
+        return orders, value, value * np.sqrt(further.relative_variance)[self._sale_segment]
+
     def _money(self, amounts: Amounts, fills_blanks: bool, left: Floats | int = 1) -> _Rest:
-        """Return the value of the conversions to come, and of those whose amount is blank.
+        """Return the value of the orders to come, and of the conversions whose amount is blank.
 
         `left` is the share of each sale that refunds have left so far.
         """
@@ -126,14 +138,17 @@ class Rows:
         is_blank = np.isnan(self._shown.value) & fills_blanks
         blank = is_blank * amounts.mean[sale_segment] * left
         coming = self._chance * amount * (1 if fills_blanks else amounts.known_share[segment])
-        mean = self._of_open(coming) + self._of_sales(blank)
+        orders, further, further_error = self._further
+        further = further * (1 if fills_blanks else amounts.known_share[sale_segment])
+        mean = self._of_open(coming) + self._of_sales(blank + further)
         variance = (
-            self._noise.dispersion * self._of_open(coming * amount * (1 + amounts.spread[segment]))
+            self._of_open(self._dispersion * coming * amount * (1 + amounts.spread[segment]))
             + self._shared_variance(coming)
             + self._of_sales(blank**2 * amounts.spread[sale_segment])
+            + self._of_sales(further**2 / (orders + 1e-300) * (1 + amounts.spread[sale_segment]))
             + self._by_segment(
                 coming * np.sqrt(amounts.later_variance)[segment],
-                blank * np.sqrt(amounts.mean_variance)[sale_segment],
+                blank * np.sqrt(amounts.mean_variance)[sale_segment] + further_error,
             )
         )
         with_amount = (
@@ -144,7 +159,7 @@ class Rows:
         none = intervals.chance_of_none(
             with_amount, with_amount * count.variance / (count.mean + 1e-300)
         )
-        none *= self._of_sales(blank) == 0
+        none *= (self._of_sales(blank) == 0) * np.exp(-self._of_sales(orders))
         return _Rest(mean, variance, *intervals.money_interval(mean, variance, none), none)
 
     def _net_counts(self) -> Columns:
@@ -192,6 +207,7 @@ class Rows:
         if not fills_blanks:
             values = np.nan_to_num(shown.value)
             coming = coming * amounts.known_share[self._open_segment]
+        values = values + self._further[1]
         sizes = amount * (1 + amounts.spread[self._open_segment])
         lost = self._reversed(reversals, values, coming, sizes)
         if self._outlook.withdrawals:  # bounds in whole orders would be too narrow for amounts
@@ -256,7 +272,7 @@ class Rows:
             self._by_segment(
                 amounts * chances.segment_error[self._open], np.zeros(len(self._sale_row))
             )
-            + (self._noise.day_sd * self._of_open(amounts)) ** 2
+            + self._of_open(self._day_sd * amounts) ** 2
             + self._of_open(amounts * chances.curve_error[self._open]) ** 2
         )
 

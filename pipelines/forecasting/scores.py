@@ -59,7 +59,7 @@ def _identify(run: Path, version: Version) -> tuple[str, bool]:
         has_same_ids = manifest.grew_from(metrics["dataset_version_id"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise GdfmError(f"{run / METRICS_NAME} is missing or damaged. Train again.") from error
-    if learned_until_s > manifest.complete_until:
+    if learned_until_s > manifest.end_s:
         raise GdfmError(
             f"{run} has learned from a later time than {version.folder} reaches, so its forecast "
             "would know the future.\nTrain on this dataset, or leave out --run."

@@ -1,6 +1,6 @@
 """How far each segment and slot departs from the whole, with small ones shrunk towards it.
 
-How much to shrink and settings fast to forget differ between logs. So the ends of past slots are
+How much to shrink and how fast to forget differ between logs. So the ends of past slots are
 replayed, and the settings are kept that best foretold the late conversions. What those missed by
 sets the width of the intervals.
 """
@@ -54,9 +54,6 @@ class Noise:
     dispersion: float
     day_sd: float
 
-    def variance(self, mean: Floats) -> Floats:
-        return self.dispersion * mean + (self.day_sd * mean) ** 2
-
 
 @dataclass(frozen=True)
 class Factors:
@@ -79,8 +76,8 @@ class Factors:
 def factors_at(origins: Integers, own: Triangle, pooled: Triangle, settings: Shrinkage) -> Factors:
     """Estimate the factors as they would have been at the end of each of these slots."""
     slots = np.arange(own.early.shape[1])
-    lately = _fading(slots, slots, settings.day_effect_memory)
-    long_run = _fading(slots, origins, settings.memory)
+    lately = fading(slots, slots, settings.day_effect_memory)
+    long_run = fading(slots, origins, settings.memory)
 
     def ratio(seen: Floats, usual: Floats, prior: float | Floats) -> Floats:
         return (seen + prior) / (usual + prior)
@@ -130,19 +127,27 @@ def _by_stage(
     return rate * (seen + prior) / weight, 1 / (seen + prior) + (prior / weight) ** 2 / known
 
 
-def _fading(slots: Integers, origins: Integers, memory: float) -> Floats:
+def fading(slots: Integers, origins: Integers, memory: float) -> Floats:
     back = slots[:, None] - origins
     return np.where(back >= 0, memory ** back.clip(min=0), 0)
+
+
+def replayed_slots(slots: int) -> Integers:
+    return np.arange(1, min(_MOST_REPLAYS + 1, slots - min(7, slots // 2)))
+
+
+def replayed_segments(triangle: Triangle) -> Integers:
+    """Choose the largest segments, and an even sample of the others."""
+    by_size = np.argsort(-triangle.exposure.sum(axis=1), kind="stable")
+    by_size = by_size[: np.count_nonzero(triangle.exposure.any(axis=1))]
+    large, small = np.split(by_size, [_MOST_REPLAYED_SEGMENTS // 2])
+    return np.append(large, small[:: 1 + 2 * len(small) // _MOST_REPLAYED_SEGMENTS])
 
 
 def learn_from_replays(triangle: Triangle, pooled: Triangle) -> tuple[Shrinkage, Noise, Noise]:
     """Return the best settings, the noise of one segment's late conversions, and that of all."""
     slots = triangle.early.shape[1]
-    origins = np.arange(1, min(_MOST_REPLAYS + 1, slots - min(7, slots // 2)))
-    by_size = np.argsort(-triangle.exposure.sum(axis=1), kind="stable")
-    by_size = by_size[: np.count_nonzero(triangle.exposure.any(axis=1))]
-    large, small = np.split(by_size, [_MOST_REPLAYED_SEGMENTS // 2])
-    own = triangle.of(np.append(large, small[:: 1 + 2 * len(small) // _MOST_REPLAYED_SEGMENTS]))
+    origins, own = replayed_slots(slots), triangle.of(replayed_segments(triangle))
     came, watched = own.late_of_clicks[:, origins], own.arrivals.sum(axis=2)[:, None, origins]
 
     def replay(settings: Shrinkage) -> tuple[Floats, Floats]:
@@ -151,7 +156,7 @@ def learn_from_replays(triangle: Triangle, pooled: Triangle) -> tuple[Shrinkage,
         return by_stage.sum(axis=0), factors.error(by_stage)
 
     settings = Shrinkage()
-    noise = _noise(came, *replay(settings))
+    noise = noise_of(came, *replay(settings))
 
     def deviance(settings: Shrinkage) -> float:
         """Return a negative binomial's deviance, which no single wild day can dominate."""
@@ -168,10 +173,10 @@ def learn_from_replays(triangle: Triangle, pooled: Triangle) -> tuple[Shrinkage,
         if min(deviances) < least - _CLEAR_GAIN:
             settings, least = others[np.argmin(deviances)], min(deviances)
     replayed = came, *replay(settings)
-    return settings, _noise(*replayed), _noise(*(values.sum(axis=0) for values in replayed))
+    return settings, noise_of(*replayed), noise_of(*(values.sum(axis=0) for values in replayed))
 
 
-def _noise(came: Floats, mean: Floats, error: Floats) -> Noise:
+def noise_of(came: Floats, mean: Floats, error: Floats) -> Noise:
     """Return the noise at which 90% of the replays' intervals cover the truth."""
     is_telling = mean >= 1
     came, mean, error = (

@@ -18,7 +18,7 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.sources.file_names import may_be_log
 from gdfm.pipelines.sources.source import Source
 
-MAX_LINE_CHARS = 65_536
+MAX_LINE_CHARS = 4 * 2**20
 MAX_HEADING_LINES = 20
 BLOCK_CHARS = 16 * 2**20
 GZIP_MAGIC = b"\x1f\x8b"

@@ -5,7 +5,6 @@ line by line, into rows, headings, blanks and faults. One stray quote never swal
 it.
 """
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from gdfm.pipelines.ingest.blocks import NOT_PACKED, Block
-from gdfm.pipelines.ingest.heading import Heading, zone_in_titles
+from gdfm.pipelines.ingest.heading import Heading, fields_of, zone_in_titles
 from gdfm.pipelines.ingest.table import (
     PADDING,
     Chunk,
@@ -39,7 +38,7 @@ _WHOLE_TYPES: dict[str, pl.DataType] = dict.fromkeys(("integer", "id", "unix_tim
 _NUMBER_TYPES = _WHOLE_TYPES | dict.fromkeys(("number", "delay"), pl.Float64())
 """Beside semicolons, 1.234 may be a thousand, so fractions are read as text there."""
 
-MAX_LINES_IN_A_ROW = 100
+MAX_LINES_IN_A_ROW = 5_000
 
 _OPENED = ' ?"(?:[^"]|"")*'
 
@@ -300,7 +299,7 @@ def with_regular_quotes(rows: pl.DataFrame, separator: str) -> pl.DataFrame:
 
 
 def _all_quoted(row: str, separator: str) -> str:
-    [fields] = csv.reader([row], delimiter=separator)
+    fields = fields_of(row, separator)
     return separator.join('"' + field.replace('"', '""') + '"' for field in fields)
 
 

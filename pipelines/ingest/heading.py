@@ -11,7 +11,7 @@ from zoneinfo import available_timezones
 
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name
-from gdfm.pipelines.ingest.blocks import MAX_HEADING_LINES
+from gdfm.pipelines.ingest.blocks import MAX_HEADING_LINES, MAX_LINE_CHARS
 
 _SEPARATORS = "\t;|,"  # on a tie a comma loses, since it is often within a field
 _SAMPLE_LINES = 200
@@ -74,11 +74,17 @@ def find_heading(text: bytes, path: str, expected: Sequence[str], header: Sequen
     return _heading(rows, separator, [*header] or rows[line], line, has_header=not header)
 
 
+def fields_of(row: str, separator: str, *, skips_spaces: bool = False) -> list[str]:
+    if len(row) > csv.field_size_limit():
+        csv.field_size_limit(max(len(row), MAX_LINE_CHARS))
+    return next(csv.reader([row], delimiter=separator, skipinitialspace=skips_spaces))
+
+
 def _split(lines: list[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the fields of each line that has any. A quote never reaches into the next line."""
     for number, line in lines:
         if '"' in line:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            cells = fields_of(line, separator, skips_spaces=True)
         else:
             cells = line.split(separator)
         if any(fields := list(map(str.strip, cells))):

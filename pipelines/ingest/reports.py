@@ -1,6 +1,5 @@
 """Turns typed rows into reports of clicks and of actions, with the keys that will join them."""
 
-from collections import Counter
 from functools import reduce
 from operator import or_
 
@@ -20,7 +19,13 @@ from gdfm.data_contracts.spec.model import (
     VALUE,
     Spec,
 )
-from gdfm.data_contracts.spec.naming import BETWEEN_IDS, STAND_IN, latest_name, time_name
+from gdfm.data_contracts.spec.naming import (
+    BETWEEN_IDS,
+    STAND_IN,
+    earliest_name,
+    latest_name,
+    time_name,
+)
 from gdfm.pipelines.engine.tables import with_declared_columns
 from gdfm.pipelines.ingest.placeholders import is_placeholder
 from gdfm.pipelines.ingest.values import only_where
@@ -90,9 +95,9 @@ def _with_stand_ins(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(_stand_in=pl.when(has_no_id).then(pl.lit(NO_ID)))
 
 
-def with_blank_amounts(spec: Spec, rows: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
-    """Blank the amounts that stand for none or cannot be right, and count the odd ones."""
-    counts, is_kept = Counter[str](), pl.col("_is_kept")
+def with_blank_amounts(spec: Spec, rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+    """Blank the amounts that stand for none or cannot be right, and mark the odd rows by kind."""
+    odd = {}
     for name in (name for name in (VALUE, REFUND_VALUE) if spec.blank_values and name in rows):
         amount = pl.col(name)
         rows = rows.with_columns(pl.when(~amount.is_in(spec.blank_values)).then(amount))
@@ -100,17 +105,17 @@ def with_blank_amounts(spec: Spec, rows: pl.DataFrame) -> tuple[pl.DataFrame, Co
         amount = pl.col(REFUND_VALUE).abs().clip(upper_bound=MOST_MONEY)
         rows = rows.with_columns(pl.when(amount > 0).then(amount))
         if REFUND_TIME in rows:
-            has_no_time = pl.col(REFUND_VALUE).is_not_null() & pl.col(REFUND_TIME).is_null()
-            counts["refunds_without_time"] = rows.select((has_no_time & is_kept).sum()).item()
+            has_amount = rows[REFUND_VALUE].is_not_null()
+            odd["refunds_without_time"] = has_amount & rows[REFUND_TIME].is_null()
     for name, plural, is_given in (
         (VALUE, "values", spec.has_value),
         (COST, "costs", spec.has_cost),
     ):
         if is_given and name in rows:
-            is_possible = pl.col(name).is_between(0, MOST_MONEY)
-            counts[f"impossible_{plural}"] = rows.select((~is_possible & is_kept).sum()).item()
+            is_possible = rows[name].is_between(0, MOST_MONEY)
+            odd[f"impossible_{plural}"] = ~is_possible.fill_null(True)
             rows = rows.with_columns(pl.when(is_possible).then(pl.col(name)))
-    return rows, counts
+    return rows, odd
 
 
 def _clicks(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
@@ -129,7 +134,7 @@ def _clicks(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
 def _actions(spec: Spec, rows: pl.DataFrame, action: str) -> pl.DataFrame:
     logged = time_name(action) if spec.shape == "clicks" else "event_time_s"
     is_one = _has_behaviour(spec, action) if spec.behaviours else pl.col(logged).is_not_null()
-    columns = {"logged_time_s": pl.col(logged)}
+    columns = _times(rows, logged)
     if spec.shape != "clicks":
         columns["latest_time_s"] = _column(rows, latest_name(logged))
     if spec.shape != "clicks" or action == CONVERSION:  # in a click's row, these are the order's
@@ -143,11 +148,15 @@ def _actions(spec: Spec, rows: pl.DataFrame, action: str) -> pl.DataFrame:
 
 def _refunds(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
     if spec.behaviours_of(REFUNDED):
-        logged_s, is_one = pl.col("event_time_s"), _has_behaviour(spec, REFUNDED)
+        logged, is_one = "event_time_s", _has_behaviour(spec, REFUNDED)
     else:
-        logged_s, is_one = pl.col(REFUND_TIME), pl.col(REFUND_TIME).is_not_null()
-    columns = {"logged_time_s": logged_s, "value": _column(rows, REFUND_VALUE)}
+        logged, is_one = REFUND_TIME, pl.col(REFUND_TIME).is_not_null()
+    columns = _times(rows, logged) | {"value": _column(rows, REFUND_VALUE)}
     return _reports(spec, rows.filter(is_one), REFUNDED, columns | _order_columns(spec, rows))
+
+
+def _times(rows: pl.DataFrame, name: str) -> dict[str, pl.Expr]:
+    return {"logged_time_s": pl.col(name), "earliest_time_s": _column(rows, earliest_name(name))}
 
 
 def _order_columns(spec: Spec, rows: pl.DataFrame) -> dict[str, pl.Expr]:

@@ -16,7 +16,7 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.reading import LogFile
 from gdfm.pipelines.ingest.rejected_rows import are_totals, count_broken_conversions
-from gdfm.pipelines.ingest.rows import are_conversions, sources_of
+from gdfm.pipelines.ingest.rows import are_conversions, lines_and_amounts, sources_of
 from gdfm.pipelines.ingest.table import Chunk, Filled, Parsed, cell, describe_fault, without_lines
 from gdfm.pipelines.ingest.vague_times import in_file_order, recurs_after_s
 from gdfm.sql.loader import render_rule
@@ -63,6 +63,10 @@ class Validated:
     unknown_behaviours: Counter[str]
     lost: Counter[str]
     """The conversions in each file's bad rows."""
+    lost_amounts: pl.DataFrame
+    """Their `line` and amount, where the row could be split."""
+    unread_amounts: pl.DataFrame
+    """The faults of the good rows' amounts that were left blank."""
 
 
 def validate_rows(
@@ -94,12 +98,15 @@ def validate_rows(
     summary = sum((parsed.tallies for parsed in (*cells, *typed)), Counter[str]())
     summary["read_conversions"] = int((are_conversions(spec, good) & good["_is_kept"]).sum())
     rejected, unknown = None, sum((parsed.unknown_behaviours for parsed in typed), Counter[str]())
-    lost = Counter[str]()
+    lost, lost_amounts = Counter[str](), lines_and_amounts(spec, rows.clear())
     if len(faults):
         by_file = list(_with_texts(spec, faults, pieces, cells))
         rejected = pl.concat(of_file for _, of_file in by_file)
-        lines = [kept["line"].filter(are_conversions(spec, kept)), *(p.conversions for p in typed)]
-        is_conversion = pl.col("input_row").is_in(pl.concat(lines).implode())
+        conversions = [lines_and_amounts(spec, kept.filter(are_conversions(spec, kept)))]
+        conversions += [parsed.conversions for parsed in typed if parsed.conversions is not None]
+        is_rejected = _LINE.is_in(rejected["input_row"].implode())
+        lost_amounts = pl.concat(conversions).filter(is_rejected).unique("line").sort("line")
+        is_conversion = pl.col("input_row").is_in(lost_amounts["line"].implode())
         lost.update(rejected.filter(is_conversion)["source"])
         for file, of_file in by_file:
             lost[file.path] += count_broken_conversions(spec, file, of_file)
@@ -114,6 +121,8 @@ def validate_rows(
         [_fields(spec, piece, parsed) for piece, parsed in zip(pieces, cells, strict=True)],
         unknown if rejected is not None and len(rejected) else Counter(),
         lost,
+        lost_amounts,
+        without_lines(pl.concat(parsed.unread_amounts for parsed in typed), faults["line"]),
     )
 
 

@@ -9,7 +9,9 @@ import polars as pl
 from gdfm.data_contracts.spec.model import (
     CLICK,
     CONVERSION,
+    COST,
     LOGGED_DELAY,
+    LOGGED_FLAG,
     ORDER_ID,
     ORDER_LINE,
     REFUND_TIME,
@@ -20,8 +22,8 @@ from gdfm.data_contracts.spec.model import (
     RawColumn,
     Spec,
 )
-from gdfm.data_contracts.spec.naming import latest_name
-from gdfm.data_contracts.support.times import END_OF_TIME_S, HOUR_S, UNIX_UNITS
+from gdfm.data_contracts.spec.naming import earliest_name, latest_name, time_name
+from gdfm.data_contracts.support.times import DAY_S, END_OF_TIME_S, HOUR_S, UNIX_UNITS
 from gdfm.pipelines.ingest.table import (
     ROW_ERROR,
     Dialect,
@@ -32,12 +34,13 @@ from gdfm.pipelines.ingest.table import (
     fault,
     without_lines,
 )
+from gdfm.pipelines.ingest.vague_times import are_dates, ends_of_days
 from gdfm.pipelines.ingest.values import Typed, only_where, typed
 
 _MOST_UNKNOWN = 20
 _ABOUT_SALES = ("outcome_class", VALUE, REFUND_TIME, REFUND_VALUE)
 _ABOUT_ACTIONS = ("reported_time_s", ORDER_ID, *_ABOUT_SALES)
-_DECIDING = ("behaviour", "conversion_time_s", LOGGED_DELAY)
+_DECIDING = ("behaviour", "conversion_time_s", LOGGED_DELAY, LOGGED_FLAG)
 """These say what a row is, and so which of its other columns are read."""
 
 
@@ -100,8 +103,13 @@ def type_rows(
             faults[column.name].insert(0, fault(failed, "bad_value", pl.col(why)))
 
     rows = pl.DataFrame({"line": cells.rows["line"]} | {c.name: values[c.name] for c in columns})
-    rows, coarse_actions = _with_vague_times(spec, rows, reads)
-    cells = replace(cells, tallies=Counter(coarse_actions=coarse_actions))
+    rows, coarse_actions = _with_vague_times(spec, rows, _with_dates(spec, columns, reads))
+    amounts = [some for name in _amounts_of_other_rows(spec) for some in faults.pop(name, [])]
+    cells = replace(
+        cells,
+        tallies=Counter(coarse_actions=coarse_actions),
+        unread_amounts=pl.concat([cells.unread_amounts, *amounts]),
+    )
     found = [some for of_column in faults.values() for some in of_column if len(some)]
     if ROW_ERROR in cells.rows:
         found.insert(0, fault(cells.rows.drop_nulls(ROW_ERROR), "bad_value", pl.col(ROW_ERROR)))
@@ -126,9 +134,21 @@ def type_rows(
         cells,
         rows=without_lines(rows, first["line"]),
         faults=pl.concat([cells.faults, first]),
-        conversions=rows["line"].filter(is_conversion),
+        conversions=lines_and_amounts(spec, rows.filter(is_conversion)),
         unknown_behaviours=unknown,
     )
+
+
+def _amounts_of_other_rows(spec: Spec) -> list[str]:
+    """List the amounts without which a row is still a click or a conversion."""
+    in_the_sale_s_row = spec.has_refunds and not spec.behaviours_of(REFUNDED)
+    given = {VALUE: spec.has_value, COST: spec.has_cost, REFUND_VALUE: in_the_sale_s_row}
+    return [name for name, is_given in given.items() if is_given]
+
+
+def lines_and_amounts(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
+    amount = pl.col(VALUE) if spec.has_value and VALUE in rows else pl.lit(None, pl.Float64)
+    return rows.with_columns(amount.alias(VALUE)).select("line", VALUE)
 
 
 def are_conversions(spec: Spec, rows: pl.DataFrame) -> pl.Series:
@@ -139,10 +159,32 @@ def are_conversions(spec: Spec, rows: pl.DataFrame) -> pl.Series:
     return pl.repeat("event_time_s" in rows, len(rows), eager=True)
 
 
+def _with_dates(spec: Spec, columns: list[RawColumn], reads: dict[str, Typed]) -> dict[str, Typed]:
+    """Take actions that all lie at midnight for dates, unless their clicks do too."""
+    zone, dated = spec.time_zone, dict(reads)
+    for column in columns:
+        read = reads[column.name]
+        is_of_actions = column.name in ("event_time_s", *map(time_name, spec.actions))
+        if not is_of_actions or column.time_format in UNIX_UNITS or read.units_s is not None:
+            continue
+        actions_s, clicks_s = read.values, reads.get("click_time_s", read).values
+        if column.name == "event_time_s":
+            is_click = pl.repeat(False, len(actions_s), eager=True)
+            if "behaviour" in reads:
+                is_click = _are(reads["behaviour"].values, spec, CLICK)
+            actions_s, clicks_s = only_where(actions_s, ~is_click), clicks_s.filter(is_click)
+        if are_dates(actions_s, zone) and not are_dates(clicks_s, zone):
+            units_s = actions_s * 0 + DAY_S
+            dated[column.name] = replace(
+                read, units_s=units_s, latest_s=ends_of_days(actions_s, zone)
+            )
+    return dated
+
+
 def _with_vague_times(
     spec: Spec, rows: pl.DataFrame, reads: dict[str, Typed]
 ) -> tuple[pl.DataFrame, int]:
-    """An action with only a date or an hour comes at its end. Also returns how many do."""
+    """Put an action with only a date or an hour at its end, and count those. A click stays."""
     coarse_actions = 0
     for name, read in reads.items():
         if (latest_s := read.latest_s) is None:
@@ -152,7 +194,12 @@ def _with_vague_times(
             is_action = is_coarse & (name not in ("click_time_s", UPDATED_TIME))
             if name == "event_time_s" and "behaviour" in rows:
                 is_action &= _are(rows["behaviour"], spec, *spec.actions, REFUNDED)
-            rows = rows.with_columns(latest_s.zip_with(is_action, read.values).alias(name))
+            rows = rows.with_columns(
+                latest_s.zip_with(is_action, read.values).alias(name),
+                only_where(read.values, is_action).alias(earliest_name(name)),
+            )
+            if name in ("click_time_s", "event_time_s"):
+                rows = rows.with_columns(_spread_s=only_where(latest_s - read.values, is_coarse))
             latest_s = only_where(latest_s, ~is_coarse)
             coarse_actions += int(is_action.sum())
         rows = rows.with_columns(latest_s.alias(latest_name(name)))
@@ -189,7 +236,10 @@ def rows_that_need(column: RawColumn, read: dict[str, pl.Series], spec: Spec) ->
     is_about_actions = name in (*_ABOUT_ACTIONS, ORDER_LINE)
     for conversion in ("conversion_time_s", LOGGED_DELAY):
         if conversion in read:
-            return read[conversion].is_not_null() if is_about_actions else None
+            has_time = read[conversion].is_not_null()
+            if name == VALUE and LOGGED_FLAG in read:  # so that all the money is accounted for
+                return has_time | read[LOGGED_FLAG].fill_null(False)
+            return has_time if is_about_actions else None
     if "behaviour" not in read or spec.events_of:
         return None
     if column.name == REFUND_VALUE and spec.behaviours_of(REFUNDED):

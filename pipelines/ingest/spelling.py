@@ -26,10 +26,25 @@ _SUITING_TYPES = {
 
 
 def flattened(table: pa.Table) -> pa.Table:
-    """Return the table with each field of a struct as a column, such as `user.id`."""
+    """Return the table with each field of a struct as a column, such as `user.id`.
+
+    Times that have a zone are given in UTC, since Polars knows no zone such as +05:30.
+    """
     while any(map(types.is_struct, table.schema.types)):
         table = table.flatten()
-    return table
+    schema = pa.schema(map(_in_utc, table.schema))
+    return table if schema.equals(table.schema) else table.cast(schema)
+
+
+def _in_utc(field: pa.Field) -> pa.Field:
+    kind = field.type
+    if types.is_timestamp(kind) and kind.tz:
+        kind = pa.timestamp(kind.unit, "UTC")
+    elif types.is_struct(kind):
+        kind = pa.struct(map(_in_utc, kind))
+    elif types.is_list(kind) or types.is_large_list(kind):
+        kind = (pa.list_ if types.is_list(kind) else pa.large_list)(_in_utc(kind.value_field))
+    return field.with_type(kind)
 
 
 def as_cells(

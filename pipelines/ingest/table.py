@@ -75,8 +75,10 @@ class Parsed:
     """All that have any value, in a format that leaves out blank ones."""
     tallies: Counter[str] = field(default_factory=Counter)
     """What it adds to the manifest's summary."""
-    conversions: pl.Series = field(default_factory=lambda: pl.Series(dtype=pl.Int64))
-    """The `line` of each row with a bad value that is a conversion, or seems to be."""
+    conversions: pl.DataFrame | None = None
+    """Where any row has a bad value: the `line` and the amount of all that may be conversions."""
+    unread_amounts: pl.DataFrame = field(default_factory=FAULTS.to_frame)
+    """The faults of the amounts that were left blank, since their row is good without them."""
     unknown_behaviours: Counter[str] = field(default_factory=Counter)
     dialects: dict[str, Dialect] = field(default_factory=dict)
     """Of the cells that are not spelled as the file's are, since they were computed."""

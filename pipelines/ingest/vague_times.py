@@ -22,6 +22,7 @@ _ISO_UNITS = {
 }
 _FULL_ISO_BYTES = 19
 _DISORDERED_SHARE = 0.1
+_FEWEST_MIDNIGHTS, _QUARTER_HOUR_S = 3, 900
 
 
 def units_of(cells: pl.Series, time_format: str) -> pl.Series | None:
@@ -45,6 +46,23 @@ def units_of(cells: pl.Series, time_format: str) -> pl.Series | None:
         )
     ).to_series()
     return units if units.count() else None
+
+
+def are_dates(times_s: pl.Series, zone: str) -> bool:
+    """Say whether these times all lie at midnight, as dates do that were saved as timestamps."""
+    times_s = times_s.drop_nulls()
+    if len(times_s) < _FEWEST_MIDNIGHTS or (times_s % _QUARTER_HOUR_S != 0).any():
+        return False
+    return bool((times_s == in_zone(_days_of(times_s, zone), zone)).all())
+
+
+def ends_of_days(times_s: pl.Series, zone: str) -> pl.Series:
+    return in_zone(_days_of(times_s, zone).dt.offset_by("1d"), zone) - 1
+
+
+def _days_of(times_s: pl.Series, zone: str) -> pl.Series:
+    moments = (times_s * 1_000).cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(zone)
+    return moments.dt.replace_time_zone(None).dt.truncate("1d")
 
 
 def latest_readings(

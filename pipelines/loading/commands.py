@@ -13,13 +13,14 @@ from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.spec.model import PROTOCOLS, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import AnyPath, command_line, takes
+from gdfm.data_contracts.support.output import check_is_local
 from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.engine.local import Engine, open_engine
 from gdfm.pipelines.ingest.computed.planning import check_sql
 from gdfm.pipelines.loading.failures import recording_failure
 from gdfm.pipelines.loading.forgotten import Forgotten, inherited
 from gdfm.pipelines.loading.load import Request, load_logs
-from gdfm.pipelines.loading.period import parse_lag, parse_until
+from gdfm.pipelines.loading.period import check_times
 from gdfm.pipelines.loading.stored_reports import with_reports
 from gdfm.pipelines.options import Append, Preprocess, Rebuild
 from gdfm.pipelines.sources.finding import find_sources
@@ -42,7 +43,7 @@ def prepare(spec: Spec, options: Preprocess, heir_of: store.Version | None = Non
     """Make a dataset, which forgets what `heir_of` or else the one in its place has forgotten."""
     protocol = _protocol(options.protocol, spec)
     check_sql(spec)
-    parse_until(options.until, spec)  # so that a typo fails before the logs are read
+    check_times(options, spec)
     found = find_sources(options.raw, spec, subfolders=options.subfolders)
     with writing(options.out, options) as (folder, engine):
         settings = [
@@ -50,6 +51,7 @@ def prepare(spec: Spec, options: Preprocess, heir_of: store.Version | None = Non
             spec,
             protocol,
             str(options.until),
+            str(options.conversions_until),
             options.max_bad_share,
             options.max_lost_conversions,
         ]
@@ -92,7 +94,8 @@ def prepare(spec: Spec, options: Preprocess, heir_of: store.Version | None = Non
 def append(options: Append) -> dict[str, Any]:
     """Add the logs `raw` to the dataset `data`, which then is complete up to `until`.
 
-    By default that is the latest time in the logs.
+    By default that is the latest time in the logs. How far their conversions reach is inferred,
+    unless `conversions_until` says.
 
     Returns the manifest, and under `appended` what changed: None if nothing did.
     """
@@ -101,8 +104,7 @@ def append(options: Append) -> dict[str, Any]:
     with recording_failure(data, "append"), writing(data, options) as (folder, engine):
         previous = store.current_version(folder).check_files()
         before = previous.manifest
-        if parse_lag(options.until) is None:
-            parse_until(options.until, before.spec)
+        check_times(options, before.spec)
         found = find_sources(
             options.raw, before.spec, may_be_none=True, subfolders=options.subfolders
         )
@@ -118,7 +120,7 @@ def append(options: Append) -> dict[str, Any]:
 
 @contextmanager
 def writing(data: AnyPath, options: Preprocess | Append | Rebuild) -> Iterator[tuple[Path, Engine]]:
-    folder = Path(data).expanduser()
+    check_is_local(folder := Path(data).expanduser())
     if options.cluster:  # its workers start in another folder
         folder = folder.absolute()
     with (

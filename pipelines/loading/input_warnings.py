@@ -2,15 +2,24 @@
 
 from collections import Counter
 
+from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.support.names import listed
 from gdfm.pipelines.ingest.table import printable
-from gdfm.pipelines.loading.reading import Evidence
+from gdfm.pipelines.loading.reading import Evidence, Read
 from gdfm.pipelines.sources.finding import HOW_TO_READ_MORE
 from gdfm.pipelines.validation.caution import MOST_ROWS, Caution
 
 
-def warnings_of_input(evidence: Evidence, unread: list[str], crowds: Counter[str]) -> list[Caution]:
-    found = [_unread(unread), _zones(evidence), _unknown_behaviours(evidence), _crowds(crowds)]
+def warnings_of_input(
+    manifest: Manifest, read: Read, unread: list[str], crowds: Counter[str]
+) -> list[Caution]:
+    found = [
+        _unread(unread),
+        _zones(read.evidence),
+        _unknown_behaviours(read.evidence),
+        _unread_amounts(manifest, read),
+        _crowds(crowds),
+    ]
     return [caution for caution in found if caution]
 
 
@@ -53,6 +62,23 @@ def _unknown_behaviours(evidence: Evidence) -> Caution | None:
         "If one is a new name for a conversion, those are lost. List each under `conversion`, "
         "`click`, `actions` or `ignore`.",
         [{"behaviour": value, "rows": count} for value, count in common],
+    )
+
+
+def _unread_amounts(manifest: Manifest, read: Read) -> Caution | None:
+    rows = [
+        {"file": file, "line": line, "what is wrong": printable(detail)}
+        for input_row, detail in read.evidence.unread_amounts
+        for file, line in [manifest.place_of(input_row)]
+    ]
+    if not rows:
+        return None
+    return Caution(
+        "unread_amounts",
+        f"{read.tallies.summary['unread_amounts']:,} amount(s) cannot be read, and count as "
+        f"blank: {rows[0]['what is wrong']}.",
+        "Their clicks and conversions are kept.",
+        rows,
     )
 
 

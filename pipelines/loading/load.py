@@ -12,9 +12,10 @@ from gdfm.data_contracts.manifest import CHANGES, FATES, Load, Manifest
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.ingest.table import printable
 from gdfm.pipelines.loading.forgotten import Forgotten
 from gdfm.pipelines.loading.input_warnings import warnings_of_input
-from gdfm.pipelines.loading.period import settle_end, with_start
+from gdfm.pipelines.loading.period import settle_end, stated_watermark, with_start
 from gdfm.pipelines.loading.publishing import publish_version
 from gdfm.pipelines.loading.reading import Read, read_logs
 from gdfm.pipelines.loading.schema_drift import check_conditions, check_fields
@@ -60,9 +61,9 @@ def load_logs(
 
     now = _with_load(version, before, read, options)
     candidates = find_candidates(now, found.tables)
-    has_other_end = not before.loads or now.loads[-1].until_s != before.loads[-1].until_s
-    if not (has_other_end or candidates or read.inputs != before.inputs):
+    if not (candidates or read.inputs != before.inputs or _has_other_end(before, now.loads[-1])):
         return None
+    _check_amounts_are_read(now, read, max_lost)
     files = list(read.evidence.files.values())
     conditions = check_conditions(now.spec, before.conditions, files)
     fields, warnings = check_fields(
@@ -87,7 +88,7 @@ def load_logs(
         new = [name for name in manifest.all_files() if not version.is_stored(name)]
         manifest = scrub(version, manifest, forgotten, new).manifest
 
-    warnings += warnings_of_input(read.evidence, found.unread, derived.crowds)
+    warnings += warnings_of_input(manifest, read, found.unread, derived.crowds)
     scope = Scope(
         manifest,
         version.path,
@@ -126,13 +127,23 @@ def _with_load(
 ) -> Manifest:
     """Record in the manifest what was read, and up to when the dataset is now complete."""
     now = with_start(before, read.tallies.click_times)
-    until_s = settle_end(
-        version, now, options.until, read.tallies.click_times, read.tallies.action_times
-    )
-    known_from_s = min(before.complete_until + 1, until_s)
+    until_s, clicks_until_s = settle_end(version, now, options.until, read.tallies)
+    stated_s = stated_watermark(now, options, clicks_until_s)
+    if stated_s is not None and options.until is None:
+        until_s = max(until_s, stated_s)
     load = Load(
-        version.version_id, int(time.time()), until_s, until_s, known_from_s, before.next_click_id
+        version.version_id,
+        int(time.time()),
+        until_s,
+        clicks_until_s,
+        complete_until=until_s,
+        known_from_s=min(before.end_s + 1, until_s),
+        next_click_id=before.next_click_id,
     )
+    if stated_s is not None:
+        by = "--conversions-until" if options.conversions_until else "the spec's complete_until"
+        stated_s = min(stated_s, until_s)
+        load = replace(load, complete_until=stated_s, basis="stated", evidence=f"{by} says so")
     quarantine_files = list(before.quarantine_files)
     if read.rejections.reasons or not quarantine_files:  # its view needs at least one file
         quarantine_files.append(version.table_file("quarantine"))
@@ -143,10 +154,32 @@ def _with_load(
         loads=[*before.loads, load],
         read_accounting=sum_counts([before.read_accounting, read.tallies.fates]),
         read_summary=sum_counts([before.read_summary, read.tallies.summary]),
+        read_money=sum_counts([before.read_money, read.tallies.money]),
+        examples=before.examples | read.tallies.examples,
         quarantine_reasons=dict(sorted(reasons.items())),
         quarantine_files=quarantine_files,
         max_bad_share=max(before.max_bad_share, options.max_bad_share),
     )
+
+
+def _has_other_end(before: Manifest, load: Load) -> bool:
+    if not before.loads or load.until_s != before.loads[-1].until_s:
+        return True
+    return load.basis == "stated" and load.complete_until != before.complete_until
+
+
+def _check_amounts_are_read(now: Manifest, read: Read, max_lost: float) -> None:
+    """Refuse a column of amounts that is mostly unreadable, since the spec must be at fault."""
+    unread, tallies = read.tallies.summary["unread_amounts"], read.tallies
+    rows = tallies.summary["read_conversions"] + now.spec.has_cost * tallies.click_times.rows
+    if unread > max(_FEW_BAD_ROWS, rows / 2) and max_lost < 1:
+        input_row, detail = read.evidence.unread_amounts[0]
+        source, line = now.place_of(input_row)
+        raise GdfmError(
+            f"{unread:,} amounts cannot be read. The first is on line {line:,} of {source}: "
+            f"{printable(detail)}.\nRepair them, or make numbers of them under the spec's "
+            "`columns`. To count them as unknown, pass --max-lost-conversions 1."
+        )
 
 
 def _check_can_start(before: Manifest, read: Read) -> None:

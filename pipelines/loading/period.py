@@ -16,8 +16,9 @@ from gdfm.data_contracts.support.times import (
     parse_duration,
     parse_moment,
 )
+from gdfm.pipelines.loading.reading import Tallies
 from gdfm.pipelines.loading.time_counts import TimeCounts
-from gdfm.pipelines.options import LATEST
+from gdfm.pipelines.options import LATEST, Append, Preprocess
 from gdfm.pipelines.transform.reports import Kind, held_reports
 
 _ENOUGH_AFTER_A_GAP = 0.05
@@ -32,7 +33,7 @@ def start_before(first_click_s: int, stream_window_s: int) -> int:
     return first_click_s // unit_s * unit_s
 
 
-def parse_until(until: int | str | None, spec: Spec) -> int:
+def parse_until(until: int | str | None, spec: Spec, flag: str = "--until") -> int:
     """Return a time on the log's clock, from seconds, a duration since its start, or ISO 8601."""
     if until is None:
         return END_OF_TIME_S
@@ -40,7 +41,7 @@ def parse_until(until: int | str | None, spec: Spec) -> int:
     is_duration = re.fullmatch(r"[0-9.]+\s*[a-zA-Z]+", text)
     if not (is_duration or text.lstrip("-").isdecimal() or spec.has_dates or spec.starts_with_log):
         raise GdfmError(
-            f"--until {text!r}: this log counts seconds from 0 and has no dates.\n"
+            f"{flag} {text!r}: this log counts seconds from 0 and has no dates.\n"
             "Give whole seconds, or a duration such as 45d."
         )
     try:
@@ -49,13 +50,13 @@ def parse_until(until: int | str | None, spec: Spec) -> int:
         else:
             until_s = parse_moment(text, spec.time_zone)
     except GdfmError as error:
-        raise GdfmError(f"--until: {error}") from None
+        raise GdfmError(f"{flag}: {error}") from None
     if until_s < spec.valid_from_s:
         start = format_moment(spec.valid_from_s, spec.time_zone)
-        raise GdfmError(f"--until {text} is before the log starts, at {start}.")
+        raise GdfmError(f"{flag} {text} is before the log starts, at {start}.")
     if until_s > time.time() + _CLOCKS_DIFFER_S:
         raise GdfmError(
-            f"--until {text} is in the future, at {format_moment(until_s, spec.time_zone)}, and no "
+            f"{flag} {text} is in the future, at {format_moment(until_s, spec.time_zone)}, and no "
             "log is complete up to then.\nGive the time at which yours ends, or leave it out."
         )
     return until_s
@@ -91,18 +92,18 @@ def with_start(manifest: Manifest, clicks: TimeCounts) -> Manifest:
 
 
 def settle_end(
-    version: NewVersion,
-    before: Manifest,
-    until: int | str | None,
-    clicks: TimeCounts,
-    actions: TimeCounts,
-) -> int:
-    """Return the time up to which a load with these clicks and actions makes reports due."""
-    spec, lag_s = before.spec, parse_lag(until)
+    version: NewVersion, before: Manifest, until: int | str | None, read: Tallies
+) -> tuple[int, int]:
+    """Return the time up to which a load makes reports due, and up to which its clicks reach."""
+    spec, lag_s, clicks = before.spec, parse_lag(until), read.click_times
     if not before.parts:
-        return _first_end(spec, parse_until(until, spec), clicks, actions)
+        until_s = min(parse_until(until, spec), spec.complete_until_s or END_OF_TIME_S)
+        if until_s < END_OF_TIME_S or spec.is_fully_observed:
+            return until_s, until_s
+        last_s = _last_click_s(spec, clicks)
+        return _end_of_actions(spec, read, read.action_times, last_s), last_s
     if until is not None and lag_s is None:
-        return parse_until(until, spec)
+        return (until_s := parse_until(until, spec)), until_s
 
     def with_held(times: TimeCounts, kind: Kind) -> TimeCounts:
         times = TimeCounts(times.hours)
@@ -110,30 +111,50 @@ def settle_end(
             times.add(TimeCounts.of(held["due_s"]))
         return times
 
-    clicks = with_held(clicks, "clicks")
+    clicks, previous = with_held(clicks, "clicks"), before.loads[-1]
     if lag_s is None:
-        latest_s = _latest_click_s(before, clicks, DAY_S)
-        end_s = _end_of_actions(with_held(actions, "actions"), latest_s, spec.label_window_s)
+        last_s = _latest_click_s(before, clicks, DAY_S)
+        end_s = _end_of_actions(spec, read, with_held(read.action_times, "actions"), last_s)
     else:  # more clicks of the newest one's second may still follow
-        end_s = _latest_click_s(before, clicks, 0) - 1 - lag_s
-    if end_s > before.complete_until:
-        return end_s
-    # Only a time that is given takes the end back.
-    return before.loads[-1].until_s
+        end_s = last_s = _latest_click_s(before, clicks, 0) - 1 - lag_s
+    # Only a time that is given takes the end back. One past the last click's window said nothing.
+    said_s = previous.until_s
+    if not spec.reads("reported_time_s"):
+        said_s = min(said_s, before.parts[-1].last_time_s + spec.label_window_s)
+    until_s = end_s if end_s > max(said_s, before.end_s) else previous.until_s
+    return until_s, min(until_s, max(last_s, previous.clicks_until_s))
 
 
-def _first_end(spec: Spec, until_s: int, clicks: TimeCounts, actions: TimeCounts) -> int:
-    """One broken clock must not make open clicks look final."""
-    until_s = min(until_s, spec.complete_until_s or END_OF_TIME_S)
-    if until_s < END_OF_TIME_S or spec.is_fully_observed:
-        return until_s
+def stated_watermark(
+    before: Manifest, options: Preprocess | Append, clicks_until_s: int
+) -> int | None:
+    """Return the time up to which the user says that the conversions are complete, if any."""
+    spec, given = before.spec, options.conversions_until
+    if given is None:
+        return None if before.parts else spec.complete_until_s
+    if (lag_s := parse_lag(given)) is not None:
+        return clicks_until_s - lag_s
+    return parse_until(given, spec, "--conversions-until")
+
+
+def check_times(options: Preprocess | Append, spec: Spec) -> None:
+    """Refuse a time that cannot be used, before the logs are read."""
+    if isinstance(options, Preprocess) or parse_lag(options.until) is None:
+        parse_until(options.until, spec)
+    if parse_lag(options.conversions_until) is None:
+        parse_until(options.conversions_until, spec, "--conversions-until")
+
+
+def _last_click_s(spec: Spec, clicks: TimeCounts) -> int:
+    """Return a first load's last click. One broken clock must not make open clicks look final."""
     if (last_s := clicks.span_s[1]) > (bulk_last_s := clicks.bulk_s()[1]):
         last, end = (format_moment(time_s, spec.time_zone) for time_s in (last_s, bulk_last_s))
         raise GdfmError(
-            f"A few clicks lie long after the rest, the last at {last}.\nSay in the "
-            f"spec where the log ends, as in `complete_until: {end}`."
+            f"A few clicks lie long after the rest, the last at {last}.\nSay where the log ends, "
+            f"as with `--until '{end}'`, or in the spec with `complete_until: {end}` if its "
+            "conversions are known to reach that far."
         )
-    return _end_of_actions(actions, last_s, spec.label_window_s)
+    return last_s
 
 
 def _latest_click_s(before: Manifest, clicks: TimeCounts, harmless_gap_s: int) -> int:
@@ -150,9 +171,14 @@ def _latest_click_s(before: Manifest, clicks: TimeCounts, harmless_gap_s: int) -
     return clicks.between(latest_s, END_OF_TIME_S).last_before_strays(latest_s, are_strays)
 
 
-def _end_of_actions(actions: TimeCounts, last_click_s: int, window_s: int) -> int:
-    """Return the latest time up to W after the last click, ignoring a few beyond a long gap."""
+def _end_of_actions(spec: Spec, read: Tallies, actions: TimeCounts, last_click_s: int) -> int:
+    """Return the latest time up to W after the last click, ignoring a few beyond a long gap.
+
+    A conversion may be reported at any time after that.
+    """
+    window_s = spec.label_window_s + (DAY_S if read.summary["coarse_actions"] else 0)
     few = max(1, actions.rows // 100) if actions.rows >= _FEW_ACTIONS else 0
-    return actions.between(last_click_s, last_click_s + window_s).last_before_strays(
+    end_s = actions.between(last_click_s, last_click_s + window_s).last_before_strays(
         last_click_s, lambda beyond, gap_s: beyond <= few and gap_s > window_s / 10
     )
+    return max(end_s, read.last_report_s)

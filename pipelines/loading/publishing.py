@@ -83,7 +83,8 @@ def _write_loads(version: NewVersion, manifest: Manifest) -> str:
         files[source.load].append(source.source)
     rows = [
         {"load": number, "ran_at_s": load.ran_at_s, "files": files[number], **load.changes}
-        | dict.fromkeys(("clicks_until_s", "conversions_until_s"), load.complete_until)
+        | {"clicks_until_s": load.clicks_until_s, "conversions_until_s": load.complete_until}
+        | {"evidence": load.evidence}
         for number, load in enumerate(manifest.loads)
     ]
     loads = with_declared_columns(pl.DataFrame(rows, infer_schema_length=None), LOAD_COLUMNS)

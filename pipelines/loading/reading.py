@@ -1,5 +1,6 @@
 """Reads the raw logs: good rows become reports in scratch files, and bad ones go to quarantine."""
 
+import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 from gdfm.data_contracts.checks import raw_checks
 from gdfm.data_contracts.columns import QUARANTINE_COLUMNS
 from gdfm.data_contracts.manifest import Input, Manifest
-from gdfm.data_contracts.spec.model import IGNORED, LOGGED_FLAG, Spec
+from gdfm.data_contracts.spec.model import IGNORED, LOGGED_FLAG, VALUE, Spec
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.steps import step
@@ -27,7 +28,8 @@ from gdfm.pipelines.loading.inputs import Inputs
 from gdfm.pipelines.loading.time_counts import TimeCounts
 from gdfm.pipelines.sources.finding import Found
 from gdfm.pipelines.transform.benchmark_logs import spill_rows
-from gdfm.pipelines.transform.reports import DUE_S, Reports, by_minute
+from gdfm.pipelines.transform.reports import DUE_S, Reports, by_minute, sum_counts
+from gdfm.pipelines.validation.caution import EXAMPLES
 from gdfm.pipelines.validation.measure import Measured, measure
 from gdfm.pipelines.validation.own import set_aside
 
@@ -42,6 +44,12 @@ class Tallies:
     fates: Counter[str] = field(default_factory=Counter)
     """The lines that become no report, by fate."""
     summary: Counter[str] = field(default_factory=Counter)
+    money: dict[str, float] = field(default_factory=dict)
+    """The amounts of the conversions that become no report, by fate."""
+    examples: dict[str, list[list[int]]] = field(default_factory=dict)
+    """As the manifest has them."""
+    last_report_s: int = 0
+    """The latest `reported_time` that is not in the future."""
     click_times: TimeCounts = field(default_factory=TimeCounts)
     action_times: TimeCounts = field(default_factory=TimeCounts)
     early_clicks: int = 0
@@ -52,6 +60,9 @@ class Tallies:
     def add(self, other: "Tallies") -> None:
         self.fates.update(other.fates)
         self.summary.update(other.summary)
+        self.money = sum_counts([self.money, other.money])
+        self.examples = other.examples | self.examples
+        self.last_report_s = max(self.last_report_s, other.last_report_s)
         self.click_times.add(other.click_times)
         self.action_times.add(other.action_times)
         self.early_clicks += other.early_clicks
@@ -68,11 +79,14 @@ class Evidence:
     """Likewise, the spec's columns that no row has."""
     files: dict[str, FileFields] = field(default_factory=dict)
     unknown_behaviours: Counter[str] = field(default_factory=Counter)
+    unread_amounts: list[tuple[int, str]] = field(default_factory=list)
+    """The `input_row` and the fault of the first few amounts that could not be read."""
     expected: dict[int, list[Path]] = field(default_factory=dict)
     """For each of the spec's expectations, the files with its rows."""
 
     def add(self, other: "Evidence") -> None:
         self.unknown_behaviours.update(other.unknown_behaviours)
+        self.unread_amounts = [*self.unread_amounts, *other.unread_amounts][:EXAMPLES]
         self.add_fields(other.files.values())
         for number, paths in other.expected.items():
             self.expected.setdefault(number, []).extend(paths)
@@ -152,7 +166,7 @@ def read_logs(
 def _times_so_far(before: Manifest) -> dict[bool, int]:
     """Return where the dataset's clicks and conversions end, less what new rows may lag by."""
     held_s = [reports.last_s for reports in before.reports if reports.accounting.get("held_back")]
-    clicks_s = max([before.complete_until, *held_s])
+    clicks_s = max([before.end_s, *held_s])
     return {False: clicks_s - _LAG_S, True: before.complete_until - _LAG_S}
 
 
@@ -185,7 +199,9 @@ def _read_batch(
         valid = validate_rows(engine, spec, alike, before_s.get(holds_actions))
         if valid is None:
             return None
-        batch.tallies.add(Tallies(valid.fates, valid.summary))
+        valid.summary.update(unread_amounts=len(valid.unread_amounts))
+        lost = with_blank_amounts(spec, valid.lost_amounts)[0][VALUE]
+        batch.tallies.add(Tallies(valid.fates, valid.summary, {"quarantined": float(lost.sum())}))
         if has_reports:
             reports, tallies = _spill_reports(spec, valid.rows, first_s, path, holds_actions)
             batch.reports.add(reports)
@@ -200,6 +216,7 @@ def _read_batch(
                 {holds_actions: _measure(engine, spec, kept, alike)},
                 {holds_actions: valid.absent},
                 unknown_behaviours=valid.unknown_behaviours,
+                unread_amounts=valid.unread_amounts.select("line", "detail").head(EXAMPLES).rows(),
                 expected={expectation: [file] for expectation, file in expected.items()},
             )
         )
@@ -229,17 +246,26 @@ def _spill_reports(
         is_ignored = rows["behaviour"].is_in(ignored)
         are_kept, rows = rows["_is_kept"].filter(is_ignored), rows.filter(~is_ignored)
         tallies.fates.update(ignored=int(are_kept.sum()), left_out=int((~are_kept).sum()))
+    rows, odd = with_blank_amounts(spec, rows)
     if LOGGED_FLAG in rows:
-        is_inside = pl.col("click_time_s") >= first_s
-        tallies.summary.update(_disagreements(rows.filter("_is_kept", is_inside)))
-    rows, odd_amounts = with_blank_amounts(spec, rows)
-    tallies.summary.update(odd_amounts)
+        odd |= _disagreements(rows, first_s)
+    for kind, is_odd in odd.items():
+        odd_rows = rows.filter(is_odd, "_is_kept")
+        tallies.summary[kind] = len(odd_rows)
+        if len(first := odd_rows.head(EXAMPLES)):
+            tallies.examples[kind] = list(map(list, first["input_row", own_time(rows)].rows()))
+        if kind == "conversions_without_time" and spec.has_value:
+            tallies.money["no_time"] = float(odd_rows[VALUE].sum())
 
     clicks, actions = to_reports(spec, rows, holds_actions=holds_actions)
     times_s = clicks["click_time_s"].filter(clicks["_is_kept"])
     tallies.click_times = TimeCounts.of(times_s.filter(times_s >= first_s))
     tallies.early_clicks = len(times_s) - tallies.click_times.rows
     tallies.action_times = TimeCounts.of(actions.select(DUE_S["actions"]).to_series())
+    reported_s = actions["reported_time_s"]
+    tallies.last_report_s = (
+        pl.select(reported_s.filter(reported_s <= time.time())).max().item() or 0
+    )
     tallies.spans = [
         _spans(clicks.select(input="_input", time_s="click_time_s", due_s="click_time_s")),
         _spans(actions.select("input", "time_s", due_s=DUE_S["actions"])),
@@ -268,11 +294,11 @@ def _with_spans(inputs: list[Input], spans: list[pl.DataFrame]) -> list[Input]:
     return inputs
 
 
-def _disagreements(rows: pl.DataFrame) -> dict[str, int]:
-    """Count the rows that have a `converted` flag but no conversion time, and the reverse."""
-    is_flagged = pl.col(LOGGED_FLAG).fill_null(False)
-    has_time = pl.col("conversion_time_s").is_not_null()
-    return rows.select(
-        conversions_without_time=(is_flagged & ~has_time).sum(),
-        conversions_without_flag=(has_time & ~is_flagged).sum(),
-    ).row(0, named=True)
+def _disagreements(rows: pl.DataFrame, first_s: int) -> dict[str, pl.Series]:
+    """Mark the rows that have a `converted` flag but no conversion time, and the reverse."""
+    is_flagged, is_inside = rows[LOGGED_FLAG].fill_null(False), rows["click_time_s"] >= first_s
+    has_time = rows["conversion_time_s"].is_not_null()
+    return {
+        "conversions_without_time": is_inside & is_flagged & ~has_time,
+        "conversions_without_flag": is_inside & has_time & ~is_flagged,
+    }

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.derived import history_inputs
-from gdfm.data_contracts.spec.model import ORDER_ID, ORDER_LINE, REFUNDED, Spec
+from gdfm.data_contracts.spec.model import CONVERSION, ORDER_ID, ORDER_LINE, REFUNDED, Spec
 from gdfm.data_contracts.spec.naming import BETWEEN_IDS, STAND_IN
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.progress import progress
@@ -83,7 +83,7 @@ def without_forgotten_repeats(
 
     They could not be told from those that are stored under a stand-in, and would count twice.
     """
-    spec, kept, lines = now.spec, Reports(), 0
+    spec, kept, lines, amounts = now.spec, Reports(), 0, list[float | None]()
     last_s = {
         kind: max((r.last_s for r in now.reports if r.kind == kind), default=0) for kind in TIME
     }
@@ -91,7 +91,7 @@ def without_forgotten_repeats(
     if spec.shape == "clicks":
         last_s["actions"] = last_s["clicks"]
 
-    def drop(kind: Kind, run: Run) -> tuple[Run, int]:
+    def drop(kind: Kind, run: Run) -> tuple[Run, int, list[float | None]]:
         rows = read_run(run)
         keys = (
             rows["join_key"] if kind == "actions" else rows.with_columns(key=log_key(spec))["key"]
@@ -101,17 +101,22 @@ def without_forgotten_repeats(
             is_gone |= _is_forgotten(rows[ORDER_ID], [ORDER_ID], spec, gone)
         is_gone &= rows[TIME[kind]] <= last_s[kind]
         lines = rows.filter(is_gone)
+        amounts = lines.filter(action=CONVERSION)["value"].to_list() if kind == "actions" else []
         if kind == "actions" and not spec.behaviours_of(REFUNDED):
             lines = lines.filter(pl.col("action") != REFUNDED, spec.has_action_rows)
         path = run.path.with_name(f"{run.path.name}.kept")
-        return write_run(path, rows.filter(~is_gone), by_minute(kind)), len(lines)
+        return write_run(path, rows.filter(~is_gone), by_minute(kind)), len(lines), amounts
 
     for kind in TIME:
-        for run, dropped in engine.map(partial(drop, kind), getattr(new, kind)):
+        for run, dropped, its_amounts in engine.map(partial(drop, kind), getattr(new, kind)):
             getattr(kept, kind).append(run)
             lines += dropped
+            amounts += its_amounts
     return replace(
-        now, read_accounting=sum_counts([now.read_accounting, {"forgotten": lines}])
+        now,
+        read_accounting=sum_counts([now.read_accounting, {"forgotten": lines}]),
+        read_summary=sum_counts([now.read_summary, {"forgotten_conversions": len(amounts)}]),
+        read_money=sum_counts([now.read_money, {"forgotten": sum(filter(None, amounts), 0.0)}]),
     ), kept
 
 

@@ -31,7 +31,7 @@ _HOW_LOGS_ARE_READ = (
 )
 _WHAT_WAS_READ = (
     *("inputs", "read_accounting", "read_summary", "quarantine_reasons", "quarantine_files"),
-    *("fields", "conditions", "max_bad_share", "has_raw_values"),
+    *("fields", "conditions", "max_bad_share", "has_raw_values", "read_money", "examples"),
 )
 
 
@@ -94,9 +94,9 @@ def load_reports(
         replace(load, version_id=version.version_id) for load in stored.loads[len(before.loads) :]
     ]
     loads = [*before.loads, *loads]
-    loads[-1] = replace(
-        loads[-1], next_click_id=before.next_click_id, until_s=until_s or loads[-1].until_s
-    )
+    loads[-1] = replace(loads[-1], next_click_id=before.next_click_id)
+    if until_s:
+        loads[-1] = replace(loads[-1], until_s=until_s, clicks_until_s=until_s, basis="end")
     kept_bins = [f.name for f in spec.features if f.kind == "number" and not stored.has_raw_values]
     now = replace(
         before,

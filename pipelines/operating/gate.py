@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 import torch
 
+from gdfm.data_contracts.likely_delays import likely_delays_s
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import RawColumn, Spec
 from gdfm.data_contracts.store import Version
@@ -69,6 +70,7 @@ def judge_candidate(
         "rival": "the published model" if published else _CONSTANT,
         "thresholds": asdict(thresholds),
         "failures": [],
+        "feed_failures": [],
         "calibration": [],
     }
     if young.is_empty():
@@ -105,8 +107,8 @@ def judge_candidate(
     everything = result["calibration"][0]
     if published:
         usual = base_rate * float(np.sum(np.asarray(overall)))
-        of_feed = feed_failures(version, everything, usual, thresholds.max_miscalibration)
-        result["failures"] = of_feed + result["failures"]
+        result["feed_failures"] = feed_failures(everything, usual, thresholds.max_miscalibration)
+        result["failures"] = result["feed_failures"] + result["failures"]
     result["is_weak"] = max(everything["seen"], everything["published"]) < _FEW_CONVERSIONS
     return result
 
@@ -122,13 +124,23 @@ def _read_clicks(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, 
         parts = [p for p in manifest.parts if p.last_time_s >= from_s and p.first_time_s <= to_s]
         stored = part_tables(version.path, parts or manifest.parts[-1:])
         every = 1 + sum(part.rows for part in parts[1:-1]) // _MOST_CLICKS
-        query = render("serving/gate_clicks", spec, stored=stored, raw_inputs=_raw_inputs(manifest))
+        query = render(
+            "serving/gate_clicks",
+            spec,
+            stored=stored,
+            raw_inputs=_raw_inputs(manifest),
+            has_reports=manifest.has_reports,
+        )
         rows: pl.DataFrame = run(
             connection, query, spec, from_s=from_s, to_s=to_s, every=every, until_s=until_s
         ).pl()
-        converted_s = rows["click_time_s"] + rows["delay_s"].fill_null(0)
-        stands = ~will_be_withdrawn(manifest, rows["click_id"].to_numpy(), converted_s.to_numpy())
-        rows = rows.with_columns(pl.when(pl.Series(stands)).then("delay_s"))
+        click_id, time_s, shortest_s, delay_s = (
+            rows[name].fill_null(-1).to_numpy()
+            for name in ("click_id", "click_time_s", "shortest_s", "delay_s")
+        )
+        stands = (delay_s >= 0) & ~will_be_withdrawn(manifest, click_id, time_s + delay_s)
+        likely_s = pl.Series(likely_delays_s(click_id, shortest_s, delay_s))
+        rows = rows.with_columns(delay_s=pl.when(pl.Series(stands)).then(likely_s))
         return rows.with_columns(seen=(pl.col("delay_s") <= pl.col("delta_s")).fill_null(False))
 
     with connection:

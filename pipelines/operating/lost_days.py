@@ -22,10 +22,10 @@ _RULES = (
 
 def check_no_day_is_lost(live: Version, built: Version) -> None:
     """Days before the new spec's `start` or after its --until are left out on purpose."""
-    spec, end_s = built.manifest.spec, built.manifest.complete_until
+    spec, end_s = built.manifest.spec, built.manifest.end_s
     has_own_start = spec.valid_from_s < built.manifest.parts[0].first_time_s - DAY_S
     first_s = spec.valid_from_s if has_own_start or built.manifest.lines("before_start") else 0
-    end_s = end_s if built.manifest.lines("held_back") else live.manifest.complete_until
+    end_s = end_s if built.manifest.lines("held_back") else live.manifest.end_s
     hours = [_by_hour(version, first_s, end_s) for version in (live, built)]
     for name, unit, length_s, least in _RULES:
         start_s = pl.col("start_s") // length_s * length_s

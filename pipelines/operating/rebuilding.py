@@ -1,6 +1,7 @@
 """`gdfm rebuild`: a new dataset and run beside the live ones, which go on until the swap."""
 
 import hashlib
+import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -120,7 +121,7 @@ def _prepare(live: store.Version, built: Path, options: Rebuild) -> int:
         options.raw,
         built,
         protocol=manifest.protocol if manifest.protocol in spec.protocols else None,
-        until=manifest.complete_until if options.until is None else options.until,
+        **_ends(manifest, options),
         force=bool(is_spent),
         **{name: getattr(options, name) for name in _READING},
     )
@@ -129,6 +130,18 @@ def _prepare(live: store.Version, built: Path, options: Rebuild) -> int:
     if not options.force:
         check_no_day_is_lost(live, store.current_version(built))
     return len(manifest.loads)
+
+
+def _ends(live: Manifest, options: Rebuild) -> dict[str, Any]:
+    """Return where the new dataset ends: by default where the live one does, as it was told."""
+    if options.until is not None:
+        return {"until": options.until}
+    load = live.loads[-1]
+    is_stated = load.basis in ("stated", "stated_before") and not (
+        live.spec.complete_until_s and len(live.loads) == 1
+    )
+    until_s = load.until_s if load.until_s <= time.time() else live.end_s
+    return {"until": until_s, "conversions_until": load.complete_until if is_stated else None}
 
 
 def _has_logs(options: Rebuild) -> bool:
@@ -172,8 +185,8 @@ def _catch_up(live: store.Version, built: Path, options: Rebuild, loads_then: in
     if not _has_logs(options):
         _load_reports(live, built, options, None)
     else:
-        until = live.manifest.complete_until if options.until is None else options.until
-        append(built, options.raw, until=until, **{n: getattr(options, n) for n in _READING})
+        reading = {name: getattr(options, name) for name in _READING}
+        append(built, options.raw, **_ends(live.manifest, options), **reading)
         if not options.force:
             check_no_day_is_lost(live, store.current_version(built))
 

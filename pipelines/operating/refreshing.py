@@ -9,13 +9,12 @@ from gdfm.data_contracts.support.output import claim_output
 from gdfm.pipelines.forecasting.forecast import check_forecast, forecast
 from gdfm.pipelines.loading.commands import append
 from gdfm.pipelines.loading.failures import recording_failure
-from gdfm.pipelines.operating.candidates import judge_run, learning_end_s, publish_if_passed
+from gdfm.pipelines.operating.candidates import Judged, judge_run, learning_end_s, publish_if_passed
 from gdfm.pipelines.operating.swapping import finish_swap
 from gdfm.pipelines.options import Forecast, Refresh
 from gdfm.pipelines.reports.summaries import describe_append, describe_forecast
 from gdfm.pipelines.serving.registry import read_index
 from gdfm.training.evaluation.summary import describe_run
-from gdfm.training.persistence.journal import latest_checkpoint
 from gdfm.training.run import train
 
 
@@ -46,22 +45,36 @@ def refresh(options: Refresh) -> dict[str, Any]:
                 max_lost_conversions=options.max_lost_conversions,
                 cluster=options.cluster,
                 subfolders=options.subfolders,
+                conversions_until=options.conversions_until,
             )
             notify("dataset", describe_append(manifest, data))
             metrics = train(
                 data,
                 run,
-                method=options.method or (None if latest_checkpoint(run) else "sequential"),
+                method=options.method,
                 device=options.device,
                 settings=options.settings,
                 resume=True,
                 _until_s=learning_end_s(read_manifest(data), options.holdout),
             )
             notify("metrics", describe_run(metrics, run))
-            if options.forecast:  # also if the model is then refused: its rates are corrected there
-                made = forecast(data, options.forecast, run=run, by=options.forecast_by)
-                notify("forecast", describe_forecast(made))
             judged = judge_run(data, run, models, options)
-            judged.check()
+            judged.check(_forecast(options, data, run, judged) if options.forecast else "")
             publication = publish_if_passed(judged, run, models, scratch)
     return {"manifest": manifest, "metrics": metrics} | publication
+
+
+def _forecast(options: Refresh, data: Path, run: Path, judged: Judged) -> str:
+    """Write the forecast, or say why the last one stays.
+
+    A model that is refused still serves it, since the forecast corrects that one's rates. A broken
+    feed does not.
+    """
+    assert options.forecast
+    faults = judged.comparison["feed_failures"] if judged.comparison else []
+    if faults and Path(options.forecast).expanduser().exists():
+        return f"The forecast in {options.forecast} stays as it was. "
+    made = forecast(data, options.forecast, run=run, by=options.forecast_by, _warnings=faults)
+    if options._notify:
+        options._notify("forecast", describe_forecast(made))
+    return ""

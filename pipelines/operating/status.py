@@ -8,6 +8,7 @@ from gdfm.data_contracts.store import MANIFEST_NAME, open_version
 from gdfm.data_contracts.support.files import read_json
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.times import format_duration, parse_duration
+from gdfm.data_contracts.watermarks import describe_feeds_of
 from gdfm.pipelines.loading.failures import last_failure
 from gdfm.pipelines.options import Status
 from gdfm.pipelines.serving.registry import read_index, version_folder
@@ -27,9 +28,14 @@ def status(options: Status) -> dict[str, Any]:
     max_age_s = None if options.max_age is None else parse_duration(options.max_age)
     data, problems = Path(options.data).expanduser(), []
     manifest = open_version(data).manifest
-    spec, end_s = manifest.spec, manifest.complete_until
+    spec, end_s = manifest.spec, manifest.end_s
     age_s = max(0, int(time.time()) - end_s) if spec.has_dates else _age_s(data / MANIFEST_NAME)
     found: dict[str, dict[str, Any]] = {"dataset": {"until_s": end_s, "age_s": age_s}}
+    found["dataset"] |= {
+        "clicks_until_s": manifest.loads[-1].clicks_until_s,
+        "conversions_until_s": manifest.complete_until,
+        "feeds": describe_feeds_of(manifest),
+    }
     if options.run:
         path = Path(options.run).expanduser() / METRICS_NAME
         try:

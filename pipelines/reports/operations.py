@@ -33,7 +33,7 @@ def describe_versions(in_use: Mapping[str, Any]) -> str:
 
 def describe_status(status: Mapping[str, Any]) -> str:
     lines = []
-    for name, verb in (("dataset", "complete"), ("run", "learned"), ("models", "learned")):
+    for name, verb in (("dataset", "read"), ("run", "learned"), ("models", "learned")):
         if its := status.get(name):
             version = f"version {its['version']}, " if "version" in its else ""
             until = format_moment(its["until_s"], status["time_zone"])
@@ -41,6 +41,7 @@ def describe_status(status: Mapping[str, Any]) -> str:
                 f"{name.capitalize() + ':':<9}{version}{verb} up to {until}, "
                 f"{format_duration(its['age_s'])} old{'; it stays' if its.get('stays') else ''}"
             )
+    lines.append(status["dataset"]["feeds"])
     if failure := status["last_failure"]:
         when = format_moment(failure["time_s"], status["time_zone"])
         lines.append(f"The last {failure['command']} failed, at {when}:")

@@ -6,6 +6,7 @@ from pathlib import Path
 import jinja2
 
 from gdfm.data_contracts.support.times import format_duration, format_moment
+from gdfm.data_contracts.watermarks import describe_feeds_of
 from gdfm.pipelines.reports.formats import format_amount
 
 _MOST_CHARACTERS = 300
@@ -27,6 +28,7 @@ _PAGES.filters.update(
     duration=lambda seconds: "n/a" if seconds is None else format_duration(seconds),
     log_share=lambda value, most: f"{math.log1p(value) / math.log1p(most):.1%}",
     moment=format_moment,
+    feeds=describe_feeds_of,
     shortened=shortened,
     amount=format_amount,
     number=lambda value, form: "n/a" if value is None else format(value, form),

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from gdfm.data_contracts.conversion_fates import CONVERSION_FATES
 from gdfm.data_contracts.manifest import FATES
 from gdfm.data_contracts.store import validation_page
 from gdfm.data_contracts.support.names import listed
-from gdfm.data_contracts.support.times import format_moment
+from gdfm.data_contracts.watermarks import describe_feeds
 from gdfm.pipelines.reports.formats import format_amount
 from gdfm.training.evaluation.summary import METRICS
 
@@ -72,26 +73,33 @@ def describe_append(manifest: Mapping[str, Any], data: Path) -> str:
 
 def _totals(manifest: Mapping[str, Any]) -> str:
     summary = manifest["summary"]
-    until = format_moment(manifest["complete_until"], manifest["spec"]["time_zone"])
     has_further_orders = summary.get("orders", 0) > summary["conversions"]
     orders = f" with {summary['orders']:,} orders" if has_further_orders else ""
     totals = (
         f"{summary['clicks']:,} clicks ({summary['pretrain_clicks']:,} in pretraining), "
         f"{summary['conversions']:,} conversions{orders}, "
         f"{summary['open_clicks']:,} clicks still open.\n"
-        f"Complete up to {until}."
+        f"{describe_feeds(manifest['loads'][-1], manifest['spec']['time_zone'])}"
     )
     if "counted_refunds" in summary:
         counted = summary["counted_refunds"] + summary["capped_refunds"]
         totals += (
-            f" {counted:,} refunds count, and take {summary['refunded_conversions']:,} "
+            f"\n{counted:,} refunds count, and take {summary['refunded_conversions']:,} "
             "conversions back wholly."
         )
+    if money := manifest["money"]:
+        shares = (
+            f"{format_amount(money[fate])} {meaning.brief}"
+            for fate, meaning in CONVERSION_FATES.items()
+            if fate in money
+        )
+        totals += f"\nThe log's amounts come to {format_amount(sum(money.values()))}: "
+        totals += f"{', '.join(shares)}."
     return totals
 
 
 def describe_forecast(result: Mapping[str, Any]) -> str:
-    lines = []
+    lines = [f"{describe_warnings(result['warnings'])}{result['feeds']}"]
     if total := result["open_days"]:
         lines.append(f"The days with open clicks, since {total['since']}:")
         lines.append(f"{'':<16}{'Seen':>14}{'Expected':>14}  90% interval")

@@ -13,7 +13,7 @@ from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import CLICK, RawColumn, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed
-from gdfm.data_contracts.support.options import takes
+from gdfm.data_contracts.support.options import AnyPath, takes
 from gdfm.data_contracts.support.output import scratch_beside
 from gdfm.data_contracts.support.progress import log, progress
 from gdfm.data_contracts.support.publishing import publish_file
@@ -24,6 +24,7 @@ from gdfm.pipelines.ingest.rejected_rows import are_totals
 from gdfm.pipelines.ingest.rows import sources_of
 from gdfm.pipelines.ingest.table import Chunk, Parsed, cell, describe_fault, matches
 from gdfm.pipelines.options import Predict
+from gdfm.pipelines.reports.output_files import check_table_file
 from gdfm.pipelines.reports.spreadsheets import as_plain_text
 from gdfm.pipelines.serving.inputs import to_score
 from gdfm.pipelines.serving.predictor import Scorer
@@ -46,7 +47,7 @@ def predict(options: Predict) -> dict[str, int]:
     spec = scorer.model.spec
     kept = _KeptColumns(options.keep, spec, scorer.model.score_names)
     sources = find_sources(options.raw, spec, subfolders=options.subfolders).sources
-    _check_output(path, sources)
+    _check_output(path, sources, scorer, options.data)
     clicks, bad_rows, left_out, last_s, first_bad = 0, 0, 0, 0, ""
     absent: frozenset[str] | None = None
 
@@ -176,7 +177,7 @@ def _read(
 
 
 def _warn_of_stale_history(manifest: Manifest, last_s: int) -> None:
-    if (lead_s := last_s - manifest.complete_until) > manifest.spec.stream_window_s:
+    if (lead_s := last_s - manifest.end_s) > manifest.spec.stream_window_s:
         log.warning(
             "Clicks are up to %s later than the dataset's end, and their history lacks that time. "
             "Append first, or pass it in columns.",
@@ -184,11 +185,11 @@ def _warn_of_stale_history(manifest: Manifest, last_s: int) -> None:
         )
 
 
-def _check_output(path: Path, sources: list[Source]) -> None:
-    if path.suffix.lower() not in (".csv", ".parquet") or path.is_dir():
-        raise GdfmError(f"--out {path} must name a .csv or .parquet file.")
+def _check_output(path: Path, sources: list[Source], scorer: Scorer, data: AnyPath | None) -> None:
     if path.exists() and any(source.path and path.samefile(source.path) for source in sources):
         raise GdfmError(f"--out {path} is one of the logs. Give another file.")
+    datasets = [Path(folder).expanduser() for folder in (data, scorer.model.data) if folder]
+    check_table_file(path, scorer.model.spec, datasets, ("line", "p"))
 
 
 @contextmanager

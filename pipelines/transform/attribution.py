@@ -62,13 +62,12 @@ def attribute(engine: Engine, manifest: Manifest, touched: Touched, folder: Path
     no_reports = as_action_reports(pl.DataFrame())
     no_clicks = staged_clicks(engine, spec, as_click_reports(spec, pl.DataFrame()))
     no_actions = with_declared_columns(pl.DataFrame(), ACTION_COLUMNS)
-    places = [(source.source, source.lines) for source in manifest.inputs]
 
     def of_orders(shard: KeyRange) -> Run:
         reports = read_range(touched.actions, shard) if shard.rows else no_reports
         with models_of({"action_reports": reports, "inputs": inputs}) as models:
             latest = latest_actions(models, spec)
-            _check_no_tie(models, spec, places)
+            _check_no_tie(models, manifest)
         return write_run(folder / f"{shard.first}.latest", latest, BY_KEY)
 
     shards = plan_shards(engine, touched.actions, "reports of one order") or [KeyRange(0, 0, 0)]
@@ -160,16 +159,12 @@ def _results(models: Models, spec: Spec, old: pl.DataFrame, stem: Path) -> Attri
     return attributed
 
 
-def _check_no_tie(models: Models, spec: Spec, places: list[tuple[str, int]]) -> None:
+def _check_no_tie(models: Models, manifest: Manifest) -> None:
     """Refuse two rows of one order and one time that differ in amount."""
     ties = models.query("select min(tied_rows) from order_lines").item()
     if ties is None:
         return
-    first, second = (row // spec.rows_per_line for row in ties)
-    for source, lines in places:  # noqa: B007
-        if first <= lines:
-            break
-        first, second = first - lines, second - lines
+    spec, ((source, first), (_, second)) = manifest.spec, map(manifest.place_of, ties)
     other_orders = "" if spec.reads(ORDER_ID) else ", and if they are two orders, `conversion_id`"
     raise GdfmError(
         f"Lines {first:,} and {second:,} of {source} report one order at one time, with different "

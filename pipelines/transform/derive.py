@@ -12,7 +12,7 @@ import polars as pl
 
 from gdfm.data_contracts.columns import click_report_columns, count_columns
 from gdfm.data_contracts.manifest import FATES, Manifest, Part, pretraining_parts
-from gdfm.data_contracts.spec.model import REFUNDED
+from gdfm.data_contracts.spec.model import CONVERSION, REFUNDED
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.steps import step
@@ -46,6 +46,7 @@ from gdfm.pipelines.transform.reports import (
     sum_counts,
 )
 from gdfm.pipelines.transform.touched import BY_KEY, BY_ORDER, Touched, find_touched
+from gdfm.pipelines.transform.watermark import with_watermark
 from gdfm.sql.loader import part_tables, render
 
 _MOST_AGES = 50
@@ -73,7 +74,7 @@ def derive(
         moves, attributed = Moves(clicks), Attributed()
     delete_runs([*new.clicks, *new.actions], but=moves.entering)
 
-    now = _with_end(now, moves)
+    now = with_watermark(version, earlier, now, moves)
     plans, next_click_id = plan_parts(engine, version, earlier, now, moves)
     if not plans and (moves.leaving or not now.parts):
         return Derived(_with_totals(version, replace(now, parts=[])), Counter(), 0, Counter())
@@ -193,23 +194,6 @@ def _sort_out_clicks(
     return store_reports(engine, version, manifest, "clicks", others), entering
 
 
-def _with_end(manifest: Manifest, moves: Moves) -> Manifest:
-    """Once the last click has closed, a later end would tell nothing more."""
-    until_s = manifest.loads[-1].until_s
-    last_s = [part.last_time_s for part in manifest.parts[-1:]]
-    last_s += [
-        reports.last_s for reports in manifest.reports if reports.accounting.get("held_back")
-    ]
-    if runs := [run for run in moves.entering if run.rows]:
-        minute = max(run.span.last for run in runs)
-        last_s += read_range(runs, KeyRange(minute, minute, 0), ["click_time_s"]).max().row(0)
-    if manifest.read_accounting.get("held_back") or not last_s:
-        last_s.append(until_s)
-    complete_until = min(until_s, max(last_s) + manifest.spec.label_window_s)
-    loads = [*manifest.loads[:-1], replace(manifest.loads[-1], complete_until=complete_until)]
-    return replace(manifest, complete_until=complete_until, loads=loads)
-
-
 @step(may_retry=True)
 def write_tables(
     engine: Engine,
@@ -249,18 +233,20 @@ def _withdrawal_chances(
         return []
     stored = part_tables(version.path, parts)
     query = render("marts/withdrawal_chances", stored=stored, most_ages=_MOST_AGES)
-    chances = engine.query(query, manifest.spec, {}, complete_until=manifest.complete_until)
+    chances = engine.query(query, manifest.spec, {}, end_s=manifest.end_s)
     return [[float(age_s), round(chance, 6)] for age_s, chance in chances.rows()]
 
 
 def _with_totals(version: NewVersion, manifest: Manifest) -> Manifest:
-    """Add up the accounting and the summary, from the files and from what reading counted."""
-    spec, parts, held_back = manifest.spec, manifest.parts, 0
-    for held in held_reports(version, manifest, "actions") if spec.has_action_rows else ():
-        own_rows = (
-            held if spec.behaviours_of(REFUNDED) else held.filter(pl.col("action") != REFUNDED)
-        )
-        held_back += len(own_rows)
+    """Add up the accounting, the summary and the money, from the files and from reading."""
+    spec, parts = manifest.spec, manifest.parts
+    held_back, held_conversions, held_money = 0, 0, 0.0
+    for held in held_reports(version, manifest, "actions"):
+        is_line = (pl.col("action") != REFUNDED) | bool(spec.behaviours_of(REFUNDED))
+        held_back += len(held.filter(is_line)) if spec.has_action_rows else 0
+        amounts = held.filter(action=CONVERSION)["value"]
+        held_conversions += len(amounts)
+        held_money += float(amounts.sum())
     lines = [part.accounting for part in parts] + [file.accounting for file in manifest.reports]
     accounting = sum_counts(
         [dict.fromkeys(FATES, 0), manifest.read_accounting, *lines, {"held_back": held_back}]
@@ -268,6 +254,9 @@ def _with_totals(version: NewVersion, manifest: Manifest) -> Manifest:
     clicks = {
         "clicks": sum(part.rows for part in parts),
         "pretrain_clicks": sum(part.rows for part in pretraining_parts(spec, parts)),
+        "held_conversions": held_conversions,
     }
     summary = sum_counts([clicks, *(part.tally for part in parts), manifest.read_summary])
-    return replace(manifest, accounting=accounting, summary=summary)
+    money = sum_counts([*(p.money for p in parts), {"held_back": held_money}, manifest.read_money])
+    money = {fate: round(amount, 6) for fate, amount in sorted(money.items()) if amount}
+    return replace(manifest, accounting=accounting, summary=summary, money=money)

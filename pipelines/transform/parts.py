@@ -1,6 +1,8 @@
 """Derives and writes one part: its clicks, their actions, outcomes, snapshots and refunds."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -140,18 +142,18 @@ def write_part(
     snapshots = engine.query(render("marts/snapshots", spec), spec, {"outcomes": outcomes}, **clock)
     write("snapshots", snapshots, columns.snapshot_columns(spec))
 
-    tally, accounting = _tally(spec, outcomes), {"click": len(clicks)}
+    tally, accounting, money = _tally(spec, outcomes), {"click": len(clicks)}, dict[str, float]()
     if actions is not None:
         if plan.has_other_clicks or rows_in([*moves.actions, *moves.outdated], plan.minutes):
             write("actions", actions, columns.ACTION_COLUMNS)
-        more_tally, more_accounting = _derive_money(engine, manifest, actions, write)
+        more_tally, more_accounting, money = _derive_money(engine, manifest, actions, write)
         tally, accounting = tally | more_tally, accounting | more_accounting
     elif spec.has_action_rows:
         accounting["action"] = tally["logged_actions"]
+    known_s = None if actions is None else actions["known_time_s"].max()
+    part = Part(day, len(clicks), times_s[0], times_s[-1], files, tally, accounting)
     from_s = plan.minutes.first * 60
-    return Part(
-        day, len(clicks), times_s[0], times_s[-1], files, tally, accounting, from_s
-    ), restated
+    return replace(part, from_s=from_s, money=money, last_known_s=cast(int, known_s or 0)), restated
 
 
 def _part_clicks(
@@ -209,11 +211,12 @@ def _derive_money(
     manifest: Manifest,
     actions: pl.DataFrame,
     write: Callable[[str, pl.DataFrame, list[columns.Column]], None],
-) -> tuple[dict[str, int], dict[str, int]]:
-    """Write the refunds, and return the actions' share of the summary and of the accounting."""
+) -> tuple[dict[str, int], dict[str, int], dict[str, float]]:
+    """Write the refunds, and return the actions' share of the summary, accounting and money."""
     spec = manifest.spec
     with open_models(engine, spec, {"actions": actions}) as models:
         counts = models.fetch("marts/action_counts").sort("name")
+        money = dict(models.fetch("marts/money_by_fate").rows()) if spec.has_value else {}
         refunds = models.fetch("marts/refunds") if spec.has_refunds else None
     tally, accounting = (
         dict(
@@ -229,7 +232,7 @@ def _derive_money(
         tally["refunded_conversions"] = int(refunds["is_whole"].sum())
         for fate in _REFUND_FATES:
             tally[f"{fate}_refunds"] = refunds.filter(fate=fate)["input_row"].n_unique()
-    return tally, accounting
+    return tally, accounting, money
 
 
 def _with_sources(manifest: Manifest, rows: pl.DataFrame) -> pl.DataFrame:

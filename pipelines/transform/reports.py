@@ -1,17 +1,17 @@
 """Keeps reports: new ones in scratch files, and stored ones in `reports/` and `clicks/`."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 import polars as pl
 
 from gdfm.data_contracts.columns import ACTION_REPORT_COLUMNS, click_report_columns
 from gdfm.data_contracts.manifest import UNKNOWN_INPUT, Manifest, ReportFile
+from gdfm.data_contracts.spec.model import CONVERSION
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.times import END_OF_TIME_S
 from gdfm.pipelines.engine.local import Engine
@@ -22,6 +22,7 @@ _OF_EVERY_INPUT = ("input", "load", "file_rank", "known_from_s", "after_s", "unt
 _OF_A_REPLACED_INPUT = ("replaced_from_s", "cut_row", "replaced_in", "replaced_s")
 
 Kind = Literal["clicks", "actions"]
+Number = TypeVar("Number", int, float)
 
 TIME: dict[Kind, str] = {"clicks": "click_time_s", "actions": "time_s"}
 DUE_S: dict[Kind, pl.Expr] = {
@@ -87,16 +88,21 @@ def store_reports(
         write_table(version.path_to_write(name), with_declared_columns(rows, columns), columns)
         fates = dict(rows["_fate"].value_counts().sort("_fate").rows()) if kind == "clicks" else {}
         times_s, last_due_s = rows[TIME[kind]], rows.select(DUE_S[kind].max()).item()
-        return ReportFile(kind, name, len(rows), times_s[0], times_s[-1], last_due_s, fates)
+        file = ReportFile(kind, name, len(rows), times_s[0], times_s[-1], last_due_s, fates)
+        if kind == "clicks":
+            return file
+        amounts = rows.filter(action=CONVERSION)["value"]
+        return replace(file, conversions=len(amounts), money=float(amounts.sum()))
 
     written = engine.map(write, enumerate(plan_ranges(runs, FILE_ROWS), len(files)))
     return replace(manifest, reports=[*files, *written])
 
 
 def held_reports(version: NewVersion, manifest: Manifest, kind: Kind) -> Iterable[pl.DataFrame]:
-    """Yield the `due_s` of the reports that are not yet due, and the `action` of an action."""
+    """Yield the `due_s` of the reports that are not yet due, and an action's kind and value."""
     until_s = manifest.loads[-1].until_s
-    names = ["click_time_s"] if kind == "clicks" else ["action", "logged_time_s", "reported_time_s"]
+    of_actions = ["action", "value", "logged_time_s", "reported_time_s"]
+    names = ["click_time_s"] if kind == "clicks" else of_actions
     for reports in manifest.reports:
         if reports.kind == kind and reports.last_due_s > until_s:
             rows = read_table(version.path(reports.file), names).with_columns(due_s=DUE_S[kind])
@@ -134,12 +140,13 @@ def inputs_table(manifest: Manifest) -> pl.DataFrame:
     return pl.DataFrame(rows, dict.fromkeys([*_OF_EVERY_INPUT, *_OF_A_REPLACED_INPUT], pl.Int64))
 
 
-def sum_counts(counts: Iterable[dict[str, int]]) -> dict[str, int]:
-    """Add up counts by name, and keep those that come to 0."""
-    total = Counter[str]()
+def sum_counts(counts: Iterable[dict[str, Number]]) -> dict[str, Number]:
+    """Add up counts or amounts by name, and keep those that come to 0."""
+    total: dict[str, Number] = {}
     for some in counts:
-        total.update(some)
-    return dict(total)
+        for name, count in some.items():
+            total[name] = total.get(name, 0) + count
+    return total
 
 
 def _natural(name: str) -> list[str | int]:

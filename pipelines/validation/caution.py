@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 MOST_ROWS = 20
+"""Of a table that lists all that a warning is about."""
+EXAMPLES = 5
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Checks the files as they were written against the contracts."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,7 @@ import duckdb
 
 from gdfm.data_contracts import checks as contracts
 from gdfm.data_contracts.checks import Check
+from gdfm.data_contracts.conversion_fates import CONVERSION_FATES
 from gdfm.data_contracts.manifest import FATES, Manifest, Part, pretraining_parts
 from gdfm.data_contracts.support.progress import progress
 from gdfm.pipelines.engine.local import Engine
@@ -76,6 +78,8 @@ class Inspection:
         checks = contracts.accounting_checks(scope.max_bad_share)
         if scope.max_lost_conversions is not None:
             checks.append(contracts.lost_conversions_check(scope.max_lost_conversions))
+        if manifest.has_reports:
+            checks += contracts.ORDER_CHECKS
         elsewhere = manifest.lines("quarantined", "click") - scope.lines("quarantined")
         elsewhere -= sum(part.rows for part in scope.parts)
         files = list(map(scope.locate, scope.quarantine_files))
@@ -92,6 +96,7 @@ class Inspection:
             late_clicks=scope.late_clicks(),
             read_conversions=scope.added("read_conversions"),
             quarantined_conversions=scope.added("quarantined_conversions"),
+            **_order_totals(manifest),
         )
         for measured in by_file.values():
             measured.rows = manifest.input_rows
@@ -155,6 +160,20 @@ class Inspection:
             return {name: found}
         self._unreadable[name] = found
         return {}
+
+
+def _order_totals(manifest: Manifest) -> dict[str, int]:
+    """Set the conversions in `reports/` against those that the models have given a fate."""
+    summary, read = Counter(manifest.summary), Counter(manifest.read_summary)
+    stored = {name: fate.count for name, fate in CONVERSION_FATES.items() if fate.is_stored}
+    reported = sum(file.money for file in manifest.reports)
+    unexplained = abs(reported - sum(manifest.money.get(name, 0) for name in stored))
+    return {
+        "reported_conversions": sum(file.conversions for file in manifest.reports),
+        "derived_conversions": sum(summary[count] - read[count] for count in stored.values()),
+        # The manifest's amounts are rounded to a millionth.
+        "unexplained_billionths": int(1e9 * unexplained / max(reported, 1e4)),
+    }
 
 
 def _inspect(

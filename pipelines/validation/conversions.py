@@ -3,13 +3,14 @@
 import polars as pl
 
 from gdfm.data_contracts.checks import FEW_CONVERSIONS
-from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.support.times import HOUR_S
 from gdfm.pipelines.ingest.placeholders import is_placeholder
 from gdfm.pipelines.ingest.table import printable
-from gdfm.pipelines.validation.caution import Caution
+from gdfm.pipelines.validation.caution import EXAMPLES, Caution
+from gdfm.pipelines.validation.examples import bad_rows, orders_that, rows_counted_as
 from gdfm.pipelines.validation.scope import Scope
 
+_FATE = pl.col("fate")
 _UNMATCHED = 0.2
 _SHARED = 0.1
 _NEARLY_ALL, _ENOUGH_CLICKS = 0.95, 50
@@ -20,20 +21,19 @@ _FEWEST_OF_ONE_USER, _SHARE_OF_ONE_USER, _TIMES_THE_NEXT = 50, 0.01, 10
 
 
 def conversion_warnings(scope: Scope, sample: pl.DataFrame) -> list[Caution | None]:
-    manifest = scope.manifest
     return [
         _in_bad_rows(scope),
         _before_their_clicks(scope),
-        _shifted_later(manifest, sample),
-        _unmatched(manifest),
+        _shifted_later(scope, sample),
+        _unmatched(scope),
         _without_ids(scope),
-        _shared_user(manifest, sample),
+        _shared_user(scope, sample),
         _coarse_times(scope),
-        _flags_without_times(manifest),
-        _times_without_flags(manifest),
-        _shared_ids(manifest),
-        _no_conversions(manifest),
-        _only_conversions(manifest),
+        _flags_without_times(scope),
+        _times_without_flags(scope),
+        _shared_ids(scope),
+        _no_conversions(scope),
+        _only_conversions(scope),
     ]
 
 
@@ -45,6 +45,7 @@ def _in_bad_rows(scope: Scope) -> Caution | None:
         f"{lost:,} of {lost + scope.added('read_conversions'):,} conversions are in bad rows, "
         "and are lost.",
         "The rate is too low by that share. The view `quarantine` has each row and its fault.",
+        bad_rows(scope),
     )
 
 
@@ -57,13 +58,14 @@ def _before_their_clicks(scope: Scope) -> Caution | None:
         f"{early:,} of {read:,} conversions are earlier than their click, and are lost. "
         "Are both times in one zone?",
         "Name a file's zone in a title above its header, or shift its times under `columns`. "
-        "If the times are dates that show as midnight, cast them there, as in `sold_at::date`.",
+        "If they are dates that show as midnight, cast them there, as in `sold_at::date`.",
+        orders_that(scope, _FATE == "before_click", "conversions_before_click"),
     )
 
 
-def _shifted_later(manifest: Manifest, sample: pl.DataFrame) -> Caution | None:
+def _shifted_later(scope: Scope, sample: pl.DataFrame) -> Caution | None:
     """Delays are most dense near 0, so whole hours without any are a clock's doing."""
-    if manifest.spec.rules or manifest.summary.get("coarse_actions"):
+    if scope.manifest.spec.rules or scope.manifest.summary.get("coarse_actions"):
         return None
     delays_s = (sample["conversion_logged_time_s"] - sample["click_time_s"]).drop_nulls().sort()
     if delays_s.is_empty():
@@ -78,6 +80,9 @@ def _shifted_later(manifest: Manifest, sample: pl.DataFrame) -> Caution | None:
         "Are both times in one zone?",
         "If not, shift one under the spec's `columns`, as in "
         f"`sold_at: sold_at - interval {hours} hour`.",
+        orders_that(
+            scope, (pl.col("logged_time_s") - pl.col("filed_s")).is_between(1, 2 * least_s)
+        ),
     )
 
 
@@ -88,11 +93,12 @@ def _without_ids(scope: Scope) -> Caution | None:
         "conversions_without_id",
         f"{lost:,} conversions have no id but a placeholder, so they are given to no click.",
         "Clicks with a placeholder are kept, and never convert. To leave them out, use `where`.",
+        orders_that(scope, _FATE == "no_id", "conversions_without_id"),
     )
 
 
-def _shared_user(manifest: Manifest, sample: pl.DataFrame) -> Caution | None:
-    spec = manifest.spec
+def _shared_user(scope: Scope, sample: pl.DataFrame) -> Caution | None:
+    spec = scope.manifest.spec
     if spec.shape != "events" or spec.rules:
         return None
     users = sample[spec.click_key[0]].alias("user")
@@ -107,6 +113,7 @@ def _shared_user(manifest: Manifest, sample: pl.DataFrame) -> Caution | None:
         f"The user {printable(str(user)[:80])!r} has {clicks / len(users):.0%} of all clicks, "
         "far more than others. If it stands for no id, list it in the spec's `blank_ids`.",
         "Otherwise its conversions go to strangers' clicks. A robot can be left out with `where`.",
+        counts.head(EXAMPLES).rename({"clicks": "sampled clicks"}).to_dicts(),
     )
 
 
@@ -117,13 +124,15 @@ def _coarse_times(scope: Scope) -> Caution | None:
         "coarse_times",
         f"{coarse:,} conversions or other actions have only a date or an hour. Each counts as "
         "known at the end of its day or hour.",
-        "So none is before its click, or seen too early. Delays are longer than they really were.",
+        "It counts if any of that time is within the label window. Its delay runs to the end of "
+        "that time, or of the window.",
+        orders_that(scope, pl.col("earliest_time_s").is_not_null()),
     )
 
 
-def _unmatched(manifest: Manifest) -> Caution | None:
-    lost = manifest.summary.get("unmatched_conversions", 0)
-    conversions = lost + manifest.summary["logged_conversions"]
+def _unmatched(scope: Scope) -> Caution | None:
+    lost = scope.manifest.summary.get("unmatched_conversions", 0)
+    conversions = lost + scope.manifest.summary["logged_conversions"]
     if lost <= _UNMATCHED * conversions:
         return None
     return Caution(
@@ -131,50 +140,59 @@ def _unmatched(manifest: Manifest) -> Caution | None:
         f"{lost:,} of {conversions:,} conversions have no click before them.",
         "Check that clicks and conversions spell their ids alike and share a time zone. "
         "Conversions of clicks from before the log began also count here.",
+        orders_that(scope, _FATE.is_in(["no_click", "before_click"]), "unmatched_conversions"),
     )
 
 
-def _flags_without_times(manifest: Manifest) -> Caution | None:
-    if not (lost := manifest.summary.get("conversions_without_time", 0)):
+def _flags_without_times(scope: Scope) -> Caution | None:
+    if not (lost := scope.manifest.summary.get("conversions_without_time", 0)):
         return None
     return Caution(
         "conversions_without_time",
         f"{lost:,} row(s) are marked as converted, but have no conversion time or delay.",
         "Unless another row of the same click has the time, each counts as a click that did not "
         "convert, so the rate is too low. If the times can be had, fill them in.",
+        rows_counted_as(scope, "conversions_without_time"),
     )
 
 
-def _times_without_flags(manifest: Manifest) -> Caution | None:
-    if not (unmarked := manifest.summary.get("conversions_without_flag", 0)):
+def _times_without_flags(scope: Scope) -> Caution | None:
+    if not (unmarked := scope.manifest.summary.get("conversions_without_flag", 0)):
         return None
     return Caution(
         "conversions_without_flag",
         f"{unmarked:,} row(s) have a conversion time or delay, but are not marked as converted.",
         "They count as conversions. If a value such as 0 stands for none, list it in blank_times.",
+        rows_counted_as(scope, "conversions_without_flag"),
     )
 
 
-def _shared_ids(manifest: Manifest) -> Caution | None:
-    lost = manifest.summary.get("reclaimed_conversions", 0)
-    if lost <= _SHARED * (lost + manifest.summary["logged_conversions"]):
+def _shared_ids(scope: Scope) -> Caution | None:
+    lost = scope.manifest.summary.get("reclaimed_conversions", 0)
+    if lost <= _SHARED * (lost + scope.manifest.summary["logged_conversions"]):
         return None
     return Caution(
         "shared_conversion_ids",
         f"{lost:,} conversions are dropped, since another click's has the same id.",
         "That is right if one conversion is reported for several clicks. If the id is a "
         "placeholder such as 0, blank it, or remove conversion_id from the spec.",
+        orders_that(scope, pl.col("other_clicks") > 0, "reclaimed_conversions"),
     )
 
 
-def _no_conversions(manifest: Manifest) -> Caution | None:
-    advice = "Check the spec's conversion column or behaviour, and its label_window."
-    summary = "No click converts within the label window."
-    return None if manifest.summary["conversions"] else Caution("no_conversions", summary, advice)
+def _no_conversions(scope: Scope) -> Caution | None:
+    if scope.manifest.summary["conversions"]:
+        return None
+    return Caution(
+        "no_conversions",
+        "No click converts within the label window.",
+        "Check the spec's conversion column or behaviour, and its label_window.",
+        orders_that(scope, _FATE == "late", "late_orders"),
+    )
 
 
-def _only_conversions(manifest: Manifest) -> Caution | None:
-    clicks, converted = (manifest.summary[name] for name in ("clicks", "logged_conversions"))
+def _only_conversions(scope: Scope) -> Caution | None:
+    clicks, converted = (scope.manifest.summary[name] for name in ("clicks", "logged_conversions"))
     if clicks < _ENOUGH_CLICKS or converted < _NEARLY_ALL * clicks:
         return None
     return Caution(
@@ -182,4 +200,5 @@ def _only_conversions(manifest: Manifest) -> Caution | None:
         f"{converted:,} of {clicks:,} clicks convert.",
         "The log may hold only the sales, or the spec may name a time that every click has. If a "
         "value such as 0 stands for no conversion, list it in blank_times.",
+        orders_that(scope, _FATE == "counted"),
     )

@@ -4,6 +4,7 @@ import polars as pl
 
 from gdfm.pipelines.ingest.table import printable
 from gdfm.pipelines.validation.caution import MOST_ROWS, Caution
+from gdfm.pipelines.validation.examples import orders_that, rows_counted_as
 from gdfm.pipelines.validation.scope import Scope
 
 _MANY_ZEROS, _MANY_BLANKS = 0.05, 0.5
@@ -61,6 +62,7 @@ def _impossible(scope: Scope, plural: str) -> Caution | None:
         f"{count:,} {plural} are negative or above 10^15, and count as unknown.",
         "If such a row is a refund, say so with the spec's `refund`. A placeholder can be listed "
         "in `blank_values`, or made a blank under `columns`.",
+        rows_counted_as(scope, f"impossible_{plural}"),
     )
 
 
@@ -71,6 +73,7 @@ def _without_time(scope: Scope) -> Caution | None:
         "refunds_without_time",
         f"{count:,} row(s) have a refunded amount but no refund_time, and count as not refunded.",
         "To count them, give them a time under `columns`, such as the conversion's.",
+        rows_counted_as(scope, "refunds_without_time"),
     )
 
 
@@ -83,6 +86,7 @@ def _zeros(scope: Scope) -> Caution | None:
         f"{zeros:,} of {conversions:,} conversions are worth 0. If that stands for unknown, give "
         "the spec `blank_values: [0]`.",
         "Otherwise they lower every mean and forecast of value.",
+        orders_that(scope, pl.col("value") == 0, "zero_values"),
     )
 
 
@@ -96,4 +100,5 @@ def _blanks(scope: Scope) -> Caution | None:
         "blank_values",
         f"{blanks:,} of {conversions:,} conversions have no value.",
         "Each is taken to be worth as much as those like it. Check the spec's `value`.",
+        orders_that(scope, pl.col("value").is_null(), "blank_values"),
     )

@@ -7,7 +7,6 @@ from operator import and_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import polars as pl
 
 from gdfm.data_contracts.checks import Check
@@ -134,12 +133,9 @@ def _finding(
     check = Check(expectation["type"], f"{arguments}: {seen}{caveat}", "")
     places = [] if result["success"] else result.get("partial_unexpected_index_list") or []
     examples = rows.filter(pl.col(_PLACE).is_in(places)).collect().to_dicts() if places else []
-    inputs, per_line = scope.manifest.inputs, scope.manifest.spec.rows_per_line
-    ends = np.cumsum([0, *(source.lines for source in inputs)])
     for number, row in enumerate(examples):
         place = row.pop(_PLACE)
-        file = max(0, int(ends.searchsorted(place // per_line)) - 1)
-        where = {"in file": inputs[file].source, "on line": place // per_line - int(ends[file])}
+        where = dict(zip(("in file", "on line"), scope.manifest.place_of(place), strict=True))
         examples[number] = ({"click_id": place} if is_stored else where) | row
     files = list(dict.fromkeys(row["in file"] for row in examples if "in file" in row))
     value = result.get("unexpected_count", int(not result["success"]))

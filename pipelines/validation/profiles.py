@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from gdfm.data_contracts.manifest import Part, pretraining_parts
 from gdfm.data_contracts.spec.model import Feature
+from gdfm.data_contracts.support.times import format_moment
 from gdfm.pipelines.validation.leaks import certain_share
 from gdfm.pipelines.validation.scope import Scope
 
@@ -20,6 +22,7 @@ _MOST_ROWS = 400_000
 """From pretraining, and as many from the stream."""
 _MOST_CELLS = 12_000_000
 _FEWEST_CLICKS = 20
+_PERIODS = 6
 
 # Reserved names, which no column of a user's can have.
 _IS_STREAM, _CONVERTED = pl.col("split"), pl.col("label")
@@ -109,6 +112,16 @@ def rate_change(sample: pl.DataFrame) -> tuple[float, float, float]:
     rate, before, after = conversions / clicks, early.sum() / len(early), late.sum() / len(late)
     error = math.sqrt(rate * (1 - rate) * (1 / len(early) + 1 / len(late)))
     return float(before), float(after), abs(float(before) - float(after)) / error
+
+
+def rates_over_time(sample: pl.DataFrame, zone: str) -> list[dict[str, Any]]:
+    """Show the rate of closed clicks in a few periods with as many clicks each."""
+    closed = sample.drop_nulls("label").select("click_time_s", "label")
+    return [
+        {"from": format_moment(period["click_time_s"][0], zone), "sampled clicks": len(period)}
+        | {"rate": f"{period['label'].sum() / len(period):.2%}"}
+        for period in closed.iter_slices(1 + len(closed) // _PERIODS)
+    ]
 
 
 def crowding(sample: pl.DataFrame, feature: str, source: str) -> tuple[int, int, float]:

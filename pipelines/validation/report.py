@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 
 from gdfm.data_contracts.columns import view_columns
+from gdfm.data_contracts.conversion_fates import CONVERSION_FATES
 from gdfm.data_contracts.manifest import FATES, Manifest
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.store import VALIDATION
@@ -108,25 +109,18 @@ def _allowing(finding: Finding) -> str:
     return f"{flag} {min(1, math.ceil(finding.value * 100 + 1e-9) / 100):g}"
 
 
-def _conversions(manifest: Manifest) -> dict[str, int]:
-    """What became of each one in the log."""
+def _conversions(manifest: Manifest) -> list[tuple[str, int, float]]:
+    """Say what became of each conversion in the log, and of its amount."""
     counts = Counter(manifest.summary)
-    fates = {
-        "Counted, within the label window": counts.get("orders", counts["conversions"]),
-        "Later than the label window": counts.get(
-            "late_orders", counts["logged_conversions"] - counts["conversions"]
-        ),
-        "Further lines of an order": counts["further_lines"],
-        "Withdrawn": counts["withdrawn_orders"],
-        "Repeats, and earlier versions": counts["repeated_conversions"],
-        "With no click to belong to": counts["unmatched_conversions"],
-        "With a placeholder for an id": counts["conversions_without_id"],
-    }
-    rest = (
-        "Repeats, or with no click"
-        if manifest.spec.events_of
-        else "Not yet due, or of a click that is left out"
-    )
-    fates[rest] = counts["read_conversions"] - sum(fates.values())
-    fates["In bad rows"] = counts["quarantined_conversions"]
-    return {fate: n for place, (fate, n) in enumerate(fates.items()) if n > 0 or not place}
+    if not manifest.has_reports:  # so a click has one order at most, and the others left no trace
+        counts["orders"] = counts["conversions"]
+        counts["late_orders"] = counts["logged_conversions"] - counts["conversions"]
+    rows = [
+        (fate.meaning, counts[fate.count], manifest.money.get(name, 0))
+        for name, fate in CONVERSION_FATES.items()
+        if counts[fate.count] or name == "counted"
+    ]
+    stored = sum(counts[fate.count] for fate in CONVERSION_FATES.values() if fate.is_stored)
+    if not manifest.has_reports and (rest := counts["read_conversions"] - stored) > 0:
+        rows.append(("Repeats, with no click, or not yet due", rest, 0))
+    return rows

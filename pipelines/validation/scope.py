@@ -32,6 +32,7 @@ class Scope:
     """Whether a text names a forgotten id."""
     folder: Path | None = None
     """Of the dataset, if the page goes into one that has other pages."""
+    wants_data_docs: bool = False
 
     def added(self, name: str) -> int:
         """Return what the load has added to a count of the summary."""

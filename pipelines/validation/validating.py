@@ -55,6 +55,7 @@ def validate(options: Validate) -> dict[str, Any]:
             version.path,
             version.manifest.max_bad_share,
             folder=root if folder == root else None,
+            wants_data_docs=options.data_docs,
         )
         verdict = check_and_report(
             engine, scope, scratch / "built", is_as_written=version.is_as_written
@@ -109,7 +110,7 @@ def _expectations(
     from gdfm.data_contracts.expectations.suites import judging
 
     failed = any(suite.failures for suite in measured)
-    with judging(None if is_new else folder / "data_docs") as great_expectations:
+    with judging(folder / "data_docs" if scope.wants_data_docs else None) as great_expectations:
         stored = [] if is_new else list(run_suites(great_expectations, scope, measured))
         own = [] if failed else list(judge_own(great_expectations, scope, scope.expected))
     findings = [

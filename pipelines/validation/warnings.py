@@ -7,18 +7,15 @@ import polars as pl
 from gdfm.data_contracts.coverage import why_too_short
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.support.names import listed
-from gdfm.data_contracts.support.times import DAY_S, HOUR_S, format_moment
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.validation import profiles
 from gdfm.pipelines.validation.caution import MOST_ROWS, Caution
 from gdfm.pipelines.validation.conversions import conversion_warnings
+from gdfm.pipelines.validation.gaps import gap_warnings
 from gdfm.pipelines.validation.leaks import LEAKING_SHARE
 from gdfm.pipelines.validation.money import money_warnings
 from gdfm.pipelines.validation.scope import Scope
-from gdfm.sql.loader import part_tables, render, run
 
-_USUAL_ROWS = 20
-_USUAL_PERCENT = 5
 _DRIFT = 0.25
 _RATE_RATIO, _RATE_ERRORS = 1.5, 4
 _CROWDED = 0.2
@@ -31,7 +28,7 @@ def find_warnings(engine: Engine, scope: Scope) -> list[Caution]:
     found = [
         *scope.cautions,
         _leaks(features),
-        _missing_hours(engine, scope),
+        *gap_warnings(engine, scope, sample),
         *conversion_warnings(scope, sample),
         *money_warnings(scope),
         _empty_files(manifest),
@@ -65,49 +62,6 @@ def _leaks(features: list[profiles.Profile]) -> Caution | None:
     return Caution("label_leak", summary, advice, rows) if rows else None
 
 
-def _missing_hours(engine: Engine, scope: Scope) -> Caution | None:
-    spec, parts = scope.manifest.spec, scope.manifest.parts
-    first_s = parts[0].first_time_s
-    if scope.previous:  # what changed, and a week before it to tell what is usual
-        recent_s = scope.previous.complete_until - spec.label_window_s - 7 * DAY_S
-        parts = [part for part in parts if part.last_time_s > recent_s] or parts[-1:]
-        first_s = max(parts[0].first_time_s, min(recent_s, parts[-1].last_time_s))
-    stored = part_tables(scope.locate, parts)
-    with engine.cursor() as cursor:
-        gaps = run(
-            cursor,
-            render("checks/missing_hours", spec, stored=stored),
-            spec,
-            first_s=first_s,
-            # Conversions may be watched for longer than there are clicks, and then they fade.
-            last_s=parts[-1].last_time_s,
-            usual_rows=_USUAL_ROWS,
-            usual_percent=_USUAL_PERCENT,
-        ).fetchall()
-    rows = [
-        {
-            "of": what,
-            "from": format_moment(first_hour * HOUR_S, spec.time_zone),
-            "hours": hours,
-            "found": found,
-            "usual": round(usual),
-        }
-        for what, first_hour, hours, found, usual in gaps
-    ]
-    if not rows:
-        return None
-    hours = len({hour for _, first, length, *_ in gaps for hour in range(first, first + length)})
-    kinds = dict.fromkeys(row["of"] for row in rows)
-    summary = (
-        f"{hours:,} hour(s) have almost no {' or no '.join(kinds)}, the first at {rows[0]['from']}."
-    )
-    advice = (
-        "A file may be missing, or logging was down. Lost conversions turn their clicks into "
-        "negatives. If the gap is at the end, set an earlier complete_until."
-    )
-    return Caution("missing_hours", summary, advice, rows[:MOST_ROWS])
-
-
 def _empty_files(manifest: Manifest) -> Caution | None:
     rows = [{"file": source.source} for source in manifest.inputs if not source.lines]
     summary, advice = f"{len(rows):,} input file(s) are empty.", "An export may have failed."
@@ -138,8 +92,8 @@ def _rate_drift(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
     return Caution(
         "rate_drift",
         f"The conversion rate is {early:.2%} in pretraining and {late:.2%} in the stream.",
-        "Check that conversions are logged in the same way throughout, and that the log is really "
-        "complete up to its end.",
+        "Check that conversions are logged in the same way throughout.",
+        profiles.rates_over_time(sample, manifest.spec.time_zone),
     )
 
 

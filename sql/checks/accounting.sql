@@ -8,5 +8,8 @@ select
     $late_clicks as late_clicks,
     $read_conversions as read_conversions,
     $quarantined_conversions as quarantined_conversions,
+    $reported_conversions as reported_conversions,
+    $derived_conversions as derived_conversions,
+    $unexplained_billionths as unexplained_billionths,
     (select count(*) from {{ stored.clicks }}) as stored_clicks,
     {{ "(select count(*) from " ~ quarantine ~ ")" if quarantine else 0 }} as stored_quarantine,

@@ -24,6 +24,7 @@ orders as (
         count(*) filter (fate = 'counted') as orders,
         count(*) filter (fate = 'late') as late_orders,
         count(*) filter (fate = 'withdrawn') as withdrawn_orders,
+        count(*) filter (fate = 'left_out') as left_out_orders,
         count(*) filter (fate in ('no_click', 'before_click')) as unmatched_conversions,
         count(*) filter (fate = 'before_click') as conversions_before_click,
         count(*) filter (fate = 'no_id') as conversions_without_id,

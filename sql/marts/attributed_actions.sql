@@ -1,10 +1,15 @@
 -- One row per order and other action, with the click that it goes to and its fate.
 with moments as materialized (
-    select join_key, click_time_s, min(input_row) as first_row, max(input_row) as last_row
+    select
+        join_key,
+        click_time_s,
+        click_time_s + coalesce(max(spread_s), 0) + $label_window_s as closes_s,
+        min(input_row) as first_row,
+        max(input_row) as last_row
     from click_fates
     semi join distinct_actions using (join_key)
     where fate = 'click'
-    group by all
+    group by join_key, click_time_s
 ),
 {% if spec.shape == "events" %}
 after_click as materialized (
@@ -48,7 +53,7 @@ timed as (
         * exclude (logged_time_s),
         last_click is null and next_click.click_time_s <= latest_time_s as is_later,
         if(is_later, latest_time_s, logged_time_s) as happened_s,
-        greatest(happened_s, reported_time_s) as reveal_time_s,
+        coalesce(earliest_time_s, happened_s) as not_before_s,
         if(is_later, next_click, last_click) as latest_click
     from around
 ),
@@ -58,12 +63,12 @@ credited as (
     select
         timed.*,
         if(first.click_time_s <= happened_s, first.first_row, latest_click.last_row) as click_row,
-        if(first.click_time_s <= happened_s, first.click_time_s, latest_click.click_time_s) as click_time_s
+        if(first.click_time_s <= happened_s, first.click_time_s, latest_click.click_time_s) as click_time_s,
+        if(first.click_time_s <= happened_s, first.closes_s, latest_click.closes_s) as closes_s
     from timed
-    asof left join moments as first
-        on timed.join_key = first.join_key and reveal_time_s - $label_window_s <= first.click_time_s
+    asof left join moments as first on timed.join_key = first.join_key and not_before_s <= first.closes_s
     {% else %}
-    select *, latest_click.last_row as click_row, latest_click.click_time_s as click_time_s
+    select *, latest_click.last_row as click_row, latest_click.click_time_s as click_time_s, latest_click.closes_s as closes_s
     from timed
     {% endif %}
 )
@@ -74,7 +79,7 @@ select
     case
         when status <> 'stands' then status
         when join_key = '' then 'no_id'
-        when reveal_time_s - click_time_s <= $label_window_s then 'counted'
+        when not_before_s <= closes_s then 'counted'
         when click_row is not null then 'late'
         when {{ spec.shape != "events" }} and next_click is not null then 'before_click'
         when {{ spec.shape == "clicks" }} then 'left_out'
@@ -85,13 +90,16 @@ select
     input_row,
     time_s,
     happened_s as logged_time_s,
-    reveal_time_s,
-    greatest(known_time_s, reveal_time_s) as known_time_s,
-    if(status = 'withdrawn', greatest(withdrawn_time_s, known_time_s, reveal_time_s), null) as withdrawn_time_s,
+    earliest_time_s,
+    -- A date counts if any of its readings is within W, and its delay then ends with W.
+    if(not_before_s <= closes_s, least(happened_s, click_time_s + $label_window_s), happened_s) as reveal_time_s,
+    greatest(known_time_s, happened_s) as known_time_s,
+    if(status = 'withdrawn', greatest(withdrawn_time_s, known_time_s, happened_s), null) as withdrawn_time_s,
     load,
     conversion_id,
     value,
     logged_value,
+    reported_value,
     null::bigint as order_row,
     outcome_class,
     reports,

@@ -29,13 +29,15 @@ select
     case
         when status <> 'stands' then status
         when sale is null then 'no_sale'
-        when greatest(own_time_s, sale.reveal_time_s) - sale.filed_s <= $label_window_s then 'counted'
+        when sale.fate = 'counted' and coalesce(earliest_time_s, logged_time_s) - sale.filed_s <= $label_window_s
+            then 'counted'
         else 'late'
     end as fate,
     refund.join_key,
     refund.input_row,
     time_s,
     logged_time_s,
+    earliest_time_s,
     greatest(own_time_s, sale.reveal_time_s) as reveal_time_s,
     known_time_s,
     load,
@@ -49,4 +51,4 @@ select
 from refunds as refund
 left join (from by_order union all from by_click) as found
     on refund.input_row = found.input_row and refund.join_key = found.join_key
-    and status = 'stands' and own_time_s - sale.filed_s <= $reach_s
+    and status = 'stands' and logged_time_s - sale.filed_s <= $reach_s

@@ -29,10 +29,10 @@ merged as (
         end as status,
         if(unnamed.is_later and action.lines = 1, coalesce(unnamed.value, action.value), action.value) as value,
         least(action.input_row, unnamed.input_row) as input_row,
-        least(action.reported_time_s, unnamed.reported_time_s) as reported_time_s,
         least(action.known_time_s, unnamed.known_time_s) as known_time_s,
         least(action.load, unnamed.load) as load,
-        action.reports + coalesce(unnamed.reports, 0) as reports
+        action.reports + coalesce(unnamed.reports, 0) as reports,
+        coalesce(action.reported_value + unnamed.reported_value, action.reported_value, unnamed.reported_value) as reported_value
     )
     from (from latest_actions anti join unnamed using (action, input_row, join_key)) as action
     left join unnamed

@@ -86,6 +86,7 @@ select
     input_row,
     coalesce(share.time_s, refund.time_s) as time_s,  -- it is filed with its sale
     logged_time_s,
+    earliest_time_s,
     reported_time_s,
     known_time_s,
     load,

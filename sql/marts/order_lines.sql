@@ -1,4 +1,5 @@
 -- One row per line of a compound order, and per other action or refund, as its latest report has it.
+{% from "macros.sql" import total with context %}
 with versions as (
     select
         *,
@@ -30,11 +31,12 @@ lines as (
         min(input_row) as input_row,
         min(time_s) as time_s,
         count(*) as reports,
+        {{ total("value") }} as reported_value,
         count(distinct nullif(join_key, '')) as clicks_named,
         min(tied_rows) as tied_rows,
         -- The earliest report says when and for which click, unless updated_time names a later one.
         arg_min(
-            {join_key: join_key, logged_time_s: logged_time_s, latest_time_s: latest_time_s},
+            {join_key: join_key, logged_time_s: logged_time_s, earliest_time_s: earliest_time_s, latest_time_s: latest_time_s},
             (
                 replaced_s is not null, join_key = '', -coalesce(updated_time_s, 0), own_time_s,
                 {% if spec.shape == "clicks" %}

@@ -12,7 +12,7 @@ with reported as (
 ),
 exits as (
     select
-        greatest(coalesce(withdrawn_s, $complete_until) - known_s, 0) as delay_s,
+        greatest(coalesce(withdrawn_s, $end_s) - known_s, 0) as delay_s,
         count(withdrawn_s) as events,
         count(*) as leaving
     from reported

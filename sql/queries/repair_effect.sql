@@ -1,9 +1,10 @@
--- Logged delays beside the stored ones: the effect of a log's repair, of late reports and of W.
+-- Logged delays beside the stored ones: the effect of a log's repair and of W.
 select
     case
 {{ rule("effects", spec) }}
         when delay_s is null then 'past the label window'
         when delay_s > raw_delay_s then 'reported late'
+        when delay_s < raw_delay_s then 'only a date, which ends past the window'
         else 'unchanged'
     end as effect,
     count(*) as conversions,

@@ -17,6 +17,7 @@ with watched as (
         click.click_id,
         click.click_time_s,
         outcome.conversion_delay_s as delay_s,
+        {{ "coalesce(outcome.conversion_shortest_delay_s, -1)" if has_reports else -1 }} as shortest_s,
         case
             {% for delta_s in spec.revealing_times_s | reverse %}
             when click.click_time_s + {{ delta_s }} <= $until_s then {{ delta_s }}::bigint

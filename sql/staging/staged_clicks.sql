@@ -3,6 +3,7 @@
 select
     {{ join_key() }} as join_key,
     click_time_s,
+    _spread_s as spread_s,
     input_row,
     _input as input,
     coalesce(_first_row, input_row) as first_row,

@@ -5,7 +5,7 @@ select
     click.click_time_s,
     outcome.conversion_delay_s as delay_s,
     outcome.conversion_logged_time_s - click.click_time_s as raw_delay_s,
-    {{ complete_until }} - click.click_time_s as watched_s,
+    greatest({{ complete_until }} - click.click_time_s, 0) as watched_s,
     {% for column in spec.id_columns %}
     {% set name = column.name | identifier %}
     {% if column.kind == "hash" and keeps_hashes_as_numbers is undefined %}

@@ -142,7 +142,7 @@ def outputs(folder):
         ),
         "append": pipelines.append(data, STORED / "*-1.csv", until="40h"),
         "validate": pipelines.validate(data),
-        "train": train(data, run, settings=small),
+        "train": train(data, run, method="gdfm", settings=small),
         "predict": pipelines.predict(run, STORED / "clicks-1.csv", folder / "scores.csv"),
         "compare": pipelines.compare(
             data, folder / "both", methods="gdfm", seeds=1, references=False, settings=small

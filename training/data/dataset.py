@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -13,14 +13,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import DTypeLike, NDArray
 
+from gdfm.data_contracts.likely_delays import SHORTEST_DELAY, likely_delays_s
 from gdfm.data_contracts.manifest import Part
-from gdfm.data_contracts.spec.naming import delay_name, flag_name
+from gdfm.data_contracts.spec.naming import delay_name, flag_name, known_time_name
 from gdfm.data_contracts.store import open_version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.withdrawals import will_be_withdrawn
 
 UNKNOWN = -1
 """Stands for a null delay or label."""
+_CLICK_KEY = ["click_id", "click_time_s"]
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Clicks:
     """[clicks, revealing times, actions]: flags, or class numbers with 0 for nothing."""
     frozen: NDArray[np.float32]
     """[clicks, outputs of the method's frozen networks], with no columns until it is filled."""
+    known_s: NDArray[np.int64]
+    """[clicks, actions]: when each was reported, or 0. No columns if the log does not say."""
 
     def __len__(self) -> int:
         return len(self.click_id)
@@ -55,6 +59,17 @@ class Clicks:
         )
 
 
+class Arrivals(NamedTuple):
+    """When some clicks' conversions happened, and when we heard of them."""
+
+    click_id: NDArray[np.int64]
+    time_s: NDArray[np.int64]
+    delay_s: NDArray[np.int64]
+    load: NDArray[np.int64]
+    known_s: NDArray[np.int64]
+    """0 unless the log says that it was later than they happened."""
+
+
 @dataclass(frozen=True)
 class RowGroup:
     part: Part
@@ -69,6 +84,7 @@ class Dataset:
         self.spec = self.manifest.spec
         self.last_mature_s = self.manifest.complete_until - self.spec.label_window_s
         """The time of the latest click that could have been watched for all of W."""
+        self.has_report_times = self.manifest.has_report_times
         self._checked: dict[str, Path] = {}
         self._in_use: WeakValueDictionary[tuple[int, int], Clicks] = WeakValueDictionary()
         self._keep: Callable[[NDArray[np.int64]], NDArray[np.bool_]] | None = None
@@ -108,12 +124,14 @@ class Dataset:
             time_s = times.read(["click_time_s"])[0]
         return click_id.to_numpy(), time_s.to_numpy(), _values(label, UNKNOWN)
 
-    def conversion_loads(self, group: RowGroup) -> tuple[NDArray[np.int64], ...]:
-        """Return each click's id and time, and its conversion's delay and the load that told it."""
-        names = ["click_id", "conversion_delay_s", "conversion_load"]
-        time_s = self._columns(group, "snapshots", ["click_time_s"])[0]
-        click_id, delay_s, load = self._columns(group, "outcomes", names).columns
-        return tuple(_values(column, UNKNOWN) for column in (click_id, time_s, delay_s, load))
+    def conversion_arrivals(self, group: RowGroup) -> Arrivals:
+        names = ["conversion_delay_s", SHORTEST_DELAY, "conversion_load", "conversion_known_time_s"]
+        click_id, time_s = map(np.asarray, self._columns(group, "snapshots", _CLICK_KEY).columns)
+        outcomes = self._columns(group, "outcomes", names).columns
+        delay_s, shortest_s, load, known_s = (_values(column, UNKNOWN) for column in outcomes)
+        known_s = np.maximum(known_s, (time_s + delay_s) * (shortest_s != UNKNOWN))
+        delay_s = likely_delays_s(click_id, shortest_s, delay_s)
+        return Arrivals(click_id, time_s, delay_s, load, known_s * self.has_report_times)
 
     def counts(self) -> NDArray[np.int64]:
         """Algorithm 2's counts, as [revealing times, actions, a, y]."""
@@ -136,8 +154,9 @@ class Dataset:
         delays = [delay_name(action) for action in spec.actions]
         flags = [flag_name(a, delta_s) for delta_s in spec.revealing_times_s for a in spec.actions]
 
-        clicks = self._columns(group, "clicks", ["click_id", "click_time_s", *features])
-        outcomes = self._columns(group, "outcomes", ["label", *delays])
+        clicks = self._columns(group, "clicks", [*_CLICK_KEY, *features])
+        known = list(map(known_time_name, spec.actions)) if self.has_report_times else []
+        outcomes = self._columns(group, "outcomes", ["label", *delays, *known])
         snapshots = self._columns(group, "snapshots", flags)
         rows, is_narrow = len(clicks), all(feature.bins <= 2**15 for feature in spec.features)
         label = _values(outcomes["label"], UNKNOWN)
@@ -153,13 +172,26 @@ class Dataset:
             delay_s=_matrix(outcomes, delays, UNKNOWN, np.int64),
             snapshots=seen,
             frozen=np.empty((rows, 0), np.float32),
+            known_s=_matrix(outcomes, known, 0, np.int64),
         )
+        if self.has_report_times:
+            self._set_likely_delays(decoded, group)
         return self._without_withdrawals(decoded) if self.manifest.withdrawals else decoded
+
+    def _set_likely_delays(self, clicks: Clicks, group: RowGroup) -> None:
+        arrivals = self.conversion_arrivals(group)
+        delay_s, clicks.known_s[:, 0] = arrivals.delay_s, arrivals.known_s
+        has_shown = (delay_s[:, None] != UNKNOWN) & (
+            delay_s[:, None] <= self.spec.revealing_times_s
+        )
+        shown = clicks.label[:, None] if self.spec.classes else True
+        clicks.delay_s[:, 0], clicks.snapshots[:, :, 0] = delay_s, has_shown * shown
 
     def _without_withdrawals(self, clicks: Clicks) -> Clicks:
         """Hide as many conversions as will still be withdrawn."""
         converted_s = clicks.time_s + clicks.delay_s[:, 0]
-        is_hidden = will_be_withdrawn(self.manifest, clicks.click_id, converted_s)
+        known_s = np.maximum(converted_s, clicks.known_s[:, :1].max(axis=1, initial=0))
+        is_hidden = will_be_withdrawn(self.manifest, clicks.click_id, known_s)
         clicks.delay_s[is_hidden, 0], clicks.snapshots[is_hidden, :, 0] = UNKNOWN, 0
         no_conversion = np.where(clicks.time_s <= self.last_mature_s, 0, UNKNOWN)
         clicks.label = np.where(is_hidden, no_conversion, clicks.label).astype(np.int8)

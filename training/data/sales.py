@@ -59,7 +59,7 @@ def read_sales(version: Version) -> Sales | None:
         is_kept[sale[refunds["is_whole"].to_numpy()[is_used]]] = False
     return Sales(
         np.stack([sales[name].to_numpy() for name in names], axis=1).astype(np.int64),
-        manifest.complete_until - sales["click_time_s"].to_numpy(),
+        (manifest.complete_until - sales["click_time_s"].to_numpy()).clip(min=0),
         sales[VALUE].to_numpy(),
         is_kept,
         refunded,

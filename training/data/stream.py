@@ -10,17 +10,15 @@ from numpy.typing import NDArray
 
 from gdfm.data_contracts.coverage import scoring_start_s, why_too_short
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.times import DAY_S
 from gdfm.training.data.cache import FrozenCache
 from gdfm.training.data.dataset import UNKNOWN, Clicks, Dataset, RowGroup
 from gdfm.training.data.missed import find_missed
 from gdfm.training.data.reveals import Reveals, Schedule, reveal
+from gdfm.training.data.timetable import make_timetable
 
 Times = NDArray[np.int64]
 Piece = tuple[Clicks, Times, int]
 """Clicks, the times of their reveals, and the schedule's entry that brings them."""
-
-_CATCH_UP_S = 7 * DAY_S
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Window:
     index: int
     start_s: int
     to_score: Clicks | None
-    """The clicks of this window, once scoring has started."""
+    """The clicks that come until this window can be learned from, once scoring has started."""
     revealed: Reveals | None
     """What the schedule reveals during it."""
     is_complete: bool
@@ -61,52 +59,41 @@ class Stream:
                 f"{schedule} cannot be served: offsets start at 0, and the actions of this dataset "
                 f"are {', '.join(spec.actions)}."
             )
-        last_click_s = dataset.manifest.parts[-1].last_time_s
-        starts_s = range(spec.stream_start_s, last_click_s + 1, spec.stream_window_s)
-        self._first_window, self._starts_s = first_window, starts_s[first_window:]
-        self._from_s, self._before_s = (
-            spec.stream_start_s + first_window * spec.stream_window_s,
-            last_click_s + 1,
+        self._first_window, self._before_s = (
+            first_window,
+            dataset.manifest.parts[-1].last_time_s + 1,
         )
-        known_s = dataset.manifest.complete_until
-        self._known_s = known_s if until_s is None else min(until_s, known_s)
-        self._missed = find_missed(dataset, seen_version, self._from_s) if seen_version else None
+        self._timetable = make_timetable(dataset.manifest, first_window, until_s)
+        self._from_s = self._timetable.from_s
+        self._missed = find_missed(dataset, self._timetable, seen_version)
         if self._missed and cache and self._missed.clicks:
             self._missed.clicks.frozen = cache.compute(self._missed.clicks)
-        # Late conversions alone would make batches of nothing but positives, so they are shared
-        # out among the new windows.
-        complete = sum(map(self._is_complete, self._starts_s))
-        self._catch_up_windows = min(complete, -(-_CATCH_UP_S // spec.stream_window_s))
 
     def __len__(self) -> int:
-        return len(self._starts_s)
+        return len(self._timetable.starts_s)
 
     def __iter__(self) -> Generator[Window, None, None]:
-        dataset, spec = self._dataset, self._dataset.spec
-        start_s = scoring_start_s(dataset.manifest)
-        arrivals = _Feed(
-            dataset.row_groups(max(start_s, self._from_s), self._before_s), self._read, 0, None
-        )
+        dataset, timetable = self._dataset, self._timetable
+        scored_s = np.maximum(timetable.moments_s, scoring_start_s(dataset.manifest)).tolist()
+        arrivals = _Feed(dataset.row_groups(scored_s[0], self._before_s), self._read, 0, None)
         feeds = self._feeds()
-        for index, window_start_s in enumerate(self._starts_s, self._first_window):
-            end_s = window_start_s + spec.stream_window_s
-            arrived = [clicks for clicks, _ in arrivals.take(max(window_start_s, start_s), end_s)]
-            is_complete = self._is_complete(window_start_s)
+        for place, start_s in enumerate(timetable.starts_s):
+            end_s, is_complete = start_s + dataset.spec.stream_window_s, place < timetable.complete
+            arrived = [clicks for clicks, _ in arrivals.take(scored_s[place], scored_s[place + 1])]
             revealed = [
                 (clicks, times_s, entry)
                 for entry, feed in enumerate(feeds if is_complete else [])
-                for clicks, times_s in feed.take(window_start_s, end_s)
+                for clicks, times_s in feed.take(start_s, end_s)
             ]
-            place = index - self._first_window
-            if place < self._catch_up_windows:
-                revealed += self._missed_reveals(place, self._catch_up_windows)
+            revealed += self._missed_reveals(place, start_s) if is_complete else []
+            now_s = timetable.moments_s[place + 1]
             yield Window(
-                index,
-                window_start_s,
+                self._first_window + place,
+                start_s,
                 Clicks.concatenate(arrived) if arrived else None,
-                self._reveal(revealed, window_start_s) if revealed else None,
+                self._reveal(revealed, start_s, now_s) if revealed else None,
                 is_complete,
-                place + 1 < self._catch_up_windows and self._missed is not None,
+                self._missed is not None and place + 1 < self._missed.catch_up_windows,
             )
             if self._cache:
                 self._cache.forget_before(end_s - max(self._schedule.offsets_s, default=0))
@@ -116,19 +103,17 @@ class Stream:
         missed, late_clicks = self._missed, None
         if missed:
             is_scored = missed.clicks.time_s >= scoring_start_s(self._dataset.manifest)
-            late_clicks = missed.clicks[missed.are_new(missed.clicks) & is_scored] or None
-        pieces = [] if self._catch_up_windows else self._missed_reveals(0, 1)
-        revealed = self._reveal(pieces, self._from_s) if pieces else None
+            late_clicks = missed.clicks[missed.is_new & is_scored] or None
+        pieces = [] if self._timetable.complete else self._missed_reveals(0, self._from_s)
+        now_s = self._timetable.moments_s[0]
+        revealed = self._reveal(pieces, self._from_s, now_s) if pieces else None
         return Window(self._first_window, self._from_s, late_clicks, revealed, is_complete=False)
 
     @cached_property
     def nothing(self) -> Reveals:
         """No rows, in the usual shapes."""
         clicks = self._dataset.read(next(self._dataset.row_groups(0, self._before_s)))[:0]
-        return self._reveal([(clicks, clicks.time_s, 0)], 0)
-
-    def _is_complete(self, window_start_s: int) -> bool:
-        return window_start_s + self._dataset.spec.stream_window_s - 1 <= self._known_s
+        return self._reveal([(clicks, clicks.time_s, 0)], 0, 0)
 
     def _feeds(self) -> list["_Feed"]:
         dataset, spec = self._dataset, self._dataset.spec
@@ -150,18 +135,22 @@ class Stream:
             ),
         ]
 
-    def _missed_reveals(self, share: int, shares: int) -> list[Piece]:
-        """Return the past reveals that show something new, for one share of the missed clicks."""
+    def _missed_reveals(self, place: int, start_s: int) -> list[Piece]:
+        """Return the past reveals that show something of which the window at this place learns."""
         if not self._missed:
             return []
-        clicks = self._missed.clicks[self._missed.clicks.click_id % shares == share]
-        news_from_s = np.where(self._missed.are_new(clicks), 0, clicks.delay_s[:, 0])
+        rows = np.flatnonzero(self._missed.window == place)
+        clicks, is_new = self._missed.clicks[rows], self._missed.is_new[rows]
+        news_from_s = np.where(is_new, 0, clicks.delay_s[:, 0])
+        # The windows of this run have already shown all but what was still to be reported.
+        was_hidden = (clicks.known_s[:, :1] >= self._timetable.moments_s[0]).any(axis=1)
+        before_s = np.where(was_hidden & ~is_new, start_s, self._from_s)
         actions = [self._dataset.spec.actions.index(name) for name in self._schedule.at_actions]
         elapsed_s = [np.full(len(clicks), offset_s) for offset_s in self._schedule.offsets_s]
         elapsed_s += [clicks.delay_s[:, action] for action in actions]
         pieces = []
         for entry, after_s in enumerate(elapsed_s):
-            is_news = (after_s >= news_from_s) & (clicks.time_s + after_s < self._from_s)
+            is_news = (after_s >= news_from_s) & (clicks.time_s + after_s < before_s)
             if is_news.any():
                 pieces.append((clicks[is_news], (clicks.time_s + after_s)[is_news], entry))
         return pieces
@@ -172,13 +161,17 @@ class Stream:
             clicks.frozen = self._cache.outputs(clicks)
         return clicks
 
-    def _reveal(self, pieces: list[Piece], window_start_s: int) -> Reveals:
+    def _reveal(self, pieces: list[Piece], window_start_s: int, now_s: int) -> Reveals:
+        """Make rows of the pieces, with only the actions that were reported before `now_s`."""
         groups, times_s, entries = zip(*pieces, strict=True)
         clicks = Clicks.concatenate(groups)
         entry = np.repeat(entries, [len(group) for group in groups])
         elapsed_s = np.concatenate(times_s) - clicks.time_s
+        rows, actions = (clicks.known_s >= now_s).nonzero()
+        clicks.delay_s[rows, actions], clicks.snapshots[rows, :, actions] = UNKNOWN, 0
         if self._schedule.at_actions:  # in an order that does not depend on the row groups
             order = np.lexsort((clicks.click_id, entry))
+            order = order[~self._are_of_hidden_actions(clicks, entry)[order]]
             clicks, entry, elapsed_s = clicks[order], entry[order], elapsed_s[order]
         if self._schedule.final_label:  # which the dataset has only once W has passed
             is_mature = clicks.time_s <= self._dataset.last_mature_s
@@ -192,6 +185,13 @@ class Stream:
             final_label=self._schedule.final_label,
             age_s=np.maximum(elapsed_s, window_start_s - clicks.time_s),
         )
+
+    def _are_of_hidden_actions(self, clicks: Clicks, entry: Times) -> NDArray[np.bool_]:
+        are_so = np.zeros(len(entry), bool)
+        for its_entry, name in enumerate(self._schedule.at_actions, len(self._schedule.offsets_s)):
+            delay_s = clicks.delay_s[:, self._dataset.spec.actions.index(name)]
+            are_so |= (entry == its_entry) & (delay_s == UNKNOWN)
+        return are_so
 
 
 class _Feed:

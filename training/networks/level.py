@@ -15,6 +15,8 @@ from gdfm.data_contracts.support.times import DAY_S
 _MOST_PERIODS = 120
 _START_COUNT = 100.0
 _JUMP_ERRORS, _JUMP_VARIANCE, _MOST_JUMPS = 3.5, 1.0, 3
+_CALMS = (1, 0.1, 0.01)
+"""Shares of the drift."""
 _NEWTON_STEPS, _SETTLED = 8, 0.01
 
 
@@ -69,7 +71,10 @@ class Level(nn.Module):
 
 
 def _walk(seen: Tensor, expected: Tensor, values: Tensor, step_variance: float) -> Tensor:
-    """The most likely levels. A step that is far beyond chance is set free, as a jump."""
+    """Return the likeliest levels. A step that is far beyond chance is set free, as a jump.
+
+    Calmer walks are fitted too, and each counts by its evidence, so that a steady rate stays put.
+    """
     steps = torch.eye(len(values)).to(values).diff(dim=0)
 
     def fit(variances: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -95,6 +100,15 @@ def _walk(seen: Tensor, expected: Tensor, values: Tensor, step_variance: float) 
         variances[errors.argmax()] = _JUMP_VARIANCE
         freer = fit(variances, values)
         if cost - freer[2] < _JUMP_ERRORS**2 / 2:  # with few conversions, `errors` is too high
+            variances[errors.argmax()] = step_variance
             break
         values, covariance, cost = freer
-    return values
+
+    levels, evidence = [], []
+    for calm in _CALMS:
+        its_variances = torch.where(variances < _JUMP_VARIANCE, calm * variances, variances)
+        if calm < 1:
+            values, covariance, cost = fit(its_variances, values)
+        levels.append(values)
+        evidence.append((covariance.logdet() - its_variances.log().sum()) / 2 - cost)
+    return torch.stack(evidence).softmax(dim=0) @ torch.stack(levels)

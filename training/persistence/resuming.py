@@ -66,6 +66,12 @@ def preset_of(runs: Iterable[Path]) -> str | None:
     return None
 
 
+def method_of(run: Path) -> str | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return str(read_json(run / METRICS_NAME)["method"])
+    return None
+
+
 def find_checkpoint(run: Path) -> Checkpoint | None:
     path = latest_checkpoint(run)
     if path is None:

@@ -29,8 +29,9 @@ STORED = ROOT / "tests" / "stored"
 VIEWS, ACTIONS = shop(seed=5, clicks=150, days=2)
 
 
-def clicks_after(hours):
-    clicks = expected_clicks("joined", tables("joined", VIEWS, ACTIONS), START + hours * HOUR)
+def clicks_after(hours, delay_to="when"):
+    files = tables("joined", VIEWS, ACTIONS)
+    clicks = expected_clicks("joined", files, START + hours * HOUR, delay_to=delay_to)
     return [click[:-1] for click in clicks]
 
 
@@ -44,7 +45,7 @@ def test_a_dataset_opens_unchanged_and_grows(version, tmp_path):
     folder = shutil.copytree(STORED / f"v{version}", tmp_path / "copy")
     data = folder / "dataset"
     before = fingerprints(data)
-    assert rows(data, "from clicks") == clicks_after(28)
+    assert rows(data, "from clicks") == clicks_after(28, "when" if version > 2 else "known")
     validate(data, out=tmp_path / "checked")
     report(data, out=tmp_path / "report")
     assert fingerprints(data) == before
@@ -52,7 +53,8 @@ def test_a_dataset_opens_unchanged_and_grows(version, tmp_path):
     assert (unchanged["appended"], unchanged["format_version"]) == (None, version)
     assert before.items() <= fingerprints(data).items()
 
-    assert append(data, folder / "*.csv", until="50h")["format_version"] == 3
+    grown = append(data, folder / "*.csv", until="50h", conversions_until="50h")
+    assert grown["format_version"] == 3
     assert rows(data, "from clicks") == clicks_after(50)
     validate(data)
 
@@ -97,7 +99,8 @@ def test_a_run_and_an_export_of_format_2_score_resume_and_grow(tmp_path):
     options = {"run": folder / "run", "models": models, "until": "50h", "max_loss_increase": 9}
     result = refresh(folder / "dataset", folder.parent / "*-1.csv", **options)
     assert (result["version"], result["metrics"]["format_version"]) == (2, 2)
-    assert result["metrics"]["log_loss"] == pytest.approx(expected["log_loss"], abs=1e-3)
+    # That release took a late report for a longer delay.
+    assert result["metrics"]["log_loss"] == pytest.approx(expected["log_loss"], abs=5e-3)
 
 
 def test_a_network_that_format_2_holds_as_a_graph_scores():

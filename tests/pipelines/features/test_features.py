@@ -14,6 +14,7 @@ import pytest
 
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.spec.derived import EDGES
+from gdfm.data_contracts.store import read_manifest
 from gdfm.pipelines import Predictor, append, export, predict, preprocess, refresh, report
 from gdfm.pipelines.engine import spill
 from gdfm.pipelines.ingest.categories import canonical_lists
@@ -128,11 +129,16 @@ def test_the_hour_and_the_weekday_are_in_the_spec_s_zone(tmp_path):
 
 
 def slow_history(data, key, window_s):
-    """From the dataset's own clicks and delays, which other tests check."""
+    """From the dataset's own clicks and the times at which their actions were known."""
+    outcomes = [str(data / name) for name in read_manifest(data).files("outcomes")]
+    known = ", ".join(
+        f"coalesce({a}_known_time_s - click_time_s + 0 * {a}_delay_s, {a}_delay_s)"
+        for a in ("conversion", "cart")
+    )
     stored = rows(
         data,
-        f"select {key}, clicks.click_time_s, conversion_delay_s, cart_delay_s "
-        "from clicks join delays using (click_id) order by click_id",
+        f"select {key}, click_time_s, {known} "
+        f"from delays join read_parquet({outcomes}) using (click_id) order by click_id",
     )
     found = []
     for value, now_s, *_ in stored:

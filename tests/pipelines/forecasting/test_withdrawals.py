@@ -1,6 +1,7 @@
 """Forecasts of feeds whose conversions are reported late or withdrawn, and of unordered ids."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -9,9 +10,10 @@ from sales_log import SPEC, START, end_of, sales_log
 
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.store import Version, open_version, read_manifest
+from gdfm.data_contracts.watermarks import Watermarks
 from gdfm.pipelines import forecast, preprocess
 from gdfm.pipelines.forecasting.outlook import outlook_at
-from gdfm.pipelines.forecasting.recent import Recent, read_recent
+from gdfm.pipelines.forecasting.recent import NO_ORDERS, Recent, read_recent
 from gdfm.pipelines.forecasting.rows import Rows
 from gdfm.training import train
 
@@ -19,6 +21,7 @@ from helpers import SMALL_NETWORK
 from reference import DAY
 
 DAYS = 30
+PROMPT = Watermarks([SimpleNamespace(watermarks=[[0, 2**40]])])
 
 
 @pytest.fixture(scope="module")
@@ -56,12 +59,17 @@ def pending_feed(spec, seed, lag_days, days=70, a_day=6_000, shops=10):
     return Recent(
         replace(spec, has_cost=False),
         end_of(days + 100),
+        end_of(days + 100),
+        PROMPT,
         rng.permutation(size),
         time_s,
         segment,
         pl.DataFrame({"shop": range(shops)}),
         conversions,
-        refunds.select("place", "refund_time_s", "value", "is_whole"),
+        NO_ORDERS,
+        refunds.select(
+            "place", "refund_time_s", "value", "is_whole", logged_time_s="refund_time_s"
+        ),
         None,
     )
 
@@ -114,7 +122,20 @@ def test_a_conversion_is_seen_from_its_report_until_its_withdrawal(spec):
     )
     refunds = pl.DataFrame({"place": [2], "refund_time_s": 50, "value": 1.0, "is_whole": False})
     ids, time_s, segment = np.array([9, 2, 7, 0]), np.array([10, 20, 30, 40]), np.zeros(4, int)
-    log = Recent(spec, 100, ids, time_s, segment, pl.DataFrame(), conversions, refunds, None)
+    log = Recent(
+        spec,
+        100,
+        100,
+        PROMPT,
+        ids,
+        time_s,
+        segment,
+        pl.DataFrame(),
+        conversions,
+        NO_ORDERS,
+        refunds,
+        None,
+    )
     seen = {now_s: log.between(0, now_s).value.sum() for now_s in (14, 15, 35, 69, 70, 79, 80, 100)}
     assert seen == {14: 0, 15: 1, 35: 5, 69: 5, 70: 7, 79: 7, 80: 3, 100: 11}
     pending, rejected = log.between(15, 60), log.between(15, 90)
@@ -194,3 +215,24 @@ def test_click_ids_and_predictions_may_be_in_any_order(data, tmp_path, monkeypat
     after = forecast(data, tmp_path / "f.csv", **options)
     assert after["forecast"].equals(before["forecast"])
     assert after["backtest"].equals(before["backtest"])
+
+
+def test_further_orders_are_forecast_and_replayed_from_their_own_report(tmp_path):
+    rng, size, end_s = np.random.default_rng(0), 60_000, end_of(DAYS)
+    at = np.sort(rng.integers(START, end_s, size))
+    clicks = pl.DataFrame({"id": np.arange(size), "at": at, "campaign": "a"})
+    first = clicks.filter(rng.random(size) < 0.2).select("id", "at", bought="at", amount=10.0)
+    again = first.filter(rng.random(len(first)) < 0.5).with_columns(amount=30.0)
+    again = again.with_columns(pl.col("bought") + rng.integers(DAY, 5 * DAY, len(again)))
+    orders = pl.concat([first, again])
+    spec = {name: its for name, its in SPEC.items() if name not in ("cost", "refund_time")}
+    log = [clicks, orders.filter(pl.col("bought") <= end_s).drop("at")]
+    preprocess(spec | {"shape": "joined", "click_id": "id"}, log, tmp_path / "data", until=end_s)
+    made = forecast(tmp_path / "data", tmp_path / "soon.csv", backtest=10)
+
+    last, truth = made["forecast"][-1], orders.filter(pl.col("at") > end_s - DAY)["amount"].sum()
+    assert last["expected_value"].item() == pytest.approx(truth, rel=0.1)
+    assert last["value_low"].item() <= truth <= last["value_high"].item() < 1.2 * truth
+    replayed = made["backtest"].select("seen", "seen_value", "expected_value", "final_value").sum()
+    seen, seen_value, expected, final = replayed.row(0)
+    assert seen_value == 10 * seen and expected == pytest.approx(final, rel=0.04)

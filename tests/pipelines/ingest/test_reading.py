@@ -137,7 +137,7 @@ def test_a_bad_row_is_set_aside_with_its_line_and_cause(last_line, reason, detai
         ("taobao", b"1,2,3,pv,25/11/2017 10:00\n", "not a time in whole seconds"),
         ("taobao", b"1,2,3,pv,1511544070000\n", "(?s)No click is left.*outside_period"),
         ("taobao", TAOBAO.encode(), "(?s)No click is left.*too few events"),
-        ("taobao", TAOBAO.encode() + b"7" * 70_000, "line 3, is longer than the limit"),
+        ("taobao", TAOBAO.encode() + b"7" * 5_000_000, "line 3, is longer than the limit"),
         ("taobao", gzip.compress(TAOBAO.encode() * 99)[:-9], "cut off or damaged"),
         ("criteo", tar_gz({"data.txt": CRITEO.encode() * 999})[:-5], "cut off or damaged"),
         ("criteo", tar_gz({"train.txt": CRITEO.encode()}), "archive without data.txt"),

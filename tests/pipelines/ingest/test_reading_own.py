@@ -265,7 +265,7 @@ def test_quoted_lines_across_blocks(read, monkeypatch):
         (parquet()[:-9], "cut off or damaged"),
         (zipped("a.csv", "b.csv"), "archive or a workbook"),
         ("just some words\nand more\n", "has no columns"),
-        (CSV + "x" * 70_000, "line 4, is longer than the limit of 65,536"),
+        (CSV + "x" * 5_000_000, "line 4, is longer than the limit of 4,194,304"),
         (CSV.replace("\n", ",x" * 1_000 + "\n"), "1,005 columns, and the limit is 1,000"),
         (json.dumps({f"k{n}": n for n in range(1_001)}), "the limit is 1,000"),
     ],

@@ -3,6 +3,7 @@
 import random
 import shutil
 
+import polars as pl
 import pytest
 
 from gdfm.data_contracts import GdfmError
@@ -46,7 +47,7 @@ pretraining: 1h
 """
 
 
-def grows_alike(spec, pieces, tmp_path, method, protocol=None):
+def grows_alike(spec, pieces, tmp_path, method, protocol=None, lags=False):
     """`pieces` are (files, until). Training carries on after each; returns the last manifest."""
     options = {"method": method, "settings": SMALL_NETWORK}
     grown, whole, (first, until), *rest = tmp_path / "grown", tmp_path / "whole", *pieces
@@ -63,9 +64,14 @@ def grows_alike(spec, pieces, tmp_path, method, protocol=None):
     assert stored_tables(grown) == stored_tables(whole)
     for key in ("click", "held_back", "quarantined"):
         assert manifest["accounting"][key] == at_once["accounting"][key]
-    assert predictions(tmp_path / "resumed") == predictions(tmp_path / "unbroken")
+    ours, theirs = predictions(tmp_path / "resumed"), predictions(tmp_path / "unbroken")
     assert unbroken["scored_clicks"] > 50
-    assert resumed | dict.fromkeys(TIMELESS) == unbroken | dict.fromkeys(TIMELESS)
+    if lags:  # each load has moved the watermark at a moment of its own
+        assert ours["click_id"] == theirs["click_id"]
+        assert (pl.Series(ours["p"]) - pl.Series(theirs["p"])).abs().mean() < 0.005
+    else:
+        assert ours == theirs
+        assert resumed | dict.fromkeys(TIMELESS) == unbroken | dict.fromkeys(TIMELESS)
     assert set(grown.rglob("*.parquet")) == {grown / name for name in manifest["file_sizes"]}
     return grown, whole
 
@@ -80,9 +86,11 @@ def grows_alike(spec, pieces, tmp_path, method, protocol=None):
         ("joined", {"outcome": None}, "dfm"),
     ],
 )
-def test_random_cuts_of_each_shape(shape, changes, method, tmp_path):
+@pytest.mark.parametrize("lags", [False, True])
+def test_random_cuts_of_each_shape(shape, changes, method, lags, tmp_path):
     rng = random.Random(f"{shape}{method}")
-    files = tables(shape, *shop(seed=rng.randrange(100)))
+    views, actions = shop(seed=rng.randrange(100))
+    files = tables(shape, views, actions if lags else [a | {"reported": None} for a in actions])
     cuts = sorted(
         START + rng.randrange(PRETRAINING + W, 3 * DAY, 300) - rng.randrange(2) for _ in range(2)
     )
@@ -100,7 +108,7 @@ def test_random_cuts_of_each_shape(shape, changes, method, tmp_path):
         pieces.append((paths, until))
         taken = reach
     grown, _ = grows_alike(
-        write_spec(tmp_path / "spec.yaml", shape, **changes), pieces, tmp_path, method
+        write_spec(tmp_path / "spec.yaml", shape, **changes), pieces, tmp_path, method, lags=lags
     )
     validate(grown)
 

@@ -62,7 +62,7 @@ def test_the_report_needs_no_network(criteo_data, tmp_path):
     assert re.findall(r'(?:href|src)="([^"]*)"|url\(|@import', page) == re.findall(
         'href="(#[^"]*)"', page
     )
-    validate(criteo_data, out=tmp_path)
+    validate(criteo_data, out=tmp_path, data_docs=True)
     suites = (tmp_path / "validation" / "data_docs" / "expectations").iterdir()
     assert {path.stem for path in suites} == {"clicks", "outcomes", "snapshots", "counts"}
 

@@ -46,23 +46,27 @@ def test_a_great_sale_and_its_end_are_no_broken_feed(shop):
     assert p_of(shop) < 0.4
 
 
-def test_a_dead_feed_is_refused_from_its_first_hour_until_it_is_back(shop, gdfm):
+def test_a_dead_feed_is_waited_for_until_it_is_back(shop, gdfm):
+    versions = []
     for hours in ([14], range(15, 40)):
         shop.log(hours, rate=0)
-        with pytest.raises(GdfmError, match=r"(?s)version 1 stays.*feed may be broken"):
-            shop.refresh()
-    code, out, error = gdfm("status", shop.data, "--run", shop.run, "--models", shop.models)
-    assert code == 1 and "No conversion has come since 2024-03-01 14:" in out
-    assert "version 1, learned up to" in out and "The last refresh failed." in error
+        result = shop.refresh()
+        versions.append(result["version"])
+        assert p_of(shop) == pytest.approx(0.3, rel=0.2)
+    assert versions[0] == versions[1] and "taken to lag" in " ".join(result["manifest"]["warnings"])
+    out = gdfm("status", shop.data, "--run", shop.run, "--models", shop.models)[1]
+    assert "Conversions are complete up to 2024-03-01 14:" in out
     shop.log(range(40, 70))
-    assert shop.refresh()["version"] == 2 and p_of(shop) == pytest.approx(0.3, rel=0.2)
-    assert gdfm("status", shop.data, "--run", shop.run, "--models", shop.models)[0] == 0
+    assert shop.refresh()["version"] > versions[0] and p_of(shop) == pytest.approx(0.3, rel=0.2)
 
 
-def test_a_feed_that_loses_most_conversions_is_refused(shop):
+def test_a_feed_that_loses_most_conversions_is_refused_and_keeps_the_forecast(shop):
+    shop.refresh(forecast=(table := shop.folder / "soon.csv"))
+    before = table.read_bytes()
     shop.log(range(14, 18), rate=0.1)
-    with pytest.raises(GdfmError, match="raise --max-miscalibration above"):
-        shop.refresh()
+    with pytest.raises(GdfmError, match=r"(?s)stays as it was.*raise --max-miscalibration above"):
+        shop.refresh(forecast=table)
+    assert table.read_bytes() == before
 
 
 def test_status_tells_what_is_stale(shop):

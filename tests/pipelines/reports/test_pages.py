@@ -93,7 +93,7 @@ def visit():
                 assert len([url for url in requests if not url.startswith("data:")]) == 1
                 assert not complaints and page.title() != "hit"
                 text = page.inner_text("body")
-            assert all(word in text for word in ("Made on 20", "known up to", "simulated"))
+            assert all(word in text for word in ("Made on 20", "complete up to", "simulated"))
             assert not re.search(r"\b(nan|None|inf)\b%?\t", text)
             return text
 

@@ -14,7 +14,7 @@ from gdfm.pipelines import Predictor, export, predict, preprocess
 from gdfm.training import train
 
 from helpers import SMALL_NETWORK, criteo_line, predictions, rows, write_lines
-from own_logs import DAY, START, shop
+from own_logs import DAY, HOUR, START, shop
 from ported import check_vectors, served
 
 CLICK = {"item": 3, "brand": "acme", "price": 9.99}
@@ -40,9 +40,8 @@ def test_an_event_log_gets_the_scores_that_the_trainer_gave_with_its_last_weight
         tmp_path / "p.csv", schema_overrides=dict.fromkeys(["p", "p_small", "p_large"], pl.Float32)
     )
     assert scores["line"].to_list() == views
-    [(last,)] = rows(
-        shop_data, f"select count(*) from clicks where click_time_s >= {START + 2 * DAY}"
-    )
+    since_s = START + 2 * DAY + 3 * HOUR  # by when the last window's sales have been reported
+    [(last,)] = rows(shop_data, f"select count(*) from clicks where click_time_s >= {since_s}")
     trained = pl.DataFrame(predictions(run)).drop("click_id").tail(last)
     assert last > 100 and scores.drop("line").tail(last).rows() == trained.rows()
 

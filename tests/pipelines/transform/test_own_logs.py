@@ -53,7 +53,9 @@ def test_each_shape_equals_the_reference(shape, attribution, tmp_path, monkeypat
     files, until = tables(shape, *shop(seed=len(shape))), START + 2 * DAY + 300
     spec = write_spec(tmp_path / "spec.yaml", shape, attribution=attribution)
     data = tmp_path / "data"
-    manifest = preprocess(spec, write_log(tmp_path / "raw", files), data, until=until)
+    manifest = preprocess(
+        spec, write_log(tmp_path / "raw", files), data, until=until, conversions_until=until
+    )
 
     expected = expected_clicks(shape, files, until, attribution)
     assert {row[3] for row in expected} == {None, 0, 1, 2}

@@ -56,7 +56,7 @@ def test_a_sound_log_has_no_warning(tmp_path):
 MISTAKES = {
     "missing hours": (
         lambda c: None if during(c, 58, 3) else c,
-        "3 hour(s) have almost no clicks or no conversions, the first at 2024-03-03 10:00",
+        "3 hour(s) have almost no clicks, the first at 2024-03-03 10:00",
     ),
     "lost conversions": (
         lambda c: c | {"delay": None} if during(c, 82, 2) else c,

@@ -130,7 +130,7 @@ def test_an_order_goes_to_the_last_click_and_counts_within_w():
         2         a        200    -             -               stands    | 2         counted
         3         a        W+200  -             -               stands    | 2         counted
         4         a        W+201  -             -               stands    | 2         late
-        5         a        300    -             W+201           stands    | 2         late
+        5         a        300    -             W+201           stands    | 2         counted
         6         a        R+201  -             -               stands    | -         no_click
         7         a        99     -             -               stands    | -         no_click
         8         a        60     119           -               stands    | 1         counted

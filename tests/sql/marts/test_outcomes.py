@@ -117,10 +117,26 @@ def test_the_chance_of_a_withdrawal_allows_for_conversions_that_are_still_young(
         49                 -                       -  # from before any withdrawal could show
         -                  -                       -"""
     tables = {"stored_outcomes": outcomes, "stored_snapshots": "click_time_s" + "\n0" * 6}
-    rows = run("marts/withdrawal_chances", JOINED, {"most_ages": 50}, complete_until=100, **tables)
+    rows = run("marts/withdrawal_chances", JOINED, {"most_ages": 50}, end_s=100, **tables)
     assert_rows(rows, "age_s chance \n 0 0.625 \n 10 0.5 \n 30 0")
 
 
 def test_a_hash_is_the_first_32_bits_of_the_md5():
     rows = run("marts/hashes", texts="text \n '' \n abc")  # two of RFC 1321's examples
     assert rows == [{"hash": 0xD41D8CD9}, {"hash": 0x90015098}]
+
+
+def test_each_reported_amount_has_one_fate():
+    orders = """
+        action     value reported_value reports fate
+        conversion 5     12             2       counted
+        conversion -     3              2       counted
+        conversion 1     1              1       no_click
+        conversion 2     2              1       before_click
+        cart       9     9              1       counted"""
+    money = """
+        fate      amount
+        counted   5
+        restated  10
+        unmatched 3"""
+    assert_rows(run("marts/money_by_fate", actions=orders), money)

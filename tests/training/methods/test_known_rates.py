@@ -71,7 +71,9 @@ class KnownWorld:
             delay_s=delay_s,
             snapshots=shown.astype(bool if classes == 2 else np.int8),
             frozen=np.empty((clicks, 0), np.float32),
+            known_s=np.empty((clicks, 0), np.int64),
         )
+        self.has_report_times = False
         self.spec = replace(SPEC, classes=["small", "large"] * (classes > 2))
         self.last_mature_s, self._classes = END, classes
         self._parts = [
@@ -79,7 +81,12 @@ class KnownWorld:
             SimpleNamespace(first_time_s=STREAM_START, last_time_s=END - 1),
         ]
         self.manifest = SimpleNamespace(
-            spec=SPEC, parts=self._parts, protocol="paper", complete_until=END + W
+            spec=SPEC,
+            parts=self._parts,
+            protocol="paper",
+            complete_until=END + W,
+            next_click_id=clicks,
+            loads=[SimpleNamespace(watermarks=[[0, END + W]])],
         )
 
     def row_groups(self, from_s, before_s):

@@ -10,8 +10,8 @@ select
     click."item_bin",
     click."brand_bin",
     click."price_bin",
-from read_parquet(['clicks/day=00000/001709251200-7477a58a1450.parquet', 'clicks/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/001709251200-7477a58a1450.parquet', 'outcomes/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false) as outcome;
+from read_parquet(['clicks/day=00000/001709251200-c555d5d335ca.parquet', 'clicks/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/001709251200-c555d5d335ca.parquet', 'outcomes/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as outcome;
 
 create or replace view snapshots as
 -- One row per click and revealing time that has come due.
@@ -21,7 +21,7 @@ select
     click_time_s + 0 as reveal_time_s,
     "conversion_at_0s" as "conversion",
     "cart_at_0s" as "cart",
-from read_parquet(['snapshots/day=00000/001709251200-7477a58a1450.parquet', 'snapshots/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/001709251200-c555d5d335ca.parquet', 'snapshots/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false)
 where "conversion_at_0s" is not null
 union all
 select
@@ -30,7 +30,7 @@ select
     click_time_s + 600 as reveal_time_s,
     "conversion_at_600s" as "conversion",
     "cart_at_600s" as "cart",
-from read_parquet(['snapshots/day=00000/001709251200-7477a58a1450.parquet', 'snapshots/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/001709251200-c555d5d335ca.parquet', 'snapshots/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false)
 where "conversion_at_600s" is not null
 union all
 select
@@ -39,7 +39,7 @@ select
     click_time_s + 7200 as reveal_time_s,
     "conversion_at_7200s" as "conversion",
     "cart_at_7200s" as "cart",
-from read_parquet(['snapshots/day=00000/001709251200-7477a58a1450.parquet', 'snapshots/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/001709251200-c555d5d335ca.parquet', 'snapshots/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false)
 where "conversion_at_7200s" is not null
 union all
 select
@@ -48,12 +48,12 @@ select
     click_time_s + 21600 as reveal_time_s,
     "conversion_at_21600s" as "conversion",
     "cart_at_21600s" as "cart",
-from read_parquet(['snapshots/day=00000/001709251200-7477a58a1450.parquet', 'snapshots/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/001709251200-c555d5d335ca.parquet', 'snapshots/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false)
 where "conversion_at_21600s" is not null;
 
 create or replace view counts as
 -- Algorithm 2: pretraining clicks by action, revealing time, what was seen and the label.
-select action, delta_s, a, y, n from read_parquet(['counts/7477a58a1450.parquet'], hive_partitioning = false);
+select action, delta_s, a, y, n from read_parquet(['counts/c555d5d335ca.parquet'], hive_partitioning = false);
 
 create or replace view delays as
 -- One row per click: its conversion delay, and the raw ids to group by.
@@ -62,17 +62,17 @@ select
     click.click_time_s,
     outcome.conversion_delay_s as delay_s,
     outcome.conversion_logged_time_s - click.click_time_s as raw_delay_s,
-    1709352000 - click.click_time_s as watched_s,
+    greatest(1709351700 - click.click_time_s, 0) as watched_s,
     click."item",
     click."brand",
     click."raw_click_id",
-from read_parquet(['clicks/day=00000/001709251200-7477a58a1450.parquet', 'clicks/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/001709251200-7477a58a1450.parquet', 'outcomes/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false) as outcome;
+from read_parquet(['clicks/day=00000/001709251200-c555d5d335ca.parquet', 'clicks/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/001709251200-c555d5d335ca.parquet', 'outcomes/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as outcome;
 
 create or replace view orders as
 -- One row per order and click, as last reported.
 with orders as (
-    select * from read_parquet(['actions/day=00000/001709251200-7477a58a1450.parquet', 'actions/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false) where action = 'conversion'
+    select * from read_parquet(['actions/day=00000/001709251200-c555d5d335ca.parquet', 'actions/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) where action = 'conversion'
 ),
 refunded as (
     select 0 as input_row, 0 as value, false as is_whole where false
@@ -94,24 +94,24 @@ order by order_time_s, input_row;
 
 create or replace view loads as
 -- One row per load.
-select * from read_parquet(['loads/7477a58a1450.parquet'], hive_partitioning = false);
+select * from read_parquet(['loads/c555d5d335ca.parquet'], hive_partitioning = false);
 
 create or replace view quarantine as
 -- One row per rejected input row, in input order.
-select source, line, reason, detail, text from read_parquet(['quarantine/7477a58a1450.parquet'], hive_partitioning = false);
+select source, line, reason, detail, text from read_parquet(['quarantine/c555d5d335ca.parquet'], hive_partitioning = false);
 
 create or replace macro delay_estimates() as table
 -- The share of clicks converted by each delay, allowing for open clicks (Kaplan-Meier).
 with exits as (
     -- A click leaves the count when it converts, or when it has been watched for no longer.
     select conversion_delay_s::integer as delay_s, count(*) as events, count(*) as leaving
-    from read_parquet(['outcomes/day=00000/001709251200-7477a58a1450.parquet', 'outcomes/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false)
+    from read_parquet(['outcomes/day=00000/001709251200-c555d5d335ca.parquet', 'outcomes/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false)
     where conversion_delay_s is not null
     group by 1
     union all
-    select (1709352000 - click_time_s)::integer, 0, count(*)
-    from read_parquet(['clicks/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false) as click
-    positional join read_parquet(['outcomes/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false) as outcome
+    select (1709351700 - click_time_s)::integer, 0, count(*)
+    from read_parquet(['clicks/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as click
+    positional join read_parquet(['outcomes/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as outcome
     where label is null
     group by 1
 ),
@@ -223,12 +223,12 @@ select
     click.click_time_s,
     outcome.conversion_delay_s as delay_s,
     outcome.conversion_logged_time_s - click.click_time_s as raw_delay_s,
-    1709352000 - click.click_time_s as watched_s,
+    greatest(1709351700 - click.click_time_s, 0) as watched_s,
     click."item",
     click."brand",
     click."raw_click_id",
-from read_parquet(['clicks/day=00000/001709251200-7477a58a1450.parquet', 'clicks/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/001709251200-7477a58a1450.parquet', 'outcomes/day=00000/001709294400-7477a58a1450.parquet'], hive_partitioning = false) as outcome
+from read_parquet(['clicks/day=00000/001709251200-c555d5d335ca.parquet', 'clicks/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/001709251200-c555d5d335ca.parquet', 'outcomes/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as outcome
 
     )
 ),
@@ -284,12 +284,13 @@ group by 1
 order by 1;
 
 create or replace macro repair_effect() as table
--- Logged delays beside the stored ones: the effect of a log's repair, of late reports and of W.
+-- Logged delays beside the stored ones: the effect of a log's repair and of W.
 select
     case
 
         when delay_s is null then 'past the label window'
         when delay_s > raw_delay_s then 'reported late'
+        when delay_s < raw_delay_s then 'only a date, which ends past the window'
         else 'unchanged'
     end as effect,
     count(*) as conversions,
@@ -322,7 +323,7 @@ with patterns as materialized (
         end as shown_1,
         count(*) as n
     from clicks
-    where click_time_s + 21600 <= 1709352000
+    where click_time_s + 21600 <= 1709351700
     group by all
 ),
 cases as (
@@ -391,12 +392,12 @@ from (values
     (
         'clicks', 'conversion_delay_s', 'BIGINT', True,
         0,
-        21600, 'Seconds until its conversion was known, after any repair'
+        21600, 'Seconds until its conversion, after any repair'
     ),
     (
         'clicks', 'cart_delay_s', 'BIGINT', True,
         0,
-        21600, 'Seconds until its cart was known, after any repair'
+        21600, 'Seconds until its cart, after any repair'
     ),
     (
         'clicks', 'item_bin', 'UTINYINT', False,
@@ -431,12 +432,12 @@ from (values
     (
         'snapshots', 'conversion', 'BOOLEAN', False,
         null,
-        null, 'Whether it was known by then'
+        null, 'Whether it had happened by then'
     ),
     (
         'snapshots', 'cart', 'BOOLEAN', False,
         null,
-        null, 'Whether it was known by then'
+        null, 'Whether it had happened by then'
     ),
     (
         'counts', 'action', 'VARCHAR', False,
@@ -476,7 +477,7 @@ from (values
     (
         'delays', 'delay_s', 'BIGINT', True,
         0,
-        21600, 'Seconds until its conversion was known, after any repair'
+        21600, 'Seconds until its conversion, after any repair'
     ),
     (
         'delays', 'raw_delay_s', 'BIGINT', True,
@@ -486,7 +487,7 @@ from (values
     (
         'delays', 'watched_s', 'BIGINT', False,
         0,
-        null, 'Seconds from the click until the log ends'
+        null, 'Seconds until the conversions'' watermark'
     ),
     (
         'delays', 'item', 'BIGINT', True,
@@ -567,6 +568,11 @@ from (values
         'loads', 'conversions_until_s', 'BIGINT', False,
         null,
         null, 'Up to when the conversions were then complete'
+    ),
+    (
+        'loads', 'evidence', 'VARCHAR', False,
+        null,
+        null, 'Why the conversions were taken to reach that far'
     ),
     (
         'loads', 'added_clicks', 'BIGINT', False,

@@ -12,11 +12,11 @@ select
     case when outcome.label > 0 then
         if(refunded.is_whole, 0, outcome.conversion_value - coalesce(refunded.value, 0))
     end as net_value,
-from read_parquet(['clicks/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false) as outcome
+from read_parquet(['clicks/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as outcome
 left join (
     select click_id, sum(value) as value, bool_or(is_whole) as is_whole
-    from read_parquet(['refunds/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false)
+    from read_parquet(['refunds/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
     group by click_id
 ) as refunded on refunded.click_id = click.click_id
 order by click.click_time_s, click.click_id;
@@ -28,7 +28,7 @@ select
     0::bigint as delta_s,
     click_time_s + 0 as reveal_time_s,
     "conversion_at_0s" as "conversion",
-from read_parquet(['snapshots/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
 where "conversion_at_0s" is not null
 union all
 select
@@ -36,7 +36,7 @@ select
     900::bigint as delta_s,
     click_time_s + 900 as reveal_time_s,
     "conversion_at_900s" as "conversion",
-from read_parquet(['snapshots/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
 where "conversion_at_900s" is not null
 union all
 select
@@ -44,12 +44,12 @@ select
     3600::bigint as delta_s,
     click_time_s + 3600 as reveal_time_s,
     "conversion_at_3600s" as "conversion",
-from read_parquet(['snapshots/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
 where "conversion_at_3600s" is not null;
 
 create or replace view counts as
 -- Algorithm 2: pretraining clicks by action, revealing time, what was seen and the label.
-select action, delta_s, a, y, n from read_parquet(['counts/c3123adf8207.parquet'], hive_partitioning = false);
+select action, delta_s, a, y, n from read_parquet(['counts/8343a1f8ce11.parquet'], hive_partitioning = false);
 
 create or replace view delays as
 -- One row per click: its conversion delay, and the raw ids to group by.
@@ -58,7 +58,7 @@ select
     click.click_time_s,
     outcome.conversion_delay_s as delay_s,
     outcome.conversion_logged_time_s - click.click_time_s as raw_delay_s,
-    3630 - click.click_time_s as watched_s,
+    greatest(3630 - click.click_time_s, 0) as watched_s,
     click."site",
     click."id",
     if(outcome.label > 0, outcome.conversion_value, null) as value,
@@ -66,11 +66,11 @@ select
     case when outcome.label > 0 then
         if(refunded.is_whole, 0, outcome.conversion_value - coalesce(refunded.value, 0))
     end as net_value,
-from read_parquet(['clicks/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false) as outcome
+from read_parquet(['clicks/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as outcome
 left join (
     select click_id, sum(value) as value, bool_or(is_whole) as is_whole
-    from read_parquet(['refunds/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false)
+    from read_parquet(['refunds/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
     group by click_id
 ) as refunded on refunded.click_id = click.click_id
 order by click.click_time_s, click.click_id;
@@ -78,11 +78,11 @@ order by click.click_time_s, click.click_id;
 create or replace view orders as
 -- One row per order and click, as last reported.
 with orders as (
-    select * from read_parquet(['actions/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false) where action = 'conversion'
+    select * from read_parquet(['actions/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) where action = 'conversion'
 ),
 refunded as (
     select order_row as input_row, sum(value) as value, bool_or(ends_order) as is_whole
-    from read_parquet(['refunds/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false)
+    from read_parquet(['refunds/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
     group by order_row
 )
 select
@@ -102,16 +102,16 @@ order by order_time_s, input_row;
 
 create or replace view loads as
 -- One row per load.
-select * from read_parquet(['loads/c3123adf8207.parquet'], hive_partitioning = false);
+select * from read_parquet(['loads/8343a1f8ce11.parquet'], hive_partitioning = false);
 
 create or replace view quarantine as
 -- One row per rejected input row, in input order.
-select source, line, reason, detail, text from read_parquet(['quarantine/4e7e3dfde632.parquet'], hive_partitioning = false);
+select source, line, reason, detail, text from read_parquet(['quarantine/537e18fd1353.parquet'], hive_partitioning = false);
 
 create or replace view refunds as
 -- One row per refund and sale that it is for, in the order in which they became known.
 select click_id, refund_time_s, value, is_whole, fate, logged_time_s, logged_value, conversion_id, source, line
-from read_parquet(['refunds/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false)
+from read_parquet(['refunds/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
 order by refund_time_s, input_row, click_id;
 
 create or replace macro delay_estimates() as table
@@ -119,7 +119,7 @@ create or replace macro delay_estimates() as table
 with exits as (
     -- A click leaves the count when it converts, or when it has been watched for no longer.
     select conversion_delay_s::integer as delay_s, count(*) as events, count(*) as leaving
-    from read_parquet(['outcomes/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false)
+    from read_parquet(['outcomes/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
     where conversion_delay_s is not null
     group by 1
 ),
@@ -241,7 +241,7 @@ select
     click.click_time_s,
     outcome.conversion_delay_s as delay_s,
     outcome.conversion_logged_time_s - click.click_time_s as raw_delay_s,
-    3630 - click.click_time_s as watched_s,
+    greatest(3630 - click.click_time_s, 0) as watched_s,
     click."site",
     click."id",
     if(outcome.label > 0, outcome.conversion_value, null) as value,
@@ -249,11 +249,11 @@ select
     case when outcome.label > 0 then
         if(refunded.is_whole, 0, outcome.conversion_value - coalesce(refunded.value, 0))
     end as net_value,
-from read_parquet(['clicks/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false) as outcome
+from read_parquet(['clicks/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as outcome
 left join (
     select click_id, sum(value) as value, bool_or(is_whole) as is_whole
-    from read_parquet(['refunds/day=00000/000000000010-c3123adf8207.parquet'], hive_partitioning = false)
+    from read_parquet(['refunds/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
     group by click_id
 ) as refunded on refunded.click_id = click.click_id
 order by click.click_time_s, click.click_id
@@ -318,12 +318,13 @@ group by 1
 order by 1;
 
 create or replace macro repair_effect() as table
--- Logged delays beside the stored ones: the effect of a log's repair, of late reports and of W.
+-- Logged delays beside the stored ones: the effect of a log's repair and of W.
 select
     case
 
         when delay_s is null then 'past the label window'
         when delay_s > raw_delay_s then 'reported late'
+        when delay_s < raw_delay_s then 'only a date, which ends past the window'
         else 'unchanged'
     end as effect,
     count(*) as conversions,
@@ -415,7 +416,7 @@ from (values
     (
         'clicks', 'conversion_delay_s', 'BIGINT', True,
         0,
-        3600, 'Seconds until its conversion was known, after any repair'
+        3600, 'Seconds until its conversion, after any repair'
     ),
     (
         'clicks', 'site_bin', 'USMALLINT', False,
@@ -455,7 +456,7 @@ from (values
     (
         'snapshots', 'conversion', 'BOOLEAN', False,
         null,
-        null, 'Whether it was known by then'
+        null, 'Whether it had happened by then'
     ),
     (
         'counts', 'action', 'VARCHAR', False,
@@ -495,7 +496,7 @@ from (values
     (
         'delays', 'delay_s', 'BIGINT', True,
         0,
-        3600, 'Seconds until its conversion was known, after any repair'
+        3600, 'Seconds until its conversion, after any repair'
     ),
     (
         'delays', 'raw_delay_s', 'BIGINT', True,
@@ -505,7 +506,7 @@ from (values
     (
         'delays', 'watched_s', 'BIGINT', False,
         0,
-        null, 'Seconds from the click until the log ends'
+        null, 'Seconds until the conversions'' watermark'
     ),
     (
         'delays', 'site', 'VARCHAR', True,
@@ -596,6 +597,11 @@ from (values
         'loads', 'conversions_until_s', 'BIGINT', False,
         null,
         null, 'Up to when the conversions were then complete'
+    ),
+    (
+        'loads', 'evidence', 'VARCHAR', False,
+        null,
+        null, 'Why the conversions were taken to reach that far'
     ),
     (
         'loads', 'added_clicks', 'BIGINT', False,

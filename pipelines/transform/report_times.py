@@ -1,0 +1,106 @@
+"""Works out how far conversions reach from the times at which they were reported.
+
+A feed has habits: it may come in batches, and each batch or row may trail its events by a lag.
+Only the reports up to a moment have a say in the watermark at that moment.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gdfm.data_contracts.support.times import DAY_S, HOUR_S
+from gdfm.pipelines.transform.silence import FEWEST_CONVERSIONS, TOO_MANY_MISSING
+
+Times = NDArray[np.int64]
+
+_MEMORY_S = 35 * DAY_S
+_MOST_REPORTS = 200_000
+_SHARE_REPORTED = 0.95
+_PERIODS = 5
+"""A habit must show in most of so many periods, so that one late file makes none."""
+_LATE_S = HOUR_S
+_SHORT_SILENCE_S = 900
+
+
+@dataclass(frozen=True)
+class Habits:
+    lag_s: int = 0
+    """How long before a report the events lie that have nearly all been reported by then."""
+    wait_s: int = 0
+    """The longest time between two reports, or 0 if conversions usually come at once."""
+    silence_s: int = 2**40
+    """A time without any conversion that chance does not explain."""
+
+
+class ReportTimes:
+    """The times at which conversions happened and were known, in the order of the latter."""
+
+    def __init__(self, earliest_s: Times, happened_s: Times, known_s: Times) -> None:
+        """The first two differ where a conversion has only its day or hour."""
+        order = np.lexsort((happened_s, known_s))
+        self._longest_wait_s = (known_s - earliest_s)[order]
+        self._happened_s, self._known_s = happened_s[order], known_s[order]
+        self._newest_report_s = np.append(0, self._known_s)
+        self._newest_event_s = np.append(0, np.maximum.accumulate(self._happened_s))
+
+    def newest_report_s(self, moments_s: Times | int) -> Times:
+        return np.asarray(self._newest_report_s[self._known_s.searchsorted(moments_s, "right")])
+
+    def habits_at(self, moment_s: int) -> Habits:
+        from_s = int(self.newest_report_s(moment_s)) - _MEMORY_S
+        first, end = self._known_s.searchsorted([from_s, moment_s + 1])
+        first = min(first, end - _PERIODS * FEWEST_CONVERSIONS).clip(min=0)
+        if end - first < FEWEST_CONVERSIONS:
+            return Habits()
+        used = slice(first, end, 1 + (end - first) // _MOST_REPORTS)
+        happened_s, known_s = self._happened_s[used], self._known_s[used]
+        gaps_s = np.sort(np.diff(known_s))
+
+        # The rows of one upload may be minutes apart, which is little beside the usual wait.
+        usual_gap_s = gaps_s[gaps_s.cumsum().searchsorted(gaps_s.sum() / 2)]
+        report_before_s = self.newest_report_s(known_s - 1 - usual_gap_s // 4)
+        overdue_s = (report_before_s - happened_s).clip(min=0)
+        comes_late = _usual(self._longest_wait_s[used], 0.5) > _LATE_S
+        mean_gap_s = np.ptp(happened_s) / (end - first)
+        return Habits(
+            _usual(overdue_s, _SHARE_REPORTED),
+            int(gaps_s[-1]) if comes_late else 0,
+            max(_SHORT_SILENCE_S, int(TOO_MANY_MISSING * mean_gap_s)),
+        )
+
+    def reach_s(self, moments_s: Times | int, habits: Habits) -> Times:
+        """Return the watermark at these moments, if the feed has kept to its habits."""
+        # Once the longest wait is over, a report is taken to have come and been empty.
+        reported_s = np.maximum(self.newest_report_s(moments_s), moments_s - habits.wait_s)
+        return np.asarray(reported_s - habits.lag_s)
+
+    def steps(self, from_s: int, until_s: int) -> list[list[int]]:
+        """Trace the watermark hour by hour, as `Load.watermarks` holds it."""
+        ends_s = np.append(
+            np.arange(from_s // HOUR_S + 1, until_s // HOUR_S + 1) * HOUR_S - 1, until_s
+        )
+        steps, was_prompt, day, habits = list[list[int]](), False, None, Habits()
+        for start_s, end_s in zip([from_s, *(ends_s + 1).tolist()], ends_s.tolist(), strict=False):
+            if day != (day := start_s // DAY_S):
+                habits = self.habits_at(end_s)
+            reach_s = int(self.reach_s(end_s, habits))
+            newest_s = int(self._newest_event_s[self._known_s.searchsorted(end_s, "right")])
+            if reach_s - newest_s > habits.silence_s:
+                reach_s = newest_s
+            is_prompt = reach_s == end_s and not habits.wait_s
+            if is_prompt and was_prompt:
+                steps[-1][1] = end_s
+            elif is_prompt:
+                steps.append([start_s, end_s])
+            elif not steps or reach_s > steps[-1][1]:
+                steps.append([max(start_s, int(self.newest_report_s(end_s))), reach_s])
+            was_prompt = is_prompt
+        return steps
+
+
+def _usual(values: Times, share: float) -> int:
+    """Return this quantile of the values, as it is in a usual period."""
+    periods = np.array_split(values, min(_PERIODS, len(values) // FEWEST_CONVERSIONS))
+    quantiles = [np.quantile(period, share, method="lower") for period in periods]
+    return int(np.quantile(quantiles, 0.5, method="lower"))
