@@ -294,8 +294,8 @@ def _orders(version: Version, parts: list[Part], converted: pl.DataFrame) -> pl.
         delay_s=pl.col("reveal_time_s") - pl.col("filed_s"),
         known_s="known_time_s",
     )
-    orders = orders.collect().join(converted, "click_id").select(NO_ORDERS.columns)
-    return orders.sort("known_s", "delay_s", "place", "value")
+    found = orders.collect().join(converted, "click_id").select(NO_ORDERS.columns)
+    return found.sort("known_s", "delay_s", "place", "value")
 
 
 def _refunds(version: Version, from_s: int, converted: pl.DataFrame) -> pl.DataFrame:
