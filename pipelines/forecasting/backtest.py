@@ -1,14 +1,17 @@
 """Replays past midnights with only what was known then, beside two simpler answers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.progress import progress
-from gdfm.data_contracts.support.times import format_duration
+from gdfm.data_contracts.support.times import HOUR_S, format_duration
+from gdfm.data_contracts.watermarks import Watermarks
 from gdfm.pipelines.forecasting.curve import fit_curve
 from gdfm.pipelines.forecasting.outlook import outlook_at
 from gdfm.pipelines.forecasting.recent import Floats, Integers, Recent
@@ -55,6 +58,33 @@ def scored_days(days: Periods, log: Recent) -> Periods:
             "out --backtest or --run."
         )
     return Periods(days.edges_s[first:], days.names[first:])
+
+
+def unrecorded_lag_s(manifest: Manifest, days: Periods) -> int:
+    """Return the first load's lag, if these days lie in its log and that has no report times."""
+    first = manifest.loads[0]
+    lag_s = first.clicks_until_s - first.complete_until
+    is_unrecorded = not first.watermarks and first.basis in ("silence", "stated")
+    return lag_s if is_unrecorded and lag_s >= HOUR_S and days.edges_s[0] < first.until_s else 0
+
+
+def with_first_lag(log: Recent, manifest: Manifest, days: Periods) -> Recent:
+    """Let all that the first load brought come as late as its last conversions did."""
+    first, *later = manifest.loads
+    lag_s = first.clicks_until_s - first.complete_until
+    ends_s = [end_s for end_s in (days.edges_s - 1).tolist() if end_s < first.clicks_until_s]
+    steps = [[end_s, end_s - lag_s] for end_s in (*ends_s, first.clicks_until_s)]
+
+    def late(name: str) -> pl.Expr:
+        return pl.col(name) + lag_s * (pl.col(name) <= first.complete_until)
+
+    return replace(
+        log,
+        watermarks=Watermarks([replace(first, watermarks=steps), *later]),
+        conversions=log.conversions.with_columns(late("known_s"), late("withdrawn_s")),
+        orders=log.orders.with_columns(late("known_s")),
+        refunds=log.refunds.with_columns(late("refund_time_s")),
+    )
 
 
 def replay(log: Recent, days: Periods) -> pl.DataFrame:

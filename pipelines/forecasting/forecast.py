@@ -9,10 +9,17 @@ from gdfm.data_contracts.store import Version, open_version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.steps import step
-from gdfm.data_contracts.support.times import parse_moment
+from gdfm.data_contracts.support.times import format_duration, parse_moment
 from gdfm.data_contracts.watermarks import Watermarks, describe_feeds_of
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
-from gdfm.pipelines.forecasting.backtest import accuracy, closed_days, replay, scored_days
+from gdfm.pipelines.forecasting.backtest import (
+    accuracy,
+    closed_days,
+    replay,
+    scored_days,
+    unrecorded_lag_s,
+    with_first_lag,
+)
 from gdfm.pipelines.forecasting.files import Files, files_for
 from gdfm.pipelines.forecasting.outlook import outlook_at
 from gdfm.pipelines.forecasting.page import overview_of, render_page
@@ -24,11 +31,6 @@ from gdfm.pipelines.forecasting.recent import (
 from gdfm.pipelines.forecasting.scores import with_scores
 from gdfm.pipelines.forecasting.table import Periods, by_period_and_segment, periods_over
 from gdfm.pipelines.options import Forecast
-
-_PROMPT_BACKTEST = (
-    "The log does not say when its older conversions were reported, so the backtest takes them as "
-    "prompt. The newest days of this forecast lag, and will miss by more."
-)
 
 
 @takes(Forecast)
@@ -67,8 +69,9 @@ def make_forecast(
     lags_s = read_withdrawal_lags_s(version, first_s - WITHDRAWAL_MEMORY_S)
     days = closed_days(version, options.backtest, lags_s) if options.backtest else None
     if days:
-        start_s = int(days.edges_s[0])
-        first_s = learning_start_s(spec, start_s, Watermarks(manifest.loads).at(start_s))
+        start_s, first_lag_s = int(days.edges_s[0]), unrecorded_lag_s(manifest, days)
+        watermark_s = Watermarks(manifest.loads).at(start_s) - first_lag_s
+        first_s = learning_start_s(spec, start_s, watermark_s)
     first_s -= int(lags_s.max(initial=0))
     log = then = read_recent(version, by, min(first_s, int(periods.edges_s[0])))
     method, notes = None, []
@@ -81,17 +84,17 @@ def make_forecast(
             notes.append(f"The backtest has only the {len(with_p)} day(s) that the run has scored.")
             days = with_p
 
+    if days and first_lag_s:
+        then = with_first_lag(then, manifest, days)
+        notes.append(
+            "The log does not say when its older conversions were reported, so the backtest has "
+            f"them come {format_duration(first_lag_s)} late, as the first load found."
+        )
+
     outlook = outlook_at(log, log.now_s)
     table = by_period_and_segment(outlook, log.between(periods.edges_s[0], log.now_s), periods)
     replayed = replay(then, days) if days else None
     figures = None if replayed is None else accuracy(replayed)
-    first = manifest.loads[0]
-    if (
-        days
-        and not first.watermarks
-        and days.edges_s[0] < first.complete_until < first.clicks_until_s
-    ):
-        notes.append(_PROMPT_BACKTEST)
     overview = overview_of(outlook, manifest)
     overview.notes.extend(notes)
     warnings = [*options._warnings, *manifest.warnings]

@@ -36,9 +36,9 @@ def shown_orders(scope: Scope, orders: pl.DataFrame) -> Rows:
         row["clicked"] = format_moment(order["filed_s"], spec.time_zone) if has_click else ""
         if spec.click_key:
             has_key = not order["join_key"].startswith(BETWEEN_IDS)
-            row["names"] = order["join_key"].replace(BETWEEN_IDS, ", ") if has_key else ""
+            row["id"] = order["join_key"].replace(BETWEEN_IDS, ", ") if has_key else ""
         if spec.reads(ORDER_ID):
-            row["order"] = order[ORDER_ID]
+            row["order"] = order[ORDER_ID] or ""
         if spec.has_value:
             row["amount"] = order["value"]
         rows.append(row)

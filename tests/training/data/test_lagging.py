@@ -75,6 +75,15 @@ def test_the_backtest_sees_only_what_had_been_uploaded(tmp_path):
     assert len(both) == 14 and both["seen"].to_list() == both["seen_right"].to_list()
 
 
+def test_without_report_times_the_backtest_has_the_lag_that_was_found(tmp_path):
+    spec, log, _ = FEEDS["30 hours behind"].draw(1_000, seed=0)
+    preprocess(spec, log, tmp_path / "data")
+    days = forecast(tmp_path / "data", tmp_path / "soon.csv", backtest=14)["backtest"]
+    assert days["seen"].sum() == 0
+    assert days["expected"].sum() == pytest.approx(days["final"].sum(), rel=0.08)
+    assert days["final"].is_between(days["low"], days["high"]).sum() >= 11
+
+
 def test_a_forecast_carries_the_warnings_and_the_feeds(gdfm, tmp_path):
     spec, log, _ = FEEDS["30 hours behind"].draw(400, seed=0)
     preprocess(spec, log, tmp_path / "data")
