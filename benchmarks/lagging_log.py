@@ -40,6 +40,27 @@ def scattered(mean_s: int) -> Reporting:
     return lambda sold_s, rng: sold_s + rng.exponential(mean_s, len(sold_s)).astype(int)
 
 
+def from_day(day: int, later: Reporting) -> Reporting:
+    """The history comes at once on that day."""
+    return lambda sold_s, rng: np.maximum(later(sold_s, rng), START_S + day * DAY_S)
+
+
+def partly_prompt(share: float, others: Reporting) -> Reporting:
+    return lambda sold_s, rng: np.where(
+        rng.random(len(sold_s)) < share, sold_s, others(sold_s, rng)
+    )
+
+
+def in_office_hours(sold_s: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Move what lies outside Monday to Friday, 9:00 to 17:00, into the next working day."""
+    day, time_s = np.divmod(sold_s - START_S, DAY_S)
+    is_open = (day % 7 < 5) & (time_s >= 9 * HOUR_S) & (time_s < 17 * HOUR_S)
+    day = day + (time_s >= 17 * HOUR_S)
+    day += np.where(day % 7 < 5, 0, 7 - day % 7)
+    booked_s = START_S + day * DAY_S + rng.integers(9 * HOUR_S, 17 * HOUR_S, len(day))
+    return np.where(is_open, sold_s, booked_s)
+
+
 @dataclass(frozen=True)
 class Feed:
     reporting: Reporting
@@ -48,12 +69,15 @@ class Feed:
     has_upload_time: bool = False
     has_fast_clock: bool = False
     has_only_dates: bool = False
+    keeps_office_hours: bool = False
 
     def draw(self, clicks_a_day: int, seed: int) -> tuple[dict, list[pl.DataFrame], pl.DataFrame]:
         """Return the spec, the log as it was exported, and every click with its final label."""
         rng, size = np.random.default_rng(seed), clicks_a_day * self.end_s // DAY_S
         clicked_s = START_S + np.sort(rng.integers(self.end_s, size=size))
         delay_s = np.minimum(rng.lognormal(np.log(4 * HOUR_S), 1.5, size), 6 * DAY_S).astype(int)
+        if self.keeps_office_hours:
+            delay_s = in_office_hours(clicked_s + delay_s, rng) - clicked_s
         clicks = pl.DataFrame(
             {
                 "id": [f"c{n}" for n in range(size)],
@@ -103,6 +127,14 @@ FEEDS = {
         _NIGHTLY, 56 * DAY_S + 7 * HOUR_S, has_upload_time=True
     ),
     "Every two weeks, just before": Feed(uploads(2 * WEEK_S, 9 * HOUR_S)),
+    "Weekly, just before, and 5% at once": Feed(partly_prompt(0.05, _WEEKLY)),
+    "All on day 55, then prompt, with upload times": Feed(
+        from_day(55, steady(0)), has_upload_time=True
+    ),
+    "Office hours, on Monday at 10:00": Feed(steady(0), _JUST_AFTER_S, keeps_office_hours=True),
+    "Office hours, on Thursday at 16:00": Feed(
+        steady(0), 59 * DAY_S + 16 * HOUR_S, keeps_office_hours=True
+    ),
     "Each about a day late, with upload times": Feed(scattered(DAY_S), has_upload_time=True),
     "Each about a day late": Feed(scattered(DAY_S)),
     "Only dates, exported at noon": Feed(steady(0), 56 * DAY_S + 12 * HOUR_S, has_only_dates=True),

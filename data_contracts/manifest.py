@@ -57,7 +57,9 @@ CHANGES = (
     *("added_orders", "restated_orders", "withdrawn_orders"),
 )
 
-Basis = Literal["end", "reports", "silence", "dates", "stated", "stated_before", "unknown"]
+Basis = Literal[
+    "end", "reports", "silence", "pauses", "dates", "stated", "stated_before", "unknown"
+]
 """What a watermark of conversions rests on. That of an older format's load is unknown."""
 
 

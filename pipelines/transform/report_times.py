@@ -21,6 +21,7 @@ _PERIODS = 5
 """A habit must show in most of so many periods, so that one late file makes none."""
 _LATE_S = HOUR_S
 _SHORT_SILENCE_S = 900
+_NEVER_S = 2**40
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Habits:
     """How long before a report the events lie that have nearly all been reported by then."""
     wait_s: int = 0
     """The longest time between two reports, or 0 if conversions usually come at once."""
-    silence_s: int = 2**40
+    silence_s: int = _NEVER_S
     """A time without any conversion that chance does not explain."""
 
 
@@ -42,6 +43,7 @@ class ReportTimes:
         self._longest_wait_s = (known_s - earliest_s)[order]
         self._happened_s, self._known_s = happened_s[order], known_s[order]
         self._newest_report_s = np.append(0, self._known_s)
+        self._late_reports_s = np.append(0, self._known_s[self._longest_wait_s > _LATE_S])
         self._newest_event_s = np.append(0, np.maximum.accumulate(self._happened_s))
 
     def newest_report_s(self, moments_s: Times | int) -> Times:
@@ -52,10 +54,11 @@ class ReportTimes:
         first, end = self._known_s.searchsorted([from_s, moment_s + 1])
         first = min(first, end - _PERIODS * FEWEST_CONVERSIONS).clip(min=0)
         if end - first < FEWEST_CONVERSIONS:
-            return Habits()
+            comes_late = end and np.median(self._longest_wait_s[:end]) > _LATE_S
+            return Habits(wait_s=_NEVER_S if comes_late else 0)
         used = slice(first, end, 1 + (end - first) // _MOST_REPORTS)
         happened_s, known_s = self._happened_s[used], self._known_s[used]
-        gaps_s = np.sort(np.diff(known_s))
+        gaps_s = np.sort(np.diff(known_s, prepend=happened_s.min()))
 
         # The rows of one upload may be minutes apart, which is little beside the usual wait.
         usual_gap_s = gaps_s[gaps_s.cumsum().searchsorted(gaps_s.sum() / 2)]
@@ -65,7 +68,7 @@ class ReportTimes:
         mean_gap_s = np.ptp(happened_s) / (end - first)
         return Habits(
             _usual(overdue_s, _SHARE_REPORTED),
-            int(gaps_s[-1]) if comes_late else 0,
+            int(np.diff(known_s).max()) if comes_late else 0,
             max(_SHORT_SILENCE_S, int(TOO_MANY_MISSING * mean_gap_s)),
         )
 
@@ -80,19 +83,29 @@ class ReportTimes:
         ends_s = np.append(
             np.arange(from_s // HOUR_S + 1, until_s // HOUR_S + 1) * HOUR_S - 1, until_s
         )
-        steps, was_prompt, day, habits = list[list[int]](), False, None, Habits()
+        steps, day, habits = list[list[int]](), None, Habits()
+        was_prompt = was_waiting = False
         for start_s, end_s in zip([from_s, *(ends_s + 1).tolist()], ends_s.tolist(), strict=False):
-            if day != (day := start_s // DAY_S):
+            if end_s < self._known_s[0]:  # nothing shows yet that the feed works
+                continue
+            if day != (day := start_s // DAY_S) or habits.silence_s == _NEVER_S:
                 habits = self.habits_at(end_s)
             reach_s = int(self.reach_s(end_s, habits))
             newest_s = int(self._newest_event_s[self._known_s.searchsorted(end_s, "right")])
             if reach_s - newest_s > habits.silence_s:
                 reach_s = newest_s
+            # A backlog counts from its last row, and may take until the next hour to come in.
+            late_s = int(
+                self._late_reports_s[self._late_reports_s.searchsorted(end_s, "right") - 1]
+            )
+            is_jump = reach_s - (steps[-1][1] if steps else 0) > 2 * HOUR_S
+            if was_waiting := (is_jump and end_s - late_s < _SHORT_SILENCE_S and not was_waiting):
+                continue
             is_prompt = reach_s == end_s and not habits.wait_s
             if is_prompt and was_prompt:
                 steps[-1][1] = end_s
             elif is_prompt:
-                steps.append([start_s, end_s])
+                steps.append([max(start_s, late_s), end_s])
             elif not steps or reach_s > steps[-1][1]:
                 steps.append([max(start_s, int(self.newest_report_s(end_s))), reach_s])
             was_prompt = is_prompt

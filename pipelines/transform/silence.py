@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gdfm.data_contracts.support.times import HOUR_S
+from gdfm.data_contracts.support.times import DAY_S, HOUR_S
 
 Times = NDArray[np.int64]
 
@@ -20,6 +20,8 @@ TOO_MANY_MISSING = 6
 """A steady feed lacks so many in a row once in 400 times."""
 _VOUCHES_FOR, _VOUCHES_PAST_THE_CLICKS = 30, 3
 """Past the last click, nothing else says that the log goes on."""
+_VOUCHES_FOR_DAYS, _LONGEST_BAD_TIME_S = 8, 2 * DAY_S
+"""A deep fall that lasts is no bad day, but a feed of which a small part is prompt."""
 _MOST_STEPS = 5_000
 _LATEST_SHARE = 0.05
 _FEWEST_WATCHED = 0.02
@@ -74,10 +76,12 @@ def end_of_feed(usual: UsualFeed, times_s: Times, last_click_s: int, end_s: int)
     vouching = np.where(times_s <= last_click_s, _VOUCHES_FOR, _VOUCHES_PAST_THE_CLICKS)
     if times_s[-1] == end_s > last_click_s:
         vouching[-1] = 0  # the end is only that row's word
-    vouched = np.append(vouching[::-1].cumsum()[::-1], 0)
+    vouched = np.append((vouching * (times_s <= end_s))[::-1].cumsum()[::-1], 0)
     candidates_s = np.append(times_s[times_s < end_s], [min(last_click_s, end_s), end_s])
     missing = usual.by(end_s) - usual.by(candidates_s)
-    missing -= vouched[times_s.searchsorted(candidates_s, "right")]
+    is_long_ago = min(last_click_s, end_s) - candidates_s > _LONGEST_BAD_TIME_S
+    trust = np.where(is_long_ago, _VOUCHES_FOR_DAYS / _VOUCHES_FOR, 1)
+    missing -= trust * vouched[times_s.searchsorted(candidates_s, "right")]
     for preferred in (-1, -2):
         if missing.max() - missing[preferred] < TOO_MANY_MISSING:
             return int(candidates_s[preferred])

@@ -8,12 +8,13 @@ import polars as pl
 
 from gdfm.data_contracts.columns import ACTION_COLUMNS
 from gdfm.data_contracts.manifest import Basis, Load, Manifest, files_of
-from gdfm.data_contracts.spec.model import CONVERSION
+from gdfm.data_contracts.spec.model import CONVERSION, Spec
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.times import DAY_S, format_duration
 from gdfm.pipelines.engine.spill import ALL_KEYS, KeyRange, Keys, count_keys, read_range, rows_in
 from gdfm.pipelines.engine.tables import read_table, with_declared_columns
 from gdfm.pipelines.transform.attribution import ACTION_KEY
+from gdfm.pipelines.transform.pauses import caught_up_s, has_pauses, was_paused_before
 from gdfm.pipelines.transform.planning import Moves
 from gdfm.pipelines.transform.report_times import ReportTimes
 from gdfm.pipelines.transform.silence import UsualFeed, end_of_feed, start_of_fading, usual_feed
@@ -57,6 +58,7 @@ def with_watermark(version: NewVersion, earlier: Manifest, now: Manifest, moves:
             usual = _usual_feed(version, now, moves, recent, from_s, last_click_s)
             reach = _by_reports(reports, reach, load.until_s)
             reach = _by_counts(usual, recent, reach, last_click_s)
+            reach = _by_pauses(usual, recent, reach, last_click_s, spec)
             reach = _by_vague_times(usual, recent, reach, load.clicks_until_s)
             reach = _not_before_stated(reach, now.loads, end_s)
         if now.has_report_times and len(orders):
@@ -78,8 +80,10 @@ def _by_reports(reports: ReportTimes, reach: _Reach, moment_s: int) -> _Reach:
         return reach
     if habits.lag_s:
         evidence = f"nearly all take up to {format_duration(habits.lag_s)} to be reported"
-    else:
+    elif habits.wait_s < moment_s:
         evidence = f"they come in batches, up to {format_duration(habits.wait_s)} apart"
+    else:
+        evidence = "the few so far were reported late, and that was the latest report"
     return _Reach(until_s, "reports", evidence)
 
 
@@ -95,11 +99,35 @@ def _by_counts(
     fades_s = [s for end_s in ends_s if can_fade and (s := start_of_fading(usual, times_s, end_s))]
     if (until_s := min([until_s, *fades_s])) == reach.until_s:
         return reach
-    seen, expected = int((times_s > until_s).sum()), usual.between(until_s, reach.until_s)
-    came = f"only {seen:,} stray row(s) lie after that" if seen else "none has come since"
+    seen = int((times_s > until_s).sum())
+    expected = usual.between(until_s, max(reach.until_s, last_click_s))
+    if until_s >= last_click_s:
+        return _Reach(until_s, "silence", f"the {seen:,} later row(s) are too few to show more")
+    came = f"only {seen:,} have come since" if seen else "none has come since"
     if fades_s:
         came = f"they then fade to none, with {seen:,} in all"
     return _Reach(until_s, "silence", f"{came}, where the usual rate gives {expected:,.0f}")
+
+
+def _by_pauses(
+    usual: UsualFeed | None, orders: pl.DataFrame, reach: _Reach, last_click_s: int, spec: Spec
+) -> _Reach:
+    times_s, shortest_h = orders["logged_time_s"].to_numpy(), 1
+    if orders["earliest_time_s"].count():
+        shortest_h = 24  # within a day, dates show no rhythm
+    if not usual or reach.until_s > last_click_s + DAY_S:
+        return reach
+    if not has_pauses(usual, times_s, reach.until_s, shortest_h):
+        return reach
+    window_ends_s = np.arange(spec.stream_start_s - 1, reach.until_s + 1, spec.stream_window_s)
+    until_s = caught_up_s(usual, times_s, reach.until_s, window_ends_s)
+    if reach.basis == "silence":
+        if not was_paused_before(usual, times_s, reach.until_s, last_click_s):
+            return replace(reach, until_s=until_s)
+    elif until_s == reach.until_s:
+        return reach
+    evidence = "they pause at the same hours each week, and have not caught up since"
+    return _Reach(until_s, "pauses", evidence)
 
 
 def _by_vague_times(

@@ -39,6 +39,8 @@ def time_of(time_s):
         ("Weekly, just before", 158.9, 160, "silence"),
         ("Nightly, just after, with its time", 6.5, 7.5, "silence"),
         ("Each about a day late, with upload times", 60, 80, "reports"),  # 24 h * ln 20 = 72 h
+        ("Weekly, just before, and 5% at once", 156, 161, "silence"),
+        ("Office hours, on Monday at 10:00", 57, 71, "pauses"),
         ("Only dates, exported at noon", 11.9, 12.1, "dates"),
     ],
 )

@@ -1,10 +1,13 @@
 """The model and the forecast where sales lag, on simulated feeds with a known rate."""
 
+import numpy as np
 import polars as pl
 import pytest
 from lagging import judge
 from lagging_log import DAY_S, FEEDS, HOUR_S, START_S, WEEK_S, Feed, scattered, steady, uploads
 
+from gdfm.data_contracts.store import read_manifest
+from gdfm.data_contracts.watermarks import Watermarks
 from gdfm.pipelines import append, forecast, preprocess
 from gdfm.training import train
 
@@ -19,7 +22,9 @@ REPORTINGS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", list(FEEDS)[1:4])
+@pytest.mark.parametrize(
+    "name", [*list(FEEDS)[1:4], "All on day 55, then prompt, with upload times"]
+)
 def test_the_rate_and_the_forecast_are_right_with_no_options(name, tmp_path):
     p, expected, held = judge(FEEDS[name], 4_000, 0, tmp_path)
     assert (p, expected) == (pytest.approx(1, abs=0.1), pytest.approx(1, abs=0.1))
@@ -41,6 +46,21 @@ def test_no_score_depends_on_a_later_report(name, tmp_path):
     before, other = (its.filter(pl.col("click_id") < first_id) for its in scores)
     assert len(before) > 1_000 and before.equals(other)
     assert name == "weekly" or not scores[0].equals(scores[1])
+
+
+@pytest.mark.parametrize("first_row_s", [0, 1_800, 3_500])
+@pytest.mark.parametrize("days", [20, 3], ids=["history", "outage"])
+def test_nothing_is_learned_before_a_backlog_has_come_in(days, first_row_s, tmp_path):
+    back_s = START_S + 20 * DAY_S + first_row_s
+
+    def reporting(sold_s, rng):
+        is_held = (sold_s < back_s) & (sold_s > back_s - days * DAY_S - HOUR_S)
+        return np.where(is_held, back_s + rng.integers(200, size=len(sold_s)), sold_s)
+
+    spec, log, _ = Feed(reporting, 22 * DAY_S, has_upload_time=True).draw(1_000, seed=0)
+    preprocess(spec | SHORT, log, tmp_path / "data")
+    watermarks = Watermarks(read_manifest(tmp_path / "data").loads)
+    assert back_s + 199 <= watermarks.reached_at(back_s - 2 * DAY_S) < back_s + 2 * HOUR_S
 
 
 def test_a_resumed_run_waits_for_the_sales_and_catches_up(tmp_path):
