@@ -157,6 +157,8 @@ class Load:
     basis: Basis = "end"
     evidence: str = ""
     """The reason for `complete_until`, in words."""
+    has_pauses: bool = False
+    """Whether conversions pause at the same hours of each week."""
     watermarks: list[list[int]] = field(default_factory=list)
     """Pairs of a moment, and the time up to which conversions were known from then on, once they
     had happened. Without any, that pair is `known_from_s` and `complete_until`."""

@@ -58,7 +58,9 @@ def with_watermark(version: NewVersion, earlier: Manifest, now: Manifest, moves:
             usual = _usual_feed(version, now, moves, recent, from_s, last_click_s)
             reach = _by_reports(reports, reach, load.until_s)
             reach = _by_counts(usual, recent, reach, last_click_s)
-            reach = _by_pauses(usual, recent, reach, last_click_s, spec)
+            if usual and _has_pauses(usual, recent, min(reach.until_s, last_click_s)):
+                load = replace(load, has_pauses=True)
+                reach = _by_pauses(usual, recent, reach, last_click_s, spec)
             reach = _by_vague_times(usual, recent, reach, load.clicks_until_s)
             reach = _not_before_stated(reach, now.loads, end_s)
         if now.has_report_times and len(orders):
@@ -109,16 +111,17 @@ def _by_counts(
     return _Reach(until_s, "silence", f"{came}, where the usual rate gives {expected:,.0f}")
 
 
+def _has_pauses(usual: UsualFeed, orders: pl.DataFrame, until_s: int) -> bool:
+    shortest_h = 24 if orders["earliest_time_s"].count() else 1  # dates show no rhythm in a day
+    return has_pauses(usual, orders["logged_time_s"].to_numpy(), until_s, shortest_h)
+
+
 def _by_pauses(
-    usual: UsualFeed | None, orders: pl.DataFrame, reach: _Reach, last_click_s: int, spec: Spec
+    usual: UsualFeed, orders: pl.DataFrame, reach: _Reach, last_click_s: int, spec: Spec
 ) -> _Reach:
-    times_s, shortest_h = orders["logged_time_s"].to_numpy(), 1
-    if orders["earliest_time_s"].count():
-        shortest_h = 24  # within a day, dates show no rhythm
-    if not usual or reach.until_s > last_click_s + DAY_S:
+    if reach.until_s > last_click_s + DAY_S:
         return reach
-    if not has_pauses(usual, times_s, reach.until_s, shortest_h):
-        return reach
+    times_s = orders["logged_time_s"].to_numpy()
     window_ends_s = np.arange(spec.stream_start_s - 1, reach.until_s + 1, spec.stream_window_s)
     until_s = caught_up_s(usual, times_s, reach.until_s, window_ends_s)
     if reach.basis == "silence":

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gdfm.data_contracts.support.times import DAY_S
 from gdfm.training.data.reveals import Reveals, Schedule
 from gdfm.training.methods.base import Method
 from gdfm.training.networks.delays import DelayCurves
@@ -14,6 +15,7 @@ from gdfm.training.optimize.pretraining import Setup, fit_once
 
 _FIRST_SHARE_OF_WINDOW, _GROWTH, _MOST_AGES = 8, 4, 8
 _RULED_OUT = -50.0
+_PAST_A_PAUSE_S = 5 * DAY_S
 
 
 def reveal_ages_s(stream_window_s: int, label_window_s: int) -> list[int]:
@@ -33,6 +35,10 @@ class SequentialByDelays(Method):
         self._ages = reveal_ages_s(self.spec.stream_window_s, self.spec.label_window_s)
         if self.spec.classes:  # a conversion shows its class only at a revealing time
             self._ages = self.spec.revealing_times_s
+        if setup.dataset.manifest.loads[0].has_pauses:  # earlier reveals show only the weekday
+            first_s = min(_PAST_A_PAUSE_S, self.spec.label_window_s)
+            later = [age_s for age_s in self._ages if age_s > first_s]
+            self._ages = [first_s] * (not self.spec.classes or first_s in self._ages) + later
         self._curves = DelayCurves(self.spec, self._ages, self.settings.drift).to(setup.device)
         fit_once(setup, "delay curves", self._curves, self._fit_delays)
 

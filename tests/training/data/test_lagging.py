@@ -31,6 +31,12 @@ def test_the_rate_and_the_forecast_are_right_with_no_options(name, tmp_path):
     assert held >= 2 / 3
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in FEEDS if name.startswith("Office")])
+def test_the_rate_of_an_office_does_not_swing_with_the_week(name, tmp_path):
+    assert judge(FEEDS[name], 2_000, 0, tmp_path)[0] == pytest.approx(1, abs=0.1)
+
+
 @pytest.mark.parametrize("name", REPORTINGS)
 def test_no_score_depends_on_a_later_report(name, tmp_path):
     feed = Feed(REPORTINGS[name], 28 * DAY_S, has_upload_time=True)

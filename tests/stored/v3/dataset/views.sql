@@ -10,8 +10,8 @@ select
     click."item_bin",
     click."brand_bin",
     click."price_bin",
-from read_parquet(['clicks/day=00000/001709251200-c555d5d335ca.parquet', 'clicks/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/001709251200-c555d5d335ca.parquet', 'outcomes/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as outcome;
+from read_parquet(['clicks/day=00000/001709251200-c0f6de276820.parquet', 'clicks/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/001709251200-c0f6de276820.parquet', 'outcomes/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false) as outcome;
 
 create or replace view snapshots as
 -- One row per click and revealing time that has come due.
@@ -21,7 +21,7 @@ select
     click_time_s + 0 as reveal_time_s,
     "conversion_at_0s" as "conversion",
     "cart_at_0s" as "cart",
-from read_parquet(['snapshots/day=00000/001709251200-c555d5d335ca.parquet', 'snapshots/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/001709251200-c0f6de276820.parquet', 'snapshots/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false)
 where "conversion_at_0s" is not null
 union all
 select
@@ -30,7 +30,7 @@ select
     click_time_s + 600 as reveal_time_s,
     "conversion_at_600s" as "conversion",
     "cart_at_600s" as "cart",
-from read_parquet(['snapshots/day=00000/001709251200-c555d5d335ca.parquet', 'snapshots/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/001709251200-c0f6de276820.parquet', 'snapshots/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false)
 where "conversion_at_600s" is not null
 union all
 select
@@ -39,7 +39,7 @@ select
     click_time_s + 7200 as reveal_time_s,
     "conversion_at_7200s" as "conversion",
     "cart_at_7200s" as "cart",
-from read_parquet(['snapshots/day=00000/001709251200-c555d5d335ca.parquet', 'snapshots/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/001709251200-c0f6de276820.parquet', 'snapshots/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false)
 where "conversion_at_7200s" is not null
 union all
 select
@@ -48,12 +48,12 @@ select
     click_time_s + 21600 as reveal_time_s,
     "conversion_at_21600s" as "conversion",
     "cart_at_21600s" as "cart",
-from read_parquet(['snapshots/day=00000/001709251200-c555d5d335ca.parquet', 'snapshots/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/001709251200-c0f6de276820.parquet', 'snapshots/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false)
 where "conversion_at_21600s" is not null;
 
 create or replace view counts as
 -- Algorithm 2: pretraining clicks by action, revealing time, what was seen and the label.
-select action, delta_s, a, y, n from read_parquet(['counts/c555d5d335ca.parquet'], hive_partitioning = false);
+select action, delta_s, a, y, n from read_parquet(['counts/c0f6de276820.parquet'], hive_partitioning = false);
 
 create or replace view delays as
 -- One row per click: its conversion delay, and the raw ids to group by.
@@ -66,13 +66,13 @@ select
     click."item",
     click."brand",
     click."raw_click_id",
-from read_parquet(['clicks/day=00000/001709251200-c555d5d335ca.parquet', 'clicks/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/001709251200-c555d5d335ca.parquet', 'outcomes/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as outcome;
+from read_parquet(['clicks/day=00000/001709251200-c0f6de276820.parquet', 'clicks/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/001709251200-c0f6de276820.parquet', 'outcomes/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false) as outcome;
 
 create or replace view orders as
 -- One row per order and click, as last reported.
 with orders as (
-    select * from read_parquet(['actions/day=00000/001709251200-c555d5d335ca.parquet', 'actions/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) where action = 'conversion'
+    select * from read_parquet(['actions/day=00000/001709251200-c0f6de276820.parquet', 'actions/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false) where action = 'conversion'
 ),
 refunded as (
     select 0 as input_row, 0 as value, false as is_whole where false
@@ -94,24 +94,24 @@ order by order_time_s, input_row;
 
 create or replace view loads as
 -- One row per load.
-select * from read_parquet(['loads/c555d5d335ca.parquet'], hive_partitioning = false);
+select * from read_parquet(['loads/c0f6de276820.parquet'], hive_partitioning = false);
 
 create or replace view quarantine as
 -- One row per rejected input row, in input order.
-select source, line, reason, detail, text from read_parquet(['quarantine/c555d5d335ca.parquet'], hive_partitioning = false);
+select source, line, reason, detail, text from read_parquet(['quarantine/c0f6de276820.parquet'], hive_partitioning = false);
 
 create or replace macro delay_estimates() as table
 -- The share of clicks converted by each delay, allowing for open clicks (Kaplan-Meier).
 with exits as (
     -- A click leaves the count when it converts, or when it has been watched for no longer.
     select conversion_delay_s::integer as delay_s, count(*) as events, count(*) as leaving
-    from read_parquet(['outcomes/day=00000/001709251200-c555d5d335ca.parquet', 'outcomes/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false)
+    from read_parquet(['outcomes/day=00000/001709251200-c0f6de276820.parquet', 'outcomes/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false)
     where conversion_delay_s is not null
     group by 1
     union all
     select (1709351700 - click_time_s)::integer, 0, count(*)
-    from read_parquet(['clicks/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as click
-    positional join read_parquet(['outcomes/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as outcome
+    from read_parquet(['clicks/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false) as click
+    positional join read_parquet(['outcomes/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false) as outcome
     where label is null
     group by 1
 ),
@@ -227,8 +227,8 @@ select
     click."item",
     click."brand",
     click."raw_click_id",
-from read_parquet(['clicks/day=00000/001709251200-c555d5d335ca.parquet', 'clicks/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/001709251200-c555d5d335ca.parquet', 'outcomes/day=00000/001709294400-c555d5d335ca.parquet'], hive_partitioning = false) as outcome
+from read_parquet(['clicks/day=00000/001709251200-c0f6de276820.parquet', 'clicks/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/001709251200-c0f6de276820.parquet', 'outcomes/day=00000/001709294400-c0f6de276820.parquet'], hive_partitioning = false) as outcome
 
     )
 ),

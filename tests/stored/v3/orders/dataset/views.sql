@@ -12,11 +12,11 @@ select
     case when outcome.label > 0 then
         if(refunded.is_whole, 0, outcome.conversion_value - coalesce(refunded.value, 0))
     end as net_value,
-from read_parquet(['clicks/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as outcome
+from read_parquet(['clicks/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false) as outcome
 left join (
     select click_id, sum(value) as value, bool_or(is_whole) as is_whole
-    from read_parquet(['refunds/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
+    from read_parquet(['refunds/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false)
     group by click_id
 ) as refunded on refunded.click_id = click.click_id
 order by click.click_time_s, click.click_id;
@@ -28,7 +28,7 @@ select
     0::bigint as delta_s,
     click_time_s + 0 as reveal_time_s,
     "conversion_at_0s" as "conversion",
-from read_parquet(['snapshots/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false)
 where "conversion_at_0s" is not null
 union all
 select
@@ -36,7 +36,7 @@ select
     900::bigint as delta_s,
     click_time_s + 900 as reveal_time_s,
     "conversion_at_900s" as "conversion",
-from read_parquet(['snapshots/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false)
 where "conversion_at_900s" is not null
 union all
 select
@@ -44,12 +44,12 @@ select
     3600::bigint as delta_s,
     click_time_s + 3600 as reveal_time_s,
     "conversion_at_3600s" as "conversion",
-from read_parquet(['snapshots/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
+from read_parquet(['snapshots/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false)
 where "conversion_at_3600s" is not null;
 
 create or replace view counts as
 -- Algorithm 2: pretraining clicks by action, revealing time, what was seen and the label.
-select action, delta_s, a, y, n from read_parquet(['counts/8343a1f8ce11.parquet'], hive_partitioning = false);
+select action, delta_s, a, y, n from read_parquet(['counts/1d816316c95b.parquet'], hive_partitioning = false);
 
 create or replace view delays as
 -- One row per click: its conversion delay, and the raw ids to group by.
@@ -66,11 +66,11 @@ select
     case when outcome.label > 0 then
         if(refunded.is_whole, 0, outcome.conversion_value - coalesce(refunded.value, 0))
     end as net_value,
-from read_parquet(['clicks/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as outcome
+from read_parquet(['clicks/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false) as outcome
 left join (
     select click_id, sum(value) as value, bool_or(is_whole) as is_whole
-    from read_parquet(['refunds/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
+    from read_parquet(['refunds/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false)
     group by click_id
 ) as refunded on refunded.click_id = click.click_id
 order by click.click_time_s, click.click_id;
@@ -78,11 +78,11 @@ order by click.click_time_s, click.click_id;
 create or replace view orders as
 -- One row per order and click, as last reported.
 with orders as (
-    select * from read_parquet(['actions/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) where action = 'conversion'
+    select * from read_parquet(['actions/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false) where action = 'conversion'
 ),
 refunded as (
     select order_row as input_row, sum(value) as value, bool_or(ends_order) as is_whole
-    from read_parquet(['refunds/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
+    from read_parquet(['refunds/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false)
     group by order_row
 )
 select
@@ -102,16 +102,16 @@ order by order_time_s, input_row;
 
 create or replace view loads as
 -- One row per load.
-select * from read_parquet(['loads/8343a1f8ce11.parquet'], hive_partitioning = false);
+select * from read_parquet(['loads/1d816316c95b.parquet'], hive_partitioning = false);
 
 create or replace view quarantine as
 -- One row per rejected input row, in input order.
-select source, line, reason, detail, text from read_parquet(['quarantine/537e18fd1353.parquet'], hive_partitioning = false);
+select source, line, reason, detail, text from read_parquet(['quarantine/4dfbb9549592.parquet'], hive_partitioning = false);
 
 create or replace view refunds as
 -- One row per refund and sale that it is for, in the order in which they became known.
 select click_id, refund_time_s, value, is_whole, fate, logged_time_s, logged_value, conversion_id, source, line
-from read_parquet(['refunds/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
+from read_parquet(['refunds/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false)
 order by refund_time_s, input_row, click_id;
 
 create or replace macro delay_estimates() as table
@@ -119,7 +119,7 @@ create or replace macro delay_estimates() as table
 with exits as (
     -- A click leaves the count when it converts, or when it has been watched for no longer.
     select conversion_delay_s::integer as delay_s, count(*) as events, count(*) as leaving
-    from read_parquet(['outcomes/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
+    from read_parquet(['outcomes/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false)
     where conversion_delay_s is not null
     group by 1
 ),
@@ -249,11 +249,11 @@ select
     case when outcome.label > 0 then
         if(refunded.is_whole, 0, outcome.conversion_value - coalesce(refunded.value, 0))
     end as net_value,
-from read_parquet(['clicks/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as click
-positional join read_parquet(['outcomes/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false) as outcome
+from read_parquet(['clicks/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false) as click
+positional join read_parquet(['outcomes/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false) as outcome
 left join (
     select click_id, sum(value) as value, bool_or(is_whole) as is_whole
-    from read_parquet(['refunds/day=00000/000000000010-8343a1f8ce11.parquet'], hive_partitioning = false)
+    from read_parquet(['refunds/day=00000/000000000010-1d816316c95b.parquet'], hive_partitioning = false)
     group by click_id
 ) as refunded on refunded.click_id = click.click_id
 order by click.click_time_s, click.click_id
