@@ -212,7 +212,7 @@ def test_a_failure_opens_with_the_file_the_fault_and_the_next_command(visit, gdf
     command = f"gdfm preprocess {spec} {raw} --out {tmp_path / 'data'}"
     firsts = ["b.csv has 667 rows", "not an ISO 8601 time", broken[1], command, "a.csv"]
     assert sorted(firsts, key=text.index) == firsts
-    assert "In bad rows\t133" in text and "In all\t300" in text
+    assert "In bad rows\t133" in text and "In the log\t300" in text
 
     (raw / "c.csv").write_text("\n".join([lines[0], *broken[1:3]]))
     assert gdfm("preprocess", spec, raw, "--out", tmp_path / "data")[0] == 1

@@ -86,7 +86,7 @@ class KnownWorld:
             protocol="paper",
             complete_until=END + W,
             next_click_id=clicks,
-            loads=[SimpleNamespace(watermarks=[[0, END + W]])],
+            loads=[SimpleNamespace(watermarks=[[0, END + W]], has_pauses=False)],
         )
 
     def row_groups(self, from_s, before_s):
