@@ -163,6 +163,11 @@ class Load:
     """Pairs of a moment, and the time up to which conversions were known from then on, once they
     had happened. Without any, that pair is `known_from_s` and `complete_until`."""
 
+    @property
+    def lag_s(self) -> int:
+        """How far the conversions end before the clicks. It is negative if they reach further."""
+        return self.clicks_until_s - self.complete_until
+
 
 @dataclass(frozen=True)
 class Manifest:

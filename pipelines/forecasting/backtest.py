@@ -63,20 +63,19 @@ def scored_days(days: Periods, log: Recent) -> Periods:
 def unrecorded_lag_s(manifest: Manifest, days: Periods) -> int:
     """Return the first load's lag, if these days lie in its log and that has no report times."""
     first = manifest.loads[0]
-    lag_s = first.clicks_until_s - first.complete_until
     is_unrecorded = not first.watermarks and first.basis in ("silence", "stated")
-    return lag_s if is_unrecorded and lag_s >= HOUR_S and days.edges_s[0] < first.until_s else 0
+    applies = is_unrecorded and first.lag_s >= HOUR_S and days.edges_s[0] < first.until_s
+    return first.lag_s if applies else 0
 
 
 def with_first_lag(log: Recent, manifest: Manifest, days: Periods) -> Recent:
     """Let all that the first load brought come as late as its last conversions did."""
     first, *later = manifest.loads
-    lag_s = first.clicks_until_s - first.complete_until
     ends_s = [end_s for end_s in (days.edges_s - 1).tolist() if end_s < first.clicks_until_s]
-    steps = [[end_s, end_s - lag_s] for end_s in (*ends_s, first.clicks_until_s)]
+    steps = [[end_s, end_s - first.lag_s] for end_s in (*ends_s, first.clicks_until_s)]
 
     def late(name: str) -> pl.Expr:
-        return pl.col(name) + lag_s * (pl.col(name) <= first.complete_until)
+        return pl.col(name) + first.lag_s * (pl.col(name) <= first.complete_until)
 
     return replace(
         log,

@@ -75,6 +75,19 @@ def fit_curve(
     return Curve(knots, np.append(reached, _extrapolated(knots, reached)), watched["delay_s"][-1])
 
 
+def fit_second_curve(
+    horizon_s: int,
+    watched_s: Integers,
+    exposure: Floats,
+    events: tuple[Integers, Integers],
+    sizes: Floats | None = None,
+) -> Curve:
+    """Fit the curve of an event that follows a sale. Sales may come in any order of age."""
+    (sale, after_s), order = events, np.argsort(-watched_s, kind="stable")
+    in_order = np.argsort(order)[sale], after_s
+    return fit_curve(horizon_s, watched_s[order], exposure[order], in_order, sizes)
+
+
 def after_later_sales(second: Curve, delays: Curve, ages_s: Integers) -> Floats:
     """Return how far a second event's curve gets, if a click of each age still converts.
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from gdfm.pipelines.forecasting.curve import Curve, after_later_sales, fit_curve
+from gdfm.pipelines.forecasting.curve import Curve, after_later_sales, fit_second_curve
 from gdfm.pipelines.forecasting.recent import Floats, Recent, total
 from gdfm.pipelines.forecasting.reversals import segment_factors
 
@@ -46,9 +46,8 @@ def expected_further_orders(clicks: Recent, first_amount: Floats) -> FurtherOrde
     sale, watched_s = further["sale"].to_numpy(), clicks.watched_since_sale_s
     segment, size = clicks.segment[clicks.sold], clicks.segment_count
     after_s = (further["delay_s"] - further["first_s"]).to_numpy().clip(0, watched_s[sale])
-    order = np.argsort(-watched_s, kind="stable")
-    events = np.argsort(order)[sale], after_s
-    curve = fit_curve(clicks.spec.label_window_s, watched_s[order], np.ones(len(order)), events)
+    window_s = clicks.spec.label_window_s
+    curve = fit_second_curve(window_s, watched_s, np.ones(len(watched_s)), (sale, after_s))
     factor, variance = segment_factors(
         total(segment[sale], None, size), total(segment, curve(watched_s), size)
     )

@@ -33,7 +33,7 @@ class Outlook:
 
 def outlook_at(log: Recent, now_s: int) -> Outlook:
     last_s = int(log.time_s[log.time_s.searchsorted(now_s, "right") - 1])
-    start_s = learning_start_s(log.spec, last_s, log.between(now_s, now_s).watermark_s)
+    start_s = learning_start_s(log.spec, last_s, log.watermark_at(now_s))
     clicks = log.between(start_s, now_s)
     reported = clicks.before_withdrawals()
     chances = chances_of(reported)

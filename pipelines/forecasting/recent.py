@@ -135,15 +135,19 @@ class Recent:
         is_open[converted[converted >= first] - first] = False
         return np.flatnonzero(is_open) + first
 
+    def watermark_at(self, now_s: int) -> int:
+        if now_s >= self.now_s:
+            return self.watermark_s
+        return min(self.watermark_s, self.watermarks.at(now_s))
+
     def between(self, from_s: int, now_s: int) -> "Recent":
         """Return the clicks of this time, with each conversion as it was reported at `now_s`."""
         first, end = self.time_s.searchsorted([from_s, now_s + 1]).tolist()
         place, withdrawn_s = pl.col("place"), pl.col("withdrawn_s")
         is_inside = place.is_between(first, end, closed="left")
         conversions, orders = self.conversions.filter(is_inside), self.orders.filter(is_inside)
-        refunds, watermark_s = self.refunds.filter(is_inside), self.watermark_s
+        refunds = self.refunds.filter(is_inside)
         if now_s < self.now_s:  # at present, all that is stored is known
-            watermark_s = min(watermark_s, self.watermarks.at(now_s))
             refunds = refunds.filter(pl.col("refund_time_s") <= now_s)
             conversions = conversions.filter(pl.col("known_s") <= now_s).with_columns(
                 pl.when(withdrawn_s <= now_s).then(withdrawn_s)
@@ -153,7 +157,7 @@ class Recent:
         return replace(
             self,
             now_s=now_s,
-            watermark_s=watermark_s,
+            watermark_s=self.watermark_at(now_s),
             click_id=self.click_id[first:end],
             time_s=self.time_s[first:end],
             segment=self.segment[first:end],

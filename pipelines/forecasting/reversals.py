@@ -15,7 +15,7 @@ import polars as pl
 from scipy.special import gammaln
 
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
-from gdfm.pipelines.forecasting.curve import GUESS_ERROR, Curve, after_later_sales, fit_curve
+from gdfm.pipelines.forecasting.curve import GUESS_ERROR, Curve, after_later_sales, fit_second_curve
 from gdfm.pipelines.forecasting.recent import Floats, Integers, Recent, total
 
 _PRIORS = np.geomspace(1, 1_000, 13)[:, None]
@@ -103,15 +103,13 @@ def _fit(
     shares: Floats,
 ) -> _Fit:
     """Fit G and r to events, each of which takes a share of one sale after some delay."""
-    (sale, after_s), sales = events, len(clicks.sold)
+    sale, sales = events[0], len(clicks.sold)
     segment, size, weight = clicks.segment[clicks.sold], clicks.segment_count, np.ones(sales)
     if values is not None:
         means = total(segment, values, size) / np.maximum(total(segment, None, size), 1)
         weight = (values / (means[segment] + 1e-300)).clip(1e-9, max(10, np.sqrt(sales)))
     so_far = total(sale, shares, sales).clip(max=1)
-    order = np.argsort(-watched_s, kind="stable")
-    in_order = np.argsort(order)[sale], after_s
-    curve = fit_curve(horizon_s, watched_s[order], weight[order], in_order, shares * weight[sale])
+    curve = fit_second_curve(horizon_s, watched_s, weight, events, shares * weight[sale])
     factor, variance = segment_factors(
         total(segment, so_far * weight, size), total(segment, curve(watched_s) * weight, size)
     )

@@ -7,14 +7,10 @@ Only the reports up to a moment have a say in the watermark at that moment.
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gdfm.data_contracts.support.times import DAY_S, HOUR_S
-from gdfm.pipelines.transform.silence import FEWEST_CONVERSIONS, TOO_MANY_MISSING
+from gdfm.pipelines.transform.silence import FEWEST_CONVERSIONS, MEMORY_S, TOO_MANY_MISSING, Times
 
-Times = NDArray[np.int64]
-
-_MEMORY_S = 35 * DAY_S
 _MOST_REPORTS = 200_000
 _SHARE_REPORTED = 0.95
 _PERIODS = 5
@@ -50,7 +46,7 @@ class ReportTimes:
         return np.asarray(self._newest_report_s[self._known_s.searchsorted(moments_s, "right")])
 
     def habits_at(self, moment_s: int) -> Habits:
-        from_s = int(self.newest_report_s(moment_s)) - _MEMORY_S
+        from_s = int(self.newest_report_s(moment_s)) - MEMORY_S
         first, end = self._known_s.searchsorted([from_s, moment_s + 1])
         first = min(first, end - _PERIODS * FEWEST_CONVERSIONS).clip(min=0)
         if end - first < FEWEST_CONVERSIONS:
@@ -72,11 +68,10 @@ class ReportTimes:
             max(_SHORT_SILENCE_S, int(TOO_MANY_MISSING * mean_gap_s)),
         )
 
-    def reach_s(self, moments_s: Times | int, habits: Habits) -> Times:
-        """Return the watermark at these moments, if the feed has kept to its habits."""
+    def reach_s(self, moment_s: int, habits: Habits) -> int:
+        """Return the watermark at this moment, if the feed has kept to its habits."""
         # Once the longest wait is over, a report is taken to have come and been empty.
-        reported_s = np.maximum(self.newest_report_s(moments_s), moments_s - habits.wait_s)
-        return np.asarray(reported_s - habits.lag_s)
+        return max(int(self.newest_report_s(moment_s)), moment_s - habits.wait_s) - habits.lag_s
 
     def steps(self, from_s: int, until_s: int) -> list[list[int]]:
         """Trace the watermark hour by hour, as `Load.watermarks` holds it."""
@@ -90,7 +85,7 @@ class ReportTimes:
                 continue
             if day != (day := start_s // DAY_S) or habits.silence_s == _NEVER_S:
                 habits = self.habits_at(end_s)
-            reach_s = int(self.reach_s(end_s, habits))
+            reach_s = self.reach_s(end_s, habits)
             newest_s = int(self._newest_event_s[self._known_s.searchsorted(end_s, "right")])
             if reach_s - newest_s > habits.silence_s:
                 reach_s = newest_s

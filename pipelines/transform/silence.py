@@ -14,6 +14,8 @@ from gdfm.data_contracts.support.times import DAY_S, HOUR_S
 
 Times = NDArray[np.int64]
 
+MEMORY_S = 35 * DAY_S
+"""What is usual for a feed is learned from so long a time."""
 FEWEST_CONVERSIONS = 20
 """With fewer, nothing is usual."""
 TOO_MANY_MISSING = 6

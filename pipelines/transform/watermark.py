@@ -17,9 +17,14 @@ from gdfm.pipelines.transform.attribution import ACTION_KEY
 from gdfm.pipelines.transform.pauses import caught_up_s, has_pauses, was_paused_before
 from gdfm.pipelines.transform.planning import Moves
 from gdfm.pipelines.transform.report_times import ReportTimes
-from gdfm.pipelines.transform.silence import UsualFeed, end_of_feed, start_of_fading, usual_feed
+from gdfm.pipelines.transform.silence import (
+    MEMORY_S,
+    UsualFeed,
+    end_of_feed,
+    start_of_fading,
+    usual_feed,
+)
 
-_MEMORY_S = 35 * DAY_S
 _TIMES = ["filed_s", "earliest_time_s", "logged_time_s", "known_time_s"]
 _CLOSE_TO_THE_END = 1 / 24
 """As a share of a day, or of whatever else a vague time names."""
@@ -43,9 +48,10 @@ def with_watermark(version: NewVersion, earlier: Manifest, now: Manifest, moves:
         reach = _Reach(min(load.complete_until, end_s), load.basis, load.evidence)
 
     steps: list[list[int]] = []
-    if now.has_reports and last_click_s is not None and load.basis != "unknown":
+    needs_orders = not is_settled or (load.basis == "stated" and now.has_report_times)
+    if now.has_reports and last_click_s is not None and needs_orders:
         known_s = earlier.complete_until if now.parts else _last_filed_s(moves)
-        from_s = min(last_click_s, known_s, end_s) - spec.label_window_s - _MEMORY_S
+        from_s = min(last_click_s, known_s, end_s) - spec.label_window_s - MEMORY_S
         orders = _orders(
             version, now, moves, from_s if now.parts or not now.has_report_times else 0
         )
@@ -53,7 +59,7 @@ def with_watermark(version: NewVersion, earlier: Manifest, now: Manifest, moves:
         reports = ReportTimes(*(column.to_numpy() for column in times))
         if not is_settled and len(orders):
             newest_s = min(last_click_s, orders.select(pl.max("logged_time_s")).item())
-            from_s = (newest_s - spec.label_window_s - _MEMORY_S) // 60 * 60
+            from_s = (newest_s - spec.label_window_s - MEMORY_S) // 60 * 60
             recent = orders.filter(pl.col("filed_s") >= from_s).sort("logged_time_s")
             usual = _usual_feed(version, now, moves, recent, from_s, last_click_s)
             reach = _by_reports(reports, reach, load.until_s)
@@ -78,7 +84,7 @@ def with_watermark(version: NewVersion, earlier: Manifest, now: Manifest, moves:
 
 def _by_reports(reports: ReportTimes, reach: _Reach, moment_s: int) -> _Reach:
     habits = reports.habits_at(moment_s)
-    if (until_s := int(reports.reach_s(moment_s, habits))) >= reach.until_s:
+    if (until_s := reports.reach_s(moment_s, habits)) >= reach.until_s:
         return reach
     if habits.lag_s:
         evidence = f"nearly all take up to {format_duration(habits.lag_s)} to be reported"

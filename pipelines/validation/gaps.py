@@ -30,12 +30,12 @@ def gap_warnings(engine: Engine, scope: Scope, sample: pl.DataFrame) -> list[Cau
 
 def _silent_feed(scope: Scope) -> Caution | None:
     load, zone = scope.manifest.loads[-1], scope.manifest.spec.time_zone
-    if load.basis != "silence" or (lag_s := load.clicks_until_s - load.complete_until) < HOUR_S:
+    if load.basis != "silence" or load.lag_s < HOUR_S:
         return None
     return Caution(
         "silent_conversions",
         f"Conversions stop at {format_moment(load.complete_until, zone)}, "
-        f"{format_duration(lag_s)} before the clicks do, so their feed is taken to lag.",
+        f"{format_duration(load.lag_s)} before the clicks do, so their feed is taken to lag.",
         "Later clicks are scored and forecast, and learned from once their conversions come. If "
         "there really were none, say so with --conversions-until.",
         orders_that(scope, pl.col("fate") == "counted"),

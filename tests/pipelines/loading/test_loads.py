@@ -2,6 +2,7 @@
 
 import polars as pl
 import pytest
+from orders_spec import ORDERS
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import append, preprocess, rebuild
@@ -10,20 +11,6 @@ import plain_log
 from helpers import rows, write_lines
 
 CLICKS = "select click_time_s, label, conversion_delay_s from clicks order by 1"
-ORDERS = {
-    "shape": "joined",
-    "click_id": "id",
-    "click_time": "at",
-    "conversion_time": "sold",
-    "conversion_id": "order",
-    "value": "amount",
-    "where": "status is distinct from 'rejected'",
-    "time_format": "seconds",
-    "features": {"site": "category"},
-    "start": 0,
-    "label_window": "1h",
-    "pretraining": "1h",
-}
 SALES = "id,sold,order,amount,status"
 
 

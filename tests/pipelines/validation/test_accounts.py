@@ -5,6 +5,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from orders_spec import ORDERS
 
 from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.conversion_fates import CONVERSION_FATES
@@ -12,21 +13,7 @@ from gdfm.pipelines import append, preprocess, validate
 
 from helpers import ROOT, real_slice, rows, write_lines
 
-SPEC = {
-    "shape": "joined",
-    "click_id": "id",
-    "click_time": "at",
-    "conversion_time": "sold",
-    "conversion_id": "order",
-    "value": "amount",
-    "where": "status is distinct from 'rejected'",
-    "blank_ids": ["anon"],
-    "time_format": "seconds",
-    "features": {"site": "category"},
-    "start": 0,
-    "label_window": "1h",
-    "pretraining": "1h",
-}
+SPEC = ORDERS | {"blank_ids": ["anon"]}
 SALES = [
     "a,100,o1,1,new",  # restated below
     "b,100,o2,2,new",  # withdrawn below
@@ -101,7 +88,7 @@ def test_a_long_gap_and_a_field_that_stops_are_named_with_their_rows(tmp_path):
     log = pl.DataFrame({"at": at, "sold": at + 60, "amount": 5.0 * (at < 50 * 86_400), "site": "s"})
     log = log.filter(~pl.col("at").is_between(10 * 86_400, 30 * 86_400, closed="left"))
     log = log.with_columns(pl.when(pl.col("at") % 600 == 0).then(pl.col("sold", "amount")))
-    spec = {name: SPEC[name] for name in list(SPEC)[-5:]} | {"shape": "clicks", "value": "amount"}
+    spec = {name: SPEC[name] for name in list(ORDERS)[-5:]} | {"shape": "clicks", "value": "amount"}
     manifest = preprocess(
         spec | {"click_time": "at", "conversion_time": "sold"}, log, tmp_path / "d"
     )
