@@ -36,6 +36,9 @@ class Column:
 
 
 CLICK_ID = Column("click_id", "BIGINT", "The click's number, which it keeps for good", lowest=0)
+_LOST_DELAY = Column(
+    "lost_delay_s", "BIGINT", "Seconds until it was lost, unless it converted", True
+)
 _COST = Column(COST, "DOUBLE", "What the click cost; null if unknown", True, 0)
 _VALUE = Column(VALUE, "DOUBLE", "What its orders within W are worth; null if unknown", True, 0)
 _ORDER_ID = Column(ORDER_ID, "VARCHAR", "The log's id of the order", True)
@@ -304,6 +307,7 @@ def view_columns(spec: Spec) -> dict[str, list[Column]]:
                 "raw_delay_s", "BIGINT", "Seconds until it converted as logged, also past W", True
             ),
             Column("watched_s", "BIGINT", "Seconds until the conversions' watermark", lowest=0),
+            *([_LOST_DELAY] if spec.has_lost else []),
             *ids,
             *_money(spec),
         ],

@@ -237,6 +237,8 @@ class BehaviourFields(CommonFields):
     """Other things that follow a click, each with its values in the behaviour column"""
     refund: Texts = []
     """The values in the behaviour column that take a conversion back"""
+    lost: Texts = []
+    """The values in the behaviour column that say a lead is lost. A conversion wins over it"""
     ignore: Texts = []
     """The values in the behaviour column whose rows are left out"""
 
@@ -255,6 +257,8 @@ class ClicksFields(OneKindOfFile):
     """The unit of conversion_delay; by default seconds"""
     converted: Text | None = None
     """The name of a column that flags conversions, to check their times against"""
+    lost_time: Text | None = None
+    """The name of a column with the time at which the lead was lost. A conversion wins over it"""
     click_id: Text | None = None
     """The name of a column whose value all the rows of one click share"""
     actions: Annotated[dict[str, Text], _FEW_ACTIONS, Field(examples=[{"cart": "carted_at"}])] = {}

@@ -28,6 +28,12 @@ _SECTIONS: dict[object, type[fields.Section]] = {
     "outcome": fields.OutcomeFields,
     "published": fields.PublishedFields,
 }
+_IN_ITS_PLACE = {
+    "lost": " Give `lost_time` in its place. For a column of stages, compute that under `columns`, "
+    "as in `lost_at: case when stage = 'Lost' then close_date end`.",
+    "lost_time": " Give a loss a row of its own, and list its values in the `behaviour` column "
+    "under `lost`.",
+}
 
 
 def load_spec(dataset: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
@@ -103,7 +109,10 @@ def _explain(fault: ErrorDetails, shape: str) -> str:
     if fault["type"] == "extra_forbidden":
         shapes = [other for other, model in fields.SHAPES.items() if name in model.model_fields]
         if shapes and not is_nested:
-            return f"belongs to the shape {' or '.join(shapes)}, and this spec's is {shape}."
+            remedy = _IN_ITS_PLACE.get(name, "")
+            return (
+                f"belongs to the shape {' or '.join(shapes)}, and this spec's is {shape}.{remedy}"
+            )
         hint = suggestion(name, known) or f" Choose from: {', '.join(known)}."
         return f"there is no such field.{hint}"
     if outer == "expectations" and fault["type"] in ("dict_type", "list_type"):

@@ -14,6 +14,8 @@ CLICK = "click"
 IGNORED = "ignored"
 REFUNDED = "^refunded"
 """With the names of the actions, these three are what a behaviour can stand for."""
+LOST = "lost"
+"""The action after which a lead is not expected to convert, in a spec with `has_lost`."""
 
 VALUE, COST = "conversion_value", "click_cost"
 REFUND_TIME, REFUND_VALUE = "refunded_time_s", "refunded_value"
@@ -44,7 +46,7 @@ _FIRST_KINDS = ("number", "id", "text", "code")
 _DERIVED_KINDS = ("clock", "count", "age")
 _LATER_FIELDS = (
     *("columns", "where", "unnest", "blank_ids", "history", "history_window_s"),
-    *("has_value", "has_cost", "has_refunds", "blank_values", "expectations"),
+    *("has_value", "has_cost", "has_refunds", "blank_values", "expectations", "has_lost"),
 )
 """Not in format 1. They are stored only where they are used."""
 
@@ -137,6 +139,8 @@ class Spec:
     has_cost: bool = False
     has_refunds: bool = False
     blank_values: list[float] = field(default_factory=list)
+    has_lost: bool = False
+    """Whether the action `LOST` closes a lead. A conversion wins over it, whichever came first."""
 
     expectations: list[dict[str, Any]] = field(default_factory=list)
 

@@ -5,13 +5,20 @@ from dataclasses import replace
 from typing import Any
 
 from gdfm.data_contracts.spec.click_columns import ClickColumns
-from gdfm.data_contracts.spec.fields import ClicksFields, EventsFields, JoinedFields, SpecFields
+from gdfm.data_contracts.spec.fields import (
+    MAX_ACTIONS,
+    ClicksFields,
+    EventsFields,
+    JoinedFields,
+    SpecFields,
+)
 from gdfm.data_contracts.spec.model import (
     CLICK,
     CONVERSION,
     IGNORED,
     LOGGED_DELAY,
     LOGGED_FLAG,
+    LOST,
     ORDER_ID,
     ORDER_LINE,
     REFUND_TIME,
@@ -33,11 +40,19 @@ _NOT_ACTION_NAMES = {CLICK, CONVERSION, IGNORED, "click_id", "delta_s", "reveal_
 def resolve_roles(fields: SpecFields) -> dict[str, Any]:
     """The part of `Spec` that is about columns."""
     taken = {REFUND_TIME: has_refunds(fields), UPDATED_TIME: fields.updated_time}
+    has_lost = bool(fields.lost_time if isinstance(fields, ClicksFields) else fields.lost)
+    taken[time_name(LOST)] = has_lost
     for name in fields.actions:
         if not is_action_name(name) or taken.get(time_name(name)):
             problem = "give the action another name, in lower-case letters, digits and underscores."
             raise FieldError(f"actions.{name}", problem)
     actions = [CONVERSION, *fields.actions]
+    if has_lost:
+        actions.append(LOST)
+    if len(actions) > MAX_ACTIONS:
+        raise FieldError(
+            "actions", f"the limit is {MAX_ACTIONS}, with the conversion and the loss."
+        )
     behaviours = {} if isinstance(fields, ClicksFields) else _behaviours(fields)
     if isinstance(fields, EventsFields):
         when = _time(fields, "event_time_s", fields.event_time)
@@ -62,6 +77,7 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
     roles = {
         "shape": fields.shape,
         "actions": actions,
+        "has_lost": has_lost,
         "classes": fields.outcome.classes if fields.outcome else [],
         "behaviours": behaviours,
         "click_key": [key.name for key in keys],
@@ -104,13 +120,16 @@ def is_action_name(name: str) -> bool:
 def _behaviours(fields: EventsFields | JoinedFields) -> dict[str, str]:
     """What each value of the behaviour column stands for."""
     if not fields.behaviour:
-        for key in sorted({"actions", "conversion", "ignore", "refund"} & fields.model_fields_set):
+        of_behaviours = {"actions", "conversion", "ignore", "lost", "refund"}
+        for key in sorted(of_behaviours & fields.model_fields_set):
             raise FieldError(key, "needs `behaviour`, the column that tells rows apart.")
         return {}
     groups = [("click", CLICK, fields.click)] if isinstance(fields, EventsFields) else []
     groups.append(("conversion", CONVERSION, fields.conversion))
     groups += [(f"actions.{name}", name, values) for name, values in fields.actions.items()]
     groups += [("refund", REFUNDED, fields.refund), ("ignore", IGNORED, fields.ignore)]
+    if fields.lost:
+        groups.append(("lost", LOST, fields.lost))
     behaviours: dict[str, str] = {}
     for key, meaning, values in groups:
         if not values and meaning not in (REFUNDED, IGNORED):
@@ -170,6 +189,15 @@ def _in_the_click_s_row(fields: ClicksFields) -> list[RawColumn]:
         if source in NOTHING:
             raise FieldError(f"actions.{name}", "is missing. Give the name of a column.")
         columns.append(_optional_time(fields, time_name(name), source, f"When its {name} happened"))
+    if source := fields.lost_time:
+        if plain_name(source) == plain_name(conversion.source):
+            problem = (
+                "is the conversion's column too, so every closed lead would count as won. Under "
+                f"`columns`, write `won_at: case when stage = 'Won' then {source} end`, and give "
+                "`conversion_time: won_at`."
+            )
+            raise FieldError("lost_time", problem)
+        columns.append(_optional_time(fields, time_name(LOST), source, "When the lead was lost"))
     if source := fields.converted:
         columns.append(RawColumn(LOGGED_FLAG, "flag", "Whether it converted", True, source=source))
     return columns

@@ -9,8 +9,8 @@ import polars as pl
 
 from gdfm.data_contracts import columns
 from gdfm.data_contracts.manifest import PART_TABLES, Manifest, Part, files_of
-from gdfm.data_contracts.spec.model import VALUE, Spec
-from gdfm.data_contracts.spec.naming import logged_time_name, time_name
+from gdfm.data_contracts.spec.model import CONVERSION, LOST, VALUE, Spec
+from gdfm.data_contracts.spec.naming import delay_name, logged_time_name, time_name
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.engine.local import Engine
@@ -198,6 +198,10 @@ def _tally(spec: Spec, outcomes: pl.DataFrame) -> dict[str, int]:
         logged_actions=pl.sum_horizontal(pl.col(logged_time_name(a)).count() for a in spec.actions),
         open_clicks=pl.col("label").null_count(),
     ).row(0, named=True)
+    if spec.has_lost:  # its label waits for the end of W, since it may be reopened
+        lost = outcomes.filter(pl.col(delay_name(LOST)).is_not_null())
+        tally["open_clicks"] -= lost["label"].null_count()
+        tally["lost_leads"] = lost[delay_name(CONVERSION)].null_count()
     if withdrawn := outcomes.get_column("conversion_withdrawn_time_s", default=pl.Series()).count():
         tally["withdrawn_conversions"] = withdrawn
     if spec.has_value:

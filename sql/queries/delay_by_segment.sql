@@ -1,8 +1,8 @@
 -- Rates and delays for each value of one raw column, the most conversions first.
-{% from "queries/macros.sql" import amount_columns, figures with context %}
+{% from "queries/macros.sql" import optional_columns, figures with context %}
 {% set keeps_hashes_as_numbers = true %}
 with segmented as (
-    select columns(lambda name: lower(name) = lower(segment)) as segment_value, delay_s, watched_s{{ amount_columns() }}
+    select columns(lambda name: lower(name) = lower(segment)) as segment_value, delay_s, watched_s{{ optional_columns() }}
 
     from (
 {% include "views/delays.sql" %}

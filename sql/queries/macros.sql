@@ -16,16 +16,21 @@
     {% endif %}
 {% endmacro %}
 
+{# A click that may still convert. #}
+{% macro is_open() -%}
+    delay_s is null and watched_s < {{ W }}{{ " and lost_delay_s is null" if spec.has_lost }}
+{%- endmacro %}
+
 {# The columns of `delays` that those need. #}
-{% macro amount_columns() -%}
-    {{ ", value" if spec.has_value }}{{ ", cost" if spec.has_cost }}
+{% macro optional_columns() -%}
+    {{ ", value" if spec.has_value }}{{ ", cost" if spec.has_cost }}{{ ", lost_delay_s" if spec.has_lost }}
     {{- ", net_label" if spec.has_refunds }}{{ ", net_value" if spec.has_refunds and spec.has_value }}
 {%- endmacro %}
 
 {% macro figures() %}
     count(*) as clicks,
     count(delay_s) as conversions,
-    count(*) filter (delay_s is null and watched_s < {{ W }}) as open_clicks,
+    count(*) filter ({{ is_open() }}) as open_clicks,
     avg((delay_s is not null)::integer) filter (watched_s >= {{ W }}) as closed_rate,
     quantile_disc(delay_s, [0.5, 0.9])[1] as median_delay_s,
     quantile_disc(delay_s, [0.5, 0.9])[2] as p90_delay_s,
