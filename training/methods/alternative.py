@@ -54,7 +54,11 @@ class ThroughActions(nn.Module):
 
 
 class GdfmAlt(AtEveryReveal):
-    """The stream trains q(a|x,δ), with weights 1/(m−j+1). q(y|x,a,δ) stays as pretrained."""
+    """This variant of GDFM learns to predict the early actions, and turns them into a chance of
+    converting with a model that stays as pretrained.
+
+    The stream trains q(a|x,δ), with weights 1/(m−j+1). q(y|x,a,δ) stays as pretrained.
+    """
 
     name = "gdfm-alt"
     takes_classes = False

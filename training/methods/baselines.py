@@ -12,7 +12,7 @@ def final_label_loss(model: nn.Module, rows: Reveals) -> Tensor:
 
 
 class Vanilla(Method):
-    """Cross entropy on the label, once W has passed."""
+    """It waits out the label window, and only then learns whether a click converted."""
 
     name = "vanilla"
     _is_unbiased_at_each_age = True
@@ -26,7 +26,7 @@ class Vanilla(Method):
 
 
 class Pretrain(Vanilla):
-    """Learns nothing after pretraining."""
+    """It learns nothing after pretraining, and so shows what never updating costs."""
 
     name = "pretrain"
 
@@ -35,7 +35,7 @@ class Pretrain(Vanilla):
 
 
 class Oracle(Method):
-    """Cross entropy on the final label, at click time. An upper reference, not usable live."""
+    """It is told at once whether each click will convert, so it cannot be used live."""
 
     name = "oracle"
     _is_unbiased_at_each_age = True
@@ -48,7 +48,7 @@ class Oracle(Method):
 
 
 class OracleReplay(Oracle):
-    """The final label at every revealing time, so that it takes as many steps as GDFM."""
+    """It is told the future as oracle is, but learns as often as GDFM. It cannot be used live."""
 
     name = "oracle-replay"
 

@@ -47,8 +47,9 @@ class WithDelayHead(AtEveryReveal):
 
 
 class Mmdfm(WithDelayHead):
-    """MM-DFM, after the description in the GDFM paper's appendix.
+    """MM-DFM learns the share of conversions that have come by each of a few fixed ages.
 
+    It follows the description in the GDFM paper's appendix.
     With F_j = P(delay ≤ δ_j | y = 1, x) and F_m = 1, without which p is not identified: cross
     entropy of each due conversion flag against p · F_j, weighted by 1/(m−j+1).
     """
@@ -90,7 +91,11 @@ class ContinuousDelay(WithDelayHead):
 
 
 class Dfm(ContinuousDelay):
-    """DFM (Chapelle, 2014): an exponential delay. The head gives the log of its rate per W."""
+    """DFM (Chapelle, 2014) learns how late conversions come as well as how many, and assumes that
+    the delay is exponential.
+
+    The head gives the log of the delay's rate per W.
+    """
 
     name = "dfm"
 
@@ -112,8 +117,9 @@ class Dfm(ContinuousDelay):
 
 
 class KdeDfm(ContinuousDelay):
-    """KDE-DFM, after the description in the GDFM paper's appendix.
+    """KDE-DFM learns how late conversions come as well as how many, with a delay of any shape.
 
+    It follows the description in the GDFM paper's appendix.
     The delay is a mixture of fixed kernels whose weights depend on x. They are Gaussians in log
     time, evenly spaced up to W, since delays span seconds to weeks.
     """

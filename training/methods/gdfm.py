@@ -56,7 +56,9 @@ def gdfm_loss(
 
 
 class Gdfm(AtEveryReveal):
-    """Learns from every action at every revealing time, through a model of the actions."""
+    """GDFM (Yang and Zhan, 2022) looks at each click again at a few fixed ages, and learns from
+    early actions, such as a cart, through a model of how they go with converting.
+    """
 
     name = "gdfm"
     model: ConversionModel
@@ -120,21 +122,21 @@ class Gdfm(AtEveryReveal):
 
 
 class GdfmNoAlpha(Gdfm):
-    """Without weighting by information."""
+    """This is GDFM without extra weight for the actions that say most about converting."""
 
     name = "gdfm-no-alpha"
     fixed_settings: ClassVar[dict[str, Any]] = {"alpha": 0.0}
 
 
 class GdfmNoBeta(Gdfm):
-    """Without weighting by freshness."""
+    """This is GDFM without extra weight for the freshest actions."""
 
     name = "gdfm-no-beta"
     fixed_settings: ClassVar[dict[str, Any]] = {"beta": 0.0}
 
 
 class GdfmNoLambda(Gdfm):
-    """Without the anchor."""
+    """This is GDFM without the anchor that holds it near the pretrained model."""
 
     name = "gdfm-no-lambda"
     fixed_settings: ClassVar[dict[str, Any]] = {"anchor_weight": 0.0}

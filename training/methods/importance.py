@@ -52,7 +52,8 @@ class ImportanceWeighted(Method):
 
 
 class Fnw(ImportanceWeighted):
-    """Fake negative weighting (Ktena et al., 2019).
+    """Fake negative weighting (Ktena et al., 2019) learns each click at once as unconverted and
+    each conversion when it comes, with weights that undo the bias.
 
     Each click at once as a negative, and each conversion again as a positive.
     Weights: positive 1 + p̄, negative (1 − p̄)(1 + p̄).
@@ -92,7 +93,8 @@ class AfterAWait(ImportanceWeighted):
 
 
 class Esdfm(AfterAWait):
-    """Elapsed-time sampling (Yang et al., 2021).
+    """Elapsed-time sampling (Yang et al., 2021) learns each click after a short wait and later
+    conversions when they come, with weights that undo the bias.
 
     Each click after the wait e as seen so far, and later conversions again as positives.
     Weights: positive 1 + f_dp, negative (1 + f_dp) · f_rn, where f_dp = P(converts after e) and
@@ -113,7 +115,8 @@ class Esdfm(AfterAWait):
 
 
 class Defer(AfterAWait):
-    """Real negatives too (Gu et al., 2021).
+    """DEFER (Gu et al., 2021) learns each click after a short wait and again once its outcome is
+    final, with weights that undo the bias.
 
     Each click twice: after the wait e as seen so far, and with its final label once that is known.
     Weights: positive p̄ / (p̄ − f_dp/2), negative (1 − p̄) / (1 − p̄ + f_dp/2).

@@ -83,6 +83,10 @@ def sequential_loss(log_q: Tensor, log_news: Tensor, latest: Tensor, weights: Te
 
 
 class Sequential(AtEveryReveal):
+    """It looks at each click again as it ages, and learns only from what is new since the last
+    look, so that no evidence counts twice.
+    """
+
     name = "sequential"
 
     def __init__(self, model: ConversionModel, setup: Setup) -> None:

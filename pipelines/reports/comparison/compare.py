@@ -16,6 +16,7 @@ from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.publishing import publish_together
 from gdfm.data_contracts.support.steps import step
 from gdfm.pipelines.options import Compare
+from gdfm.pipelines.reports.comparison.descriptions import describe_method, describe_outside_scores
 from gdfm.pipelines.reports.comparison.outside import judge_outside_scores
 from gdfm.pipelines.reports.comparison.page import render_page
 from gdfm.pipelines.reports.comparison.statistics import ORACLES, SeedResult, conclusion, summarise
@@ -44,11 +45,13 @@ def compare(options: Compare) -> list[dict[str, Any]]:
         check_can_train(common, method)
 
     runs: dict[str, list[SeedResult]] = {method.name: [] for method in chosen}
+    descriptions = {method.name: describe_method(method) for method in chosen}
     outside = {}
     for name, file in (options.predictions or {}).items():
         if name in {*runs, *METHODS}:
             raise GdfmError(f"--predictions: {name!r} is a method's name. Choose another.")
         outside[name] = [judge_outside_scores(common.dataset, name, file)]
+        descriptions[name] = describe_outside_scores(Path(file).name)
     with claim_output(folder, "comparison") as scratch:
         for seed in range(seeds):
             setup = replace(common, seed=seed)
@@ -64,14 +67,18 @@ def compare(options: Compare) -> list[dict[str, Any]]:
                     SeedResult(metrics, pl.read_parquet(run / "windows.parquet", glob=False))
                 )
         runs |= outside
-        write_comparison(common, runs, scratch, folder)
+        write_comparison(common, runs, descriptions, scratch, folder)
     log.info("%s", conclusion(runs))
     return summarise(runs)
 
 
 @step(may_retry=True)
 def write_comparison(
-    setup: Setup, runs: dict[str, list[SeedResult]], scratch: Path, out: Path
+    setup: Setup,
+    runs: dict[str, list[SeedResult]],
+    descriptions: dict[str, str],
+    scratch: Path,
+    out: Path,
 ) -> None:
     with (scratch / "results.csv").open("w", newline="") as file:
         writer = csv.DictWriter(
@@ -79,7 +86,8 @@ def write_comparison(
         )
         writer.writeheader()
         writer.writerows(run.metrics for seeds in runs.values() for run in seeds)
-    (scratch / "index.html").write_text(render_page(setup, runs, out), encoding="utf-8")
+    page = render_page(setup, runs, descriptions, out)
+    (scratch / "index.html").write_text(page, encoding="utf-8")
     publish_together(scratch, out, ["results.csv", "index.html"])
 
 

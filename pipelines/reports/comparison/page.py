@@ -19,6 +19,7 @@ from gdfm.pipelines.reports.comparison.statistics import (
     ORACLES,
     SeedResult,
     conclusion,
+    has_one_seed,
     paired_interval,
     summarise,
     sums_from,
@@ -30,7 +31,9 @@ from gdfm.training.optimize.pretraining import Setup
 _MOST_POINTS, _CONVERSIONS_IN_A_POINT = 25, 30
 
 
-def render_page(setup: Setup, runs: dict[str, list[SeedResult]], out: Path) -> str:
+def render_page(
+    setup: Setup, runs: dict[str, list[SeedResult]], descriptions: dict[str, str], out: Path
+) -> str:
     baseline = "gdfm" if "gdfm" in runs else next(iter(runs))
     return render_template(
         "comparison.html",
@@ -39,6 +42,8 @@ def render_page(setup: Setup, runs: dict[str, list[SeedResult]], out: Path) -> s
         example=runs[baseline][0].metrics,
         titles=METRICS,
         rows=summarise(runs),
+        descriptions=descriptions,
+        has_one_seed=has_one_seed(runs),
         published=published_results(setup.dataset.manifest),
         baseline=baseline,
         blocks=BLOCKS,

@@ -92,10 +92,15 @@ def paired_interval(
     return float(differences.mean(axis=0).sum() / clicks.sum()), float(low), float(high)
 
 
+def has_one_seed(runs: dict[str, list[SeedResult]]) -> bool:
+    """Tell whether nothing was trained twice, so that no interval covers training's randomness."""
+    return all(len(seeds) == 1 for seeds in runs.values())
+
+
 def conclusion(runs: dict[str, list[SeedResult]]) -> str:
     """Say in a sentence which method is best by log loss, which every window has.
 
-    The oracles know the future, so they are left out.
+    The oracles know the future, so they are left out. From one seed, it says only which led.
     """
     usable = {name: seeds for name, seeds in runs.items() if name not in ORACLES}
     windows = next(iter(runs.values()))[0].windows
@@ -113,6 +118,12 @@ def conclusion(runs: dict[str, list[SeedResult]]) -> str:
         for name, seeds in usable.items()
     }
     best, *others = sorted(losses, key=losses.__getitem__)
+    if has_one_seed(runs):
+        return (
+            f"One seed cannot rank the methods. In this run {best} had the lowest log loss, "
+            f"{1 - losses[best] / losses[others[0]]:.2%} below that of {others[0]}, but another "
+            "random start may change the order. To find out, run again with --seeds 3 or more."
+        )
     leads = {
         name: paired_interval(runs[name], runs[best], "log_loss") or (0, 0, 0) for name in others
     }
@@ -130,7 +141,7 @@ def conclusion(runs: dict[str, list[SeedResult]]) -> str:
     behind = listed([name for name in others if name not in level], 6)
     return (
         f"{best} leads, but cannot be told apart from {listed(level, 6)}: its log loss is {lead}. "
-        f"It is surely ahead of {behind}."
+        f"It is ahead of {behind}."
     )
 
 

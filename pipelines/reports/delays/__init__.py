@@ -28,6 +28,7 @@ from gdfm.pipelines.reports.delays.differences import (
     rank_values,
     with_findings,
 )
+from gdfm.pipelines.reports.delays.waiting import slowest_segment
 from gdfm.pipelines.reports.pages import render_template
 from gdfm.sql.connection import QUERIES, open_dataset
 
@@ -80,6 +81,8 @@ def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest, about_data:
         if spec.events_of and len(ranked.rank)
         else {"quantiles": {}, "curve": []}
     )
+    quantiles = {row["quantile"]: row for row in results["delay_quantiles"]}
+    waits_s = logged["quantiles"] or {q: row["estimated_delay_s"] for q, row in quantiles.items()}
     images = {}
     if rates["conversions"]:
         curve = (results["delay_curve"], logged["curve"], spec, bool(rates["open_clicks"]))
@@ -92,7 +95,8 @@ def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest, about_data:
         manifest=manifest,
         about=about_data,
         rates=rates,
-        quantiles={row["quantile"]: row for row in results["delay_quantiles"]},
+        quantiles=quantiles,
+        waits_s=waits_s,
         logged=logged["quantiles"],
         ranked=len(ranked.rank),
         waits=results["missed_by_wait"],
@@ -103,7 +107,7 @@ def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest, about_data:
             if row["action"] != CONVERSION and row["delta_s"] < spec.label_window_s
         ],
         best_signal=_best_signal(signals),
-        where=_segment_findings(connection, spec, ranked),
+        where=_segment_findings(connection, spec, ranked, waits_s.get(0.8) or 0),
         fewest_conversions=FEWEST_CONVERSIONS,
         longest_watch_s=manifest.complete_until - manifest.parts[0].first_time_s,
         charts=images,
@@ -121,7 +125,7 @@ def _logged_delays(ranked: Ranked) -> dict[str, Any]:
 
 
 def _segment_findings(
-    connection: duckdb.DuckDBPyConnection, spec: Spec, ranked: Ranked
+    connection: duckdb.DuckDBPyConnection, spec: Spec, ranked: Ranked, usual_wait_s: int
 ) -> dict[str, Any]:
     # A click's or a user's own id has too few clicks for each value to be a segment.
     personal = [*spec.click_key[:1], spec.events_of]
@@ -147,9 +151,15 @@ def _segment_findings(
             )
         )
         findings += [row | {"column": name} for row in found.head(_FINDINGS_OF_ONE).to_dicts()]
+    findings = sorted(findings, key=lambda row: -row["sure_shift"])[:_MOST_FINDINGS]
+    slow = slowest_segment(connection, ranked, columns, usual_wait_s)
+    shown = [(row["column"], row["value"]) for row in findings]
+    if slow and (slow.finding["column"], slow.finding["value"]) not in shown:
+        findings.append(slow.finding)
     return {
         "segments": segments,
-        "findings": sorted(findings, key=lambda row: -row["sure_shift"])[:_MOST_FINDINGS],
+        "findings": findings,
+        "slow": slow,
         "found": sum(int((values["sure_shift"] > 0).sum()) for values in columns.values()),
         "tested": sum(int(values["is_tested"].sum()) for values in columns.values()),
         "median_s": int(ranked.delay_at(np.array([0.5]))[0]) if names else None,

@@ -31,6 +31,7 @@ class Ranked:
 
     where: str
     delay_s: NDArray[Any]
+    watched_s: NDArray[Any]
     rank: NDArray[np.float64]
     buyer: pl.Series
     """Who made each conversion. One buyer's conversions are not independent of each other."""
@@ -57,13 +58,13 @@ def rank_conversions(connection: duckdb.DuckDBPyConnection, manifest: Manifest) 
     delay_s = rows["delay_s"].to_numpy()
     watched_s = np.maximum(rows["watched_s"].to_numpy(), delay_s)
     steps_s, step = np.unique(delay_s, return_inverse=True)
-    shares = _shares_by_delay(delay_s, watched_s)
+    shares = shares_by_delay(delay_s, watched_s)
     middles = (shares + np.append(0, shares)[:-1]) / 2
     rank = middles[step] / shares[steps_s.searchsorted(watched_s, "right") - 1]
-    return Ranked(where, delay_s, rank, rows["buyer"], steps_s, shares)
+    return Ranked(where, delay_s, watched_s, rank, rows["buyer"], steps_s, shares)
 
 
-def _shares_by_delay(delay_s: NDArray[Any], watched_s: NDArray[Any]) -> NDArray[np.float64]:
+def shares_by_delay(delay_s: NDArray[Any], watched_s: NDArray[Any]) -> NDArray[np.float64]:
     """Return the share of all conversions that come by each distinct delay, in rising order.
 
     This is the life table in reversed time (Lynden-Bell), so it needs no conversion rate to be the
@@ -84,13 +85,19 @@ def _is_a_person(connection: duckdb.DuckDBPyConnection, name: str, where: str) -
     return bool(connection.sql(query).fetchall()[0][0])
 
 
+def values_of(connection: duckdb.DuckDBPyConnection, ranked: Ranked, name: str) -> pl.DataFrame:
+    """Return the `value` that each ranked conversion has in a column."""
+    query = f"select {identifier(name)} as value from delays where {ranked.where} order by click_id"
+    values: pl.DataFrame = connection.sql(query).pl()
+    return values
+
+
 def rank_values(connection: duckdb.DuckDBPyConnection, ranked: Ranked, name: str) -> pl.DataFrame:
     """Return, for each value of a column, its mean rank less the others' (`shift`), the standard
     error of that, and the delays that its ranks stand for.
     """
-    query = f"select {identifier(name)} as value from delays where {ranked.where} order by click_id"
     rank, count, everyone = pl.col("rank"), pl.col("ranked"), len(ranked.rank)
-    rows: pl.DataFrame = connection.sql(query).pl()
+    rows = values_of(connection, ranked, name)
     rows = rows.with_columns(rank=ranked.rank, buyer=ranked.buyer)
     rows = rows.with_columns(off=rank - rank.mean())
     buyers = rows.group_by("value", "buyer").agg(pl.sum("off"))
@@ -99,6 +106,7 @@ def rank_values(connection: duckdb.DuckDBPyConnection, ranked: Ranked, name: str
         pl.sum("off"),
         ranked=pl.len(),
         median=rank.quantile(0.5, "lower"),
+        p80=rank.quantile(0.8, "higher"),
         p90=rank.quantile(0.9, "higher"),
     )
     others = (1 - count / everyone).clip(lower_bound=1e-9)
@@ -111,6 +119,7 @@ def rank_values(connection: duckdb.DuckDBPyConnection, ranked: Ranked, name: str
         error=variance.sqrt() / count / others,
         is_tested=(count >= FEWEST_CONVERSIONS) & (everyone - count >= FEWEST_CONVERSIONS),
         median_s=ranked.delay_at(values["median"].to_numpy()),
+        p80_s=ranked.delay_at(values["p80"].to_numpy()),
         p90_s=ranked.delay_at(values["p90"].to_numpy()),
     )
 

@@ -1,4 +1,5 @@
 import csv
+import html
 import json
 import re
 from dataclasses import replace
@@ -12,6 +13,7 @@ from gdfm.data_contracts.manifest import Input
 from gdfm.data_contracts.store import read_manifest
 from gdfm.pipelines import compare
 from gdfm.pipelines.reports.comparison import page
+from gdfm.pipelines.reports.comparison.descriptions import describe_method
 from gdfm.pipelines.reports.comparison.published import published_results
 from gdfm.pipelines.reports.comparison.statistics import (
     SeedResult,
@@ -19,7 +21,8 @@ from gdfm.pipelines.reports.comparison.statistics import (
     relative_performance,
 )
 from gdfm.training import train
-from gdfm.training.methods import fingerprint
+from gdfm.training.methods import METHODS, fingerprint
+from gdfm.training.run import make_setup
 
 from helpers import ROOT, SMALL_NETWORK, recording_steps
 
@@ -81,6 +84,63 @@ def test_the_manual_s_own_method_runs_and_an_edit_makes_it_stale(criteo_data, tm
         )
 
 
+def test_each_method_has_a_plain_sentence_of_its_own():
+    sentences = {describe_method(method) for method in METHODS.values()}
+    assert len(sentences) == len(METHODS)
+    for sentence in sentences:
+        assert re.fullmatch(r"[A-Z][A-Za-z0-9 ,.()-]+\.", sentence)
+        assert "docstring" not in sentence
+
+
+def test_a_user_s_method_is_described_by_its_own_docstring(criteo_data, tmp_path):
+    class Mine(METHODS["pretrain"]):
+        """It learns where p < 1,
+        and nowhere else.
+
+        These are details.
+        """
+
+        name = "mine"
+
+    class Bare(Mine):
+        name = "bare"
+
+    compare(criteo_data, tmp_path, methods=[Mine, Bare], seeds=1, references=False, settings=QUICK)
+    text = (tmp_path / "index.html").read_text()
+    assert "<dt>mine</dt><dd>It learns where p &lt; 1, and nowhere else.</dd>" in text
+    assert "<dt>bare</dt><dd>The class Bare has no docstring" in text
+
+
+def test_verdicts_follow_the_truth_and_need_more_than_one_seed(criteo_data, tmp_path):
+    metrics = train(criteo_data, tmp_path, method="pretrain", settings=QUICK)
+    setup, rng = make_setup(criteo_data, 0, None, "cpu", QUICK), np.random.default_rng(0)
+
+    def run(lead):
+        means = {"auc": 0.7 + lead, "pr_auc": 0.4 + lead, "log_loss": 0.3 - lead}
+        windows = pl.DataFrame({name: rng.normal(mean, 0.002, 50) for name, mean in means.items()})
+        windows = windows.with_columns(clicks=500, conversions=20, start_s=pl.int_range(50) * 3600)
+        return SeedResult(metrics | means, windows)
+
+    def claims(seeds):
+        leads = {"gdfm": 0, "good": 0.02, "bad": -0.02}
+        runs = {name: [run(lead) for _ in range(seeds)] for name, lead in leads.items()}
+        text = page.render_page(setup, runs, {}, tmp_path)
+        verdict = re.search(r'<p class="verdict.*?</p>', text)[0]
+        return verdict, text.split("<h2>Differences")[1].split("<h2>")[0]
+
+    verdict, table = claims(3)
+    assert "good is best here" in verdict
+    assert "warned" not in verdict
+    cells = re.findall(r'class="number (\w+)">(\w+)', table)
+    assert cells == [("pass", "better")] * 3 + [("fail", "worse")] * 3
+
+    verdict, table = claims(1)
+    assert "warned" in verdict
+    for part in (verdict, table):
+        assert not re.search("better|worse|best|beyond chance|pass|fail", part)
+        assert "--seeds 3" in part
+
+
 def test_an_unknown_method_fails_before_any_data_loads(tmp_path):
     with pytest.raises(GdfmError, match=r"'esdfn'.*esdfm"):
         compare(tmp_path / "absent", tmp_path / "out", methods="gdfm,esdfn")
@@ -140,7 +200,9 @@ def test_another_tool_s_scores_are_a_row(binary_shop_data, tmp_path, gdfm):
     assert [row[name]["mean"] for name in ("auc", "log_loss")] == [
         pytest.approx(expected[name]) for name in ("auc", "log_loss")
     ]
-    assert "LightGBM" in (tmp_path / "index.html").read_text()
+    text = html.unescape((tmp_path / "index.html").read_text())
+    assert "<dt>LightGBM</dt><dd>Another tool's scores, read from theirs.csv" in text
+    assert f"<dt>vanilla</dt><dd>{describe_method(METHODS['vanilla'])}</dd>" in text
     assert "\nLightGBM,," in (tmp_path / "results.csv").read_text()
 
     def run_with(spoilt, name="mine"):

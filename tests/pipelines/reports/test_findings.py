@@ -1,5 +1,6 @@
 """What the delay report and the comparison conclude, on simulated logs whose truth is known."""
 
+import html
 import re
 
 import numpy as np
@@ -48,11 +49,14 @@ def test_one_slow_campaign_among_500_is_named(tmp_path):
     found = re.search(r"slower where campaign is ad-337: the median is ([0-9.]+) (h|d)", text)
     assert float(found[1]) * {"h": 1, "d": 24}[found[2]] == pytest.approx(22, rel=0.5)
     assert "No other segment differs" in text
+    assert "Wait longer where campaign is ad-337:" in text
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_with_no_difference_none_is_named(seed, tmp_path):
-    assert "No segment's delays differ by more than chance" in text_of(prepared(tmp_path, 1, seed))
+    text = text_of(prepared(tmp_path, 1, seed))
+    assert "No segment's delays differ by more than chance" in text
+    assert "Wait longer" not in text
     connection = connect(tmp_path)
     ranked = rank_conversions(connection, read_manifest(tmp_path))
     values = with_findings({"": rank_values(connection, ranked, "campaign")})[""].filter(
@@ -63,13 +67,58 @@ def test_with_no_difference_none_is_named(seed, tmp_path):
     assert young["median_s"].median() == pytest.approx(3 * HOUR, rel=0.15)
 
 
-def runs(conversions=20, **leads):
+def advice(folder, campaigns, young=None):
+    """Each campaign is a number of clicks and a slowness. `young` starts on the last four days."""
+    rng = np.random.default_rng(0)
+    clicks, slowness = zip(*campaigns.values(), strict=True)
+    names = np.repeat(list(campaigns), clicks)
+    at = START + rng.integers(np.where(names == young, DAYS - 4, 0) * DAY, DAYS * DAY)
+    delay = rng.lognormal(np.log(3 * HOUR), 1, len(at)) * np.repeat(slowness, clicks)
+    bought = np.where(rng.random(len(at)) < 0.5, at + delay.astype(int), -1)
+    log = pl.DataFrame({"at": at, "bought": bought, "campaign": names, "site": "one"})
+    preprocess(SPEC | {"blank_times": [-1]}, log, folder, until=START + DAYS * DAY)
+    return text_of(folder).split("How long to wait?")[1].split("What tells early?")[0]
+
+
+def waits_s(text):
+    found = re.search(r"([0-9.]+) (h|d) for 80% of its conversions, and ([0-9.]+) (h|d)", text)
+    return [float(found[n]) * {"h": HOUR, "d": DAY}[found[n + 1]] for n in (1, 3)]
+
+
+@pytest.mark.parametrize("name", ["007", "<b>R&D</b>", ""])
+def test_the_wait_names_the_slowest_segment_that_matters(name, tmp_path):
+    quick = {f"quick-{n}": (2_000, 0.001) for n in range(4)}
+    others = {"usual": (60_000, 1), "slowish": (3_000, 4), "tiny": (200, 40)}
+    text = html.unescape(advice(tmp_path, quick | others | {name: (8_000, 8)}))
+    assert f"Wait longer where campaign is {name or '(blank)'}: about" in text
+    assert "allowing for open clicks" in text
+    delays_s = np.random.default_rng(1).lognormal(np.log(24 * HOUR), 1, 1_000_000)
+    truth_s = np.quantile(delays_s[delays_s <= 14 * DAY], [0.8, 0.95])
+    assert waits_s(text) == pytest.approx(truth_s, rel=0.08)
+    page = (tmp_path / "report" / "index.html").read_text()
+    findings = page.split('id="findings"')[1].split("</table>")[0]
+    *crowd, last = re.findall(r'campaign</td><td class="long">(.*?)</td>', findings)
+    assert (sorted(crowd), last) == (list(quick), html.escape(name or "(blank)"))
+
+
+def test_the_wait_names_no_segment_that_is_only_a_little_slower(tmp_path):
+    assert "Wait longer" not in advice(tmp_path, {"usual": (30_000, 1), "slowish": (6_000, 1.5)})
+    assert "2 values, of which 2 differ" in text_of(tmp_path)
+
+
+def test_a_new_segment_s_wait_is_a_lower_bound(tmp_path):
+    text = advice(tmp_path, {"usual": (30_000, 1), "new": (3_000, 16)}, young="new")
+    assert "Wait longer where campaign is new: at least" in text
+    assert 2 * DAY < waits_s(text)[0] < 4 * DAY
+
+
+def runs(conversions=20, seeds=2, **leads):
     def run(seed, lead):
         losses = 0.3 - lead + np.random.default_rng(seed).normal(0, 0.004, 100)
         windows = pl.DataFrame({"log_loss": losses}).with_columns(
             clicks=500, conversions=conversions
         )
-        return [SeedResult({"log_loss": losses.mean()}, windows)]
+        return [SeedResult({"log_loss": losses.mean()}, windows)] * seeds
 
     return {name: run(seed, lead) for seed, (name, lead) in enumerate(leads.items())}
 
@@ -85,6 +134,7 @@ def runs(conversions=20, **leads):
             runs(a=0, b=0.03, c=0.03),
             r"[bc] leads, but cannot be told apart from [bc].*ahead of a\.",
         ),
+        (runs(seeds=1, a=0, b=0.03), r"^One seed cannot rank.* b had the lowest.*--seeds 3"),
         (runs(a=0, b=0), "too small to rank these methods, or they are alike"),
         (runs(conversions=0, a=0, b=0.03), "too small to rank the methods: 0 conversion"),
         (runs(a=0, oracle=0.1), "nothing to rank"),
