@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from gdfm.data_contracts import migrations
 from gdfm.data_contracts.manifest import FORMAT_VERSION, TABLES, Manifest
@@ -38,6 +39,18 @@ def is_dataset(folder: Path) -> bool:
     return (folder / MANIFEST_NAME).is_file()
 
 
+def is_totals(folder: Path) -> bool:
+    """Say whether it is a dataset of `shape: totals`, which has a format of its own."""
+    with suppress(OSError, ValueError):
+        return _is_of_totals(read_json(folder / MANIFEST_NAME))
+    return False
+
+
+def _is_of_totals(manifest: dict[str, Any]) -> bool:
+    spec = manifest.get("spec")
+    return isinstance(spec, dict) and spec.get("shape") == "totals"
+
+
 def validation_page(folder: Path) -> Path:
     return folder / VALIDATION / PAGE
 
@@ -52,6 +65,12 @@ def read_manifest(folder: Path) -> Manifest:
         )
     try:
         fields = read_json(path)
+        if _is_of_totals(fields):
+            raise GdfmError(
+                f"{folder} holds totals by day or week, and this needs a log of clicks, with a row "
+                "for each.\nTotals work with `gdfm forecast`, `report`, `query` and `append`. For "
+                "a model, export the clicks and start with `gdfm init`."
+            )
         check_version(path, fields["format_version"], FORMAT_VERSION)
         return Manifest.from_dict(migrations.upgrade_manifest(fields))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -104,28 +123,32 @@ class Version:
         return self
 
     def sweep(self, *, spares_readers: bool = True) -> None:
-        """Delete the files of earlier versions and killed runs, unless someone may be reading.
-
-        Where no lock can tell, a reader gets a day.
-        """
-        listed = {self.folder / name for name in self.manifest.file_sizes}
-        with without_readers(self.folder) as is_unread:
-            if is_unread is False and spares_readers:
-                return
-            before_s = time.time() - DAY_S if is_unread is None and spares_readers else math.inf
-            for table in (*TABLES, *migrations.RETIRED_TABLES):
-                for path in sorted((self.folder / table).rglob("*"), reverse=True):
-                    if _OUR_FILE.fullmatch(path.name) and path not in listed:
-                        if path.stat().st_mtime < before_s:
-                            path.unlink()
-                    elif path.is_dir() and not any(path.iterdir()):
-                        path.rmdir()
+        sweep(self.folder, self.manifest.file_sizes, spares_readers=spares_readers)
 
     def _changed(self, name: str) -> GdfmError:
         return GdfmError(
             f"{self.folder / name} is missing or has changed since it was written.\n"
             "Copy the dataset again, or run `gdfm preprocess` again."
         )
+
+
+def sweep(folder: Path, current: Iterable[str], *, spares_readers: bool = True) -> None:
+    """Delete the files of earlier versions and killed runs, unless someone may be reading.
+
+    Where no lock can tell, a reader gets a day.
+    """
+    listed = {folder / name for name in current}
+    with without_readers(folder) as is_unread:
+        if is_unread is False and spares_readers:
+            return
+        before_s = time.time() - DAY_S if is_unread is None and spares_readers else math.inf
+        for table in (*TABLES, *migrations.RETIRED_TABLES):
+            for path in sorted((folder / table).rglob("*"), reverse=True):
+                if _OUR_FILE.fullmatch(path.name) and path not in listed:
+                    if path.stat().st_mtime < before_s:
+                        path.unlink()
+                elif path.is_dir() and not any(path.iterdir()):
+                    path.rmdir()
 
 
 def open_version(folder: Path, *, check_files: bool = True) -> Version:

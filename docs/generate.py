@@ -56,9 +56,10 @@ def spec() -> Iterator[str]:
         "duration is written `90s`, `15min`, `2h`, `7d` or `1w`."
     )
     common = fields.CommonFields.model_fields
-    yield from _section("In every shape", fields.CommonFields, set())
+    yield from _section("In every log of clicks", fields.CommonFields, set())
     for shape, its in fields.SHAPES.items():
-        yield from _section(f"With `shape: {shape}`", its, {*common, "shape"})
+        known = common if issubclass(its, fields.CommonFields) else {}
+        yield from _section(f"With `shape: {shape}`", its, {*known, "shape"})
     yield from _section("Inside a feature", fields.FeatureFields, set())
     yield from _section("Inside `outcome`", fields.OutcomeFields, set())
 

@@ -297,16 +297,52 @@ class JoinedFields(BehaviourFields):
     """A pattern for the conversion files' names, where their columns are like the clicks'"""
 
 
+def _as_in(section: type[Section], name: str) -> Any:
+    """Return another shape's field, with its default, its checks and its description."""
+    return section.model_fields[name]
+
+
+class TotalsFields(Section):
+    """A report by day or week that is pulled again and again. It has only these fields."""
+
+    shape: Literal["totals"]
+    name: Text | None = _as_in(CommonFields, "name")
+    period: Text
+    """The name of a column with the day, or with the week as its first day or as a range"""
+    conversions: Text
+    """The name of a column with the period's conversions so far"""
+    segments: Annotated[Texts, count_between(0, MAX_FEATURES, f"the limit is {MAX_FEATURES}.")] = []
+    """The columns to keep apart, such as the campaign. The rows of one pull add up over others"""
+    label_window: Annotated[int, duration(DAY_S, 365 * DAY_S)]
+    """A duration such as 30d. A period is final that long after its end"""
+    clicks: Text | None = None
+    """The name of a column with the period's clicks"""
+    value: Text | None = None
+    """The name of a column with what those conversions are worth. A blank is unknown"""
+    cost: Text | None = None
+    """The name of a column with what the period cost. A blank is unknown"""
+    reported_time: Text | None = None
+    """The name of a column with the date of the pull; by default the file's name, or the load"""
+    columns: dict[str, Text] = _as_in(CommonFields, "columns")
+    where: Text = _as_in(CommonFields, "where")
+    header: Texts = _as_in(OneKindOfFile, "header")
+    time_format: TimeFormats = _as_in(CommonFields, "time_format")
+    time_zone: TimeZone = _as_in(CommonFields, "time_zone")
+    decimal: Annotated[str, one_of(".", ",")] | None = _as_in(CommonFields, "decimal")
+
+
 SpecFields = ClicksFields | EventsFields | JoinedFields
-SHAPES: dict[str, type[SpecFields]] = {
+"""The shapes of a log of clicks."""
+SHAPES: dict[str, type[SpecFields | TotalsFields]] = {
     "clicks": ClicksFields,
     "events": EventsFields,
     "joined": JoinedFields,
+    "totals": TotalsFields,
 }
 
 
 def json_schema() -> dict[str, Any]:
-    schema = TypeAdapter(SpecFields).json_schema()
+    schema = TypeAdapter(SpecFields | TotalsFields).json_schema()
     for section in schema["$defs"].values():
         for field in section["properties"].values():
             field.pop("default", None)  # they are in our own terms, such as seconds

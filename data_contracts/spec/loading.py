@@ -17,6 +17,7 @@ from gdfm.data_contracts.spec.expectations import resolve_expectations
 from gdfm.data_contracts.spec.model import DATASETS, Spec
 from gdfm.data_contracts.spec.published import as_published
 from gdfm.data_contracts.spec.roles import resolve_roles
+from gdfm.data_contracts.spec.totals import resolve_totals
 from gdfm.data_contracts.spec.values import FieldError, choose
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import suggestion
@@ -87,6 +88,8 @@ def _resolve(values: dict[str, Any], source: str) -> Spec:
         name = given.name or Path(source).stem
         if len(name) > 100 or min(name, default="") < " ":
             raise FieldError("name", "must be one line of at most 100 characters.")
+        if isinstance(given, fields.TotalsFields):
+            return resolve_totals(given, name)
         spec = Spec(name=name, **resolve_clock(given), **resolve_roles(given))
         spec = replace(spec, expectations=resolve_expectations(given.expectations, spec))
         return as_published(spec, given.published) if given.published else spec
@@ -108,6 +111,8 @@ def _explain(fault: ErrorDetails, shape: str) -> str:
         return str(fault["ctx"]["error"])
     if fault["type"] == "extra_forbidden":
         shapes = [other for other, model in fields.SHAPES.items() if name in model.model_fields]
+        if shapes and shape == "totals":
+            return "belongs to a log of clicks, and this spec's shape is totals. Remove it."
         if shapes and not is_nested:
             remedy = _IN_ITS_PLACE.get(name, "")
             return (

@@ -40,7 +40,8 @@ ColumnKind = Literal[
     "integer", "number", "id", "hash", "text", "category", "list",
 ]  # fmt: skip
 FeatureKind = Literal["number", "id", "text", "code", "category", "list", "clock", "count", "age"]
-Shape = Literal["clicks", "events", "joined"]
+Shape = Literal["clicks", "events", "joined", "totals"]
+"""A spec of totals has only its raw columns, its label window, and how its files are read."""
 
 _FIRST_KINDS = ("number", "id", "text", "code")
 _DERIVED_KINDS = ("clock", "count", "age")

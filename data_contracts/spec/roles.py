@@ -11,6 +11,7 @@ from gdfm.data_contracts.spec.fields import (
     EventsFields,
     JoinedFields,
     SpecFields,
+    TotalsFields,
 )
 from gdfm.data_contracts.spec.model import (
     CLICK,
@@ -55,13 +56,13 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
         )
     behaviours = {} if isinstance(fields, ClicksFields) else _behaviours(fields)
     if isinstance(fields, EventsFields):
-        when = _time(fields, "event_time_s", fields.event_time)
+        when = time_column(fields, "event_time_s", fields.event_time)
         key_sources = {"user": fields.user} | ({"item": fields.item} if fields.item else {})
     else:
-        when = _time(fields, "click_time_s", fields.click_time)
+        when = time_column(fields, "click_time_s", fields.click_time)
         key_sources = {"click_id": fields.click_id} if fields.click_id else {}
     about_actions = _action_columns(fields, behaviours)
-    _check_time_formats(fields, [when, *about_actions])
+    check_time_formats(fields, [when, *about_actions])
 
     # In the joined shape the conversions are in other files, so their names can recur.
     afterwards = [column.source for column in about_actions if fields.shape != "joined"]
@@ -90,7 +91,7 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
         "decimal": fields.decimal or "",
         "blank_times": fields.blank_times,
         "blank_ids": fields.blank_ids,
-        "columns": _computed(fields),
+        "columns": computed_columns(fields),
         "where": fields.where.strip(),
         "unnest": fields.unnest.strip(),
         **resolve_money(fields),
@@ -103,7 +104,7 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
             "conversion_files": fields.conversion_files,
         }
     columns = [when, *kept.values(), *cost_columns(fields), *about_actions]
-    _check_header(fields, columns)
+    check_header(fields, columns)
     return roles | {
         "raw_columns": columns,
         "header": fields.header,
@@ -146,7 +147,7 @@ def _action_columns(fields: SpecFields, behaviours: dict[str, str]) -> list[RawC
     if isinstance(fields, ClicksFields):
         columns += _in_the_click_s_row(fields)
     elif isinstance(fields, JoinedFields):
-        columns.append(_time(fields, "event_time_s", fields.conversion_time))
+        columns.append(time_column(fields, "event_time_s", fields.conversion_time))
     if not isinstance(fields, ClicksFields) and (source := fields.behaviour):
         columns.append(
             RawColumn("behaviour", "choice", "What happened", False, [*behaviours], source=source)
@@ -203,17 +204,17 @@ def _in_the_click_s_row(fields: ClicksFields) -> list[RawColumn]:
     return columns
 
 
-def _time(fields: SpecFields, name: str, source: str) -> RawColumn:
+def time_column(fields: SpecFields | TotalsFields, name: str, source: str) -> RawColumn:
     formats = {plain_name(column): form for column, form in fields.time_format.items()}
     time_format = formats.get(plain_name(source)) or formats.get(EVERY_COLUMN, ISO)
     return RawColumn(name, "time", "When it happened", source=source, time_format=time_format)
 
 
 def _optional_time(fields: SpecFields, name: str, source: str, meaning: str) -> RawColumn:
-    return replace(_time(fields, name, source), meaning=meaning, optional=True)
+    return replace(time_column(fields, name, source), meaning=meaning, optional=True)
 
 
-def _check_time_formats(fields: SpecFields, columns: list[RawColumn]) -> None:
+def check_time_formats(fields: SpecFields | TotalsFields, columns: list[RawColumn]) -> None:
     times = [column.source for column in columns if column.kind == "time"]
     for key in fields.time_format:
         if key != EVERY_COLUMN and plain_name(key) not in map(plain_name, times):
@@ -221,11 +222,14 @@ def _check_time_formats(fields: SpecFields, columns: list[RawColumn]) -> None:
             raise FieldError(f"time_format.{key}", problem)
 
 
-def _check_header(fields: ClicksFields | EventsFields, columns: list[RawColumn]) -> None:
+def check_header(
+    fields: ClicksFields | EventsFields | TotalsFields, columns: list[RawColumn]
+) -> None:
     header, computed = fields.header, set(map(plain_name, fields.columns))
+    unnest = "" if isinstance(fields, TotalsFields) else plain_name(fields.unnest)
     for column in columns if header else ():
         source = plain_name(column.source)
-        is_element = fields.unnest and source.startswith(f"{plain_name(fields.unnest)}.")
+        is_element = unnest and source.startswith(f"{unnest}.")
         if not source or source in computed or is_element:
             continue
         if list(map(plain_name, header)).count(source) != 1:
@@ -233,7 +237,7 @@ def _check_header(fields: ClicksFields | EventsFields, columns: list[RawColumn])
             raise FieldError("header", f"must list the column {column.source!r} once.{hint}")
 
 
-def _computed(fields: SpecFields) -> dict[str, str]:
+def computed_columns(fields: SpecFields | TotalsFields) -> dict[str, str]:
     seen = set()
     for name, sql in fields.columns.items():
         if not sql.strip():

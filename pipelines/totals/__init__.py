@@ -1,0 +1,1 @@
+"""Reports by day or week, as ad platforms export them: reading, storing and appending."""

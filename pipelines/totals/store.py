@@ -1,0 +1,180 @@
+"""A dataset of totals on disk: a manifest, and the rows and the bad rows of each load.
+
+Files never change, and the manifest that lists them is swapped in one step. Every figure that was
+reported is kept. Which of them stands is worked out when the dataset is opened.
+"""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.spec.totals import segments_of
+from gdfm.data_contracts.store import MANIFEST_NAME, PAGE, REPORT, is_totals, new_version_id, sweep
+from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.files import check_version, read_json, sha256_of, write_json
+from gdfm.data_contracts.support.locks import READERS, Reading
+from gdfm.data_contracts.support.publishing import publish_file
+from gdfm.data_contracts.support.shapes import check_shape
+
+__all__ = ["Totals", "is_totals", "open_totals"]
+
+FORMAT_VERSION = 1
+FIGURES = ["conversions", "clicks", "value", "cost"]
+KEY = ["period", "segment", "reported_on"]
+ORDER = [*KEY, "reported_s", "input", "line"]
+"""Of the rows with one key, the last in this order stands."""
+SCHEMAS = {
+    "reports": pl.Schema(
+        {"period": pl.Date(), "segment": pl.List(pl.String), "reported_on": pl.Date()}
+        | {"reported_s": pl.Int64(), "input": pl.Int64(), "line": pl.Int64()}
+        | dict.fromkeys(FIGURES, pl.Float64())
+    ),
+    "quarantine": pl.Schema(
+        dict.fromkeys(("input", "line"), pl.Int64())
+        | dict.fromkeys(("source", "reason", "detail", "text"), pl.String())
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Input:
+    """One reading of a file. A row's `input` is a place in the list of these."""
+
+    source: str
+    location: str
+    stamp: str
+    sha256: str
+    dated_by: str
+    """What gave the date of its pull: `column`, `name`, `until` or `load`."""
+    reported_s: int | None
+    """The time of that pull, unless a column has it."""
+    period_days: int
+    """1 or 7, or 0 if the file alone does not show which."""
+    accounting: dict[str, int]
+    """Its lines, by what became of them."""
+
+
+@dataclass(frozen=True)
+class TotalsManifest:
+    spec: Spec
+    version_id: str = ""
+    until_s: int = 0
+    """Later pulls are held back."""
+    period_days: int = 1
+    loads: int = 0
+    inputs: list[Input] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each file, by its path within the dataset."""
+    summary: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    format_version: int = FORMAT_VERSION
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"spec": self.spec.to_dict()}
+
+
+@dataclass(frozen=True)
+class Totals:
+    """An opened dataset of totals."""
+
+    folder: Path
+    name: str
+    time_zone: str
+    label_window_s: int
+    period_days: int
+    segments: list[str]
+    has_clicks: bool
+    has_value: bool
+    has_cost: bool
+    warnings: list[str]
+    sources: list[str]
+    """The absolute locations of the files that were read."""
+    reports: pl.DataFrame
+    """One row for each `period`, `segment` and `reported_on`, in that order, with `reported_s`,
+    `conversions`, `clicks`, `value` and `cost`."""
+
+
+def open_totals(folder: Path) -> Totals:
+    """Read the current version into memory, once its files are found to be as written."""
+    reading = Reading(folder)
+    manifest = read_manifest(folder)
+    rows, spec = read_rows(folder, manifest, "reports"), manifest.spec
+    del reading
+    return Totals(
+        folder=folder,
+        name=spec.name,
+        time_zone=spec.time_zone,
+        label_window_s=spec.label_window_s,
+        period_days=manifest.period_days,
+        segments=segments_of(spec),
+        has_clicks=spec.reads("clicks"),
+        has_value=spec.has_value,
+        has_cost=spec.has_cost,
+        warnings=manifest.warnings,
+        sources=list(dict.fromkeys(source.location for source in manifest.inputs)),
+        reports=standing(rows, manifest.until_s).drop("input", "line"),
+    )
+
+
+def standing(rows: pl.DataFrame, until_s: int) -> pl.DataFrame:
+    """Return the latest row of each period, segment and date of pull."""
+    due = rows.filter(pl.col("reported_s") <= until_s).sort(ORDER)
+    return due.filter(~same_as_neighbour(KEY, -1))
+
+
+def same_as_neighbour(names: list[str], step: int = 1) -> pl.Expr:
+    """Say whether these columns equal those of the row before, or with a step of -1 the next."""
+    return pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift(step)) for name in names)
+
+
+def read_manifest(folder: Path) -> TotalsManifest:
+    path = folder / MANIFEST_NAME
+    if not is_totals(folder):
+        raise GdfmError(f"{folder} is not a dataset of totals. Make one with `gdfm preprocess`.")
+    try:
+        fields = read_json(path)
+        check_version(path, fields["format_version"], FORMAT_VERSION)
+        fields["spec"] = Spec.from_dict(fields["spec"])
+        fields["inputs"] = [Input(**source) for source in fields["inputs"]]
+        manifest = TotalsManifest(**{name: fields[name] for name in TotalsManifest.__annotations__})
+        check_shape(manifest, TotalsManifest, "it")
+    except (ValueError, LookupError, TypeError) as error:
+        raise GdfmError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+    return manifest
+
+
+def read_rows(folder: Path, manifest: TotalsManifest, table: str) -> pl.DataFrame:
+    frames = [SCHEMAS[table].to_frame()]
+    for name, sha256 in manifest.files.items():
+        if not name.startswith(f"{table}/"):
+            continue
+        if not (folder / name).is_file() or sha256_of(folder / name) != sha256:
+            raise GdfmError(
+                f"{folder / name} is missing or has changed since it was written.\n"
+                "Copy the dataset again, or run `gdfm preprocess --force` on all the pulls."
+            )
+        frames.append(pl.read_parquet(folder / name, glob=False, hive_partitioning=False))
+    return pl.concat(frames)
+
+
+def publish(
+    folder: Path, scratch: Path, manifest: TotalsManifest, tables: dict[str, pl.DataFrame]
+) -> TotalsManifest:
+    """Add these rows to the manifest's files, and make it the current version."""
+    version_id, files = new_version_id(), dict(manifest.files)
+    for table, rows in tables.items():
+        if len(rows):
+            name = f"{table}/{version_id}.parquet"
+            rows.write_parquet(scratch / table)
+            files[name] = sha256_of(scratch / table)
+            publish_file(scratch / table, folder / name)
+    manifest = replace(manifest, version_id=version_id, files=files)
+    write_json(scratch / MANIFEST_NAME, manifest.to_dict())
+    (folder / READERS).touch()
+    (folder / REPORT / PAGE).unlink(missing_ok=True)  # it shows the old version
+    publish_file(scratch / MANIFEST_NAME, folder / MANIFEST_NAME)
+    sweep(folder, files)
+    return manifest
