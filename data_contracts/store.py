@@ -51,6 +51,15 @@ def _is_of_totals(manifest: dict[str, Any]) -> bool:
     return isinstance(spec, dict) and spec.get("shape") == "totals"
 
 
+def needs_clicks(folder: Path) -> GdfmError:
+    """Return the error for a dataset of totals that was given where clicks are needed."""
+    return GdfmError(
+        f"{folder} holds totals by day or week, and this needs a log of clicks, with a row "
+        "for each.\nTotals work with `gdfm forecast`, `report`, `query` and `append`. For "
+        "a model, export the clicks and start with `gdfm init`."
+    )
+
+
 def validation_page(folder: Path) -> Path:
     return folder / VALIDATION / PAGE
 
@@ -66,11 +75,7 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         fields = read_json(path)
         if _is_of_totals(fields):
-            raise GdfmError(
-                f"{folder} holds totals by day or week, and this needs a log of clicks, with a row "
-                "for each.\nTotals work with `gdfm forecast`, `report`, `query` and `append`. For "
-                "a model, export the clicks and start with `gdfm init`."
-            )
+            raise needs_clicks(folder)
         check_version(path, fields["format_version"], FORMAT_VERSION)
         return Manifest.from_dict(migrations.upgrade_manifest(fields))
     except (ValueError, LookupError, TypeError, AttributeError) as error:

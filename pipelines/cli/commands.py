@@ -36,7 +36,9 @@ def append(**options: Any) -> None:
 def validate(**options: Any) -> None:
     result = pipelines.validate(**options)
     print(f"{options['data']} passes all {result['checks']} checks.")
-    print(f"{summaries.describe_warnings(result['warnings'].values())}Report: {result['report']}")
+    print(summaries.describe_warnings(result["warnings"].values()), end="")
+    if result["report"]:
+        print(f"Report: {result['report']}")
 
 
 def report(**options: Any) -> None:

@@ -56,7 +56,7 @@ def read_table(
     table: Table, spec: Spec, *, holds_actions: bool = False
 ) -> Iterator[tuple[LogFile, Chunk]]:
     columns = spec.action_columns if holds_actions else spec.raw_columns
-    _check_columns(table, columns, "conversion" if holds_actions else "click", spec)
+    check_columns(table, columns, "conversion" if holds_actions else "click", spec)
     file = LogFile(
         table.path, table.dialect, holds_actions, table.conditions, table.is_sparse, table.salvage
     )
@@ -111,7 +111,7 @@ def _holds_actions(source: Source, table: Table, spec: Spec) -> bool:
     return not any(map(table.has, of_clicks - set(sources_of(spec.action_columns))))
 
 
-def _check_columns(table: Table, columns: list[RawColumn], kind: str, spec: Spec) -> None:
+def check_columns(table: Table, columns: list[RawColumn], kind: str, spec: Spec) -> None:
     needed = [column for column in columns if not (table.is_sparse and column.optional)]
     lacking = [name for source in sources_of(needed) for name in table.lacks(source)]
     missing = list(dict.fromkeys([*table.also_lacking, *lacking]))

@@ -114,7 +114,7 @@ def fitting_formats(text: pl.Series) -> list[str]:
     is_serial = _days(probe).is_between(*_LIKELY_SERIALS).fill_null(
         False
     ).sum() >= _FITTING_SHARE * len(probe)
-    is_dated = probe.str.contains(r"[0-9][-/.:][0-9]+[-/.: ]|[0-9]{4}").any()
+    is_dated = probe.str.contains(r"[0-9][-/.:][0-9]+[-/.: ]|[0-9]{4}|[0-9]-[A-Za-z]{3}-").any()
     for formats in (
         [ISO],
         _COMPACT_FORMATS.get(len(probe[0]), []),

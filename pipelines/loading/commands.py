@@ -24,6 +24,8 @@ from gdfm.pipelines.loading.period import check_times
 from gdfm.pipelines.loading.stored_reports import with_reports
 from gdfm.pipelines.options import Append, Preprocess, Rebuild
 from gdfm.pipelines.sources.finding import find_sources
+from gdfm.pipelines.totals import store as totals
+from gdfm.pipelines.totals.loading import load_pulls
 
 
 @takes(Preprocess)
@@ -36,7 +38,23 @@ def preprocess(options: Preprocess) -> dict[str, Any]:
     take the shards.
     """
     spec = load_spec(options.dataset).with_wider_hashes(options.hash_width)
+    if spec.shape == "totals":
+        return _prepare_totals(spec, options)
     return prepare(spec, options).to_dict()
+
+
+def _prepare_totals(spec: Spec, options: Preprocess) -> dict[str, Any]:
+    _protocol(options.protocol, spec)
+    check_sql(spec)
+    sources = find_sources(options.raw, spec, subfolders=options.subfolders).sources
+    with writing(options.out, options) as (folder, engine):
+        if store.readable_version(folder):
+            raise GdfmError(f"{folder} is a dataset of clicks. Delete it, or give another --out.")
+        if store.is_totals(folder) and not options.force:
+            _check_never_appended(folder, totals.read_manifest(folder).loads - 1, "")
+        result = load_pulls(engine, folder, totals.TotalsManifest(spec), sources, options)
+    store.clear_failure(folder)
+    return result
 
 
 def prepare(spec: Spec, options: Preprocess, heir_of: store.Version | None = None) -> Manifest:
@@ -46,6 +64,8 @@ def prepare(spec: Spec, options: Preprocess, heir_of: store.Version | None = Non
     check_times(options, spec)
     found = find_sources(options.raw, spec, subfolders=options.subfolders)
     with writing(options.out, options) as (folder, engine):
+        if store.is_totals(folder):
+            raise GdfmError(f"{folder} is a dataset of totals. Delete it, or give another --out.")
         settings = [
             installed_version("gdfm"),
             spec,
@@ -61,7 +81,9 @@ def prepare(spec: Spec, options: Preprocess, heir_of: store.Version | None = Non
         stamps += [(name, "") for name in heir_of.manifest.forgotten_files] if heir_of else []
         recipe = hashlib.sha256(repr([settings, stamps]).encode()).hexdigest()
         if existing and not options.force:
-            _check_never_appended(existing)
+            _check_never_appended(
+                folder, len(existing.manifest.earlier_versions), "`gdfm rebuild`, "
+            )
             if existing.manifest.recipe == recipe and existing.is_whole():
                 again = "" if heir_of else " --force makes it again."
                 log.info("%s was made from the same files already.%s", folder, again)
@@ -100,6 +122,8 @@ def append(options: Append) -> dict[str, Any]:
     Returns the manifest, and under `appended` what changed: None if nothing did.
     """
     data = Path(options.data).expanduser()
+    if store.is_totals(data):
+        return _append_totals(data, options)
     _check_can_grow(store.read_manifest(data), data)
     with recording_failure(data, "append"), writing(data, options) as (folder, engine):
         previous = store.current_version(folder).check_files()
@@ -116,6 +140,13 @@ def append(options: Append) -> dict[str, Any]:
             previous.sweep()
             return before.to_dict() | {"appended": None}
     return manifest.to_dict() | {"appended": _changes(before, manifest)}
+
+
+def _append_totals(data: Path, options: Append) -> dict[str, Any]:
+    with recording_failure(data, "append"), writing(data, options) as (folder, engine):
+        before = totals.read_manifest(folder)
+        found = find_sources(options.raw, may_be_none=True, subfolders=options.subfolders)
+        return load_pulls(engine, folder, before, found.sources, options)
 
 
 @contextmanager
@@ -141,11 +172,11 @@ def _protocol(protocol: str | None, spec: Spec) -> str:
     return protocol or spec.protocols[0]
 
 
-def _check_never_appended(existing: store.Version) -> None:
-    if appends := len(existing.manifest.earlier_versions):
+def _check_never_appended(folder: Path, appends: int, other_remedy: str) -> None:
+    if appends:
         raise GdfmError(
-            f"{existing.folder} has been appended to {appends:,} time(s), and preparing it again "
-            "would discard that.\nUse `gdfm append`, `gdfm rebuild`, another --out, or --force."
+            f"{folder} has been appended to {appends:,} time(s), and preparing it again "
+            f"would discard that.\nUse `gdfm append`, {other_remedy}another --out, or --force."
         )
 
 

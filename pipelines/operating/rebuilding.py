@@ -106,6 +106,8 @@ def _prepare(live: store.Version, built: Path, options: Rebuild) -> int:
     """Make the new dataset, and return how many loads the live one has had."""
     manifest = live.manifest
     spec = manifest.spec if options.spec is None else load_spec(options.spec)
+    if spec.shape == "totals":
+        raise GdfmError(f"{options.spec} is a spec of totals. Give it to `gdfm preprocess`.")
     if manifest.earlier_versions or options.until is not None:
         spec = replace(spec, complete_until_s=None)
     left = store.readable_version(built)  # by a rebuild that was cut short

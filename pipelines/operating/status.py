@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.store import MANIFEST_NAME, open_version
 from gdfm.data_contracts.support.files import read_json
 from gdfm.data_contracts.support.options import takes
@@ -12,6 +13,8 @@ from gdfm.data_contracts.watermarks import describe_feeds_of
 from gdfm.pipelines.loading.failures import last_failure
 from gdfm.pipelines.options import Status
 from gdfm.pipelines.serving.registry import read_index, version_folder
+from gdfm.pipelines.totals import store as totals
+from gdfm.pipelines.totals.summary import describe_pulls
 from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME
 
 _SUBJECTS = {"dataset": "The dataset", "run": "The run", "models": "The published model"}
@@ -27,15 +30,13 @@ def status(options: Status) -> dict[str, Any]:
     """
     max_age_s = None if options.max_age is None else parse_duration(options.max_age)
     data, problems = Path(options.data).expanduser(), []
-    manifest = open_version(data).manifest
-    spec, end_s = manifest.spec, manifest.end_s
-    age_s = max(0, int(time.time()) - end_s) if spec.has_dates else _age_s(data / MANIFEST_NAME)
-    found: dict[str, dict[str, Any]] = {"dataset": {"until_s": end_s, "age_s": age_s}}
-    found["dataset"] |= {
-        "clicks_until_s": manifest.loads[-1].clicks_until_s,
-        "conversions_until_s": manifest.complete_until,
-        "feeds": describe_feeds_of(manifest),
-    }
+    # Totals have no run and no model, as `open_version` explains.
+    if totals.is_totals(data) and not (options.run or options.models):
+        time_zone, dataset = _of_totals(data)
+    else:
+        manifest = open_version(data).manifest
+        time_zone, dataset = manifest.spec.time_zone, _of_clicks(data, manifest)
+    found: dict[str, dict[str, Any]] = {"dataset": dataset}
     if options.run:
         path = Path(options.run).expanduser() / METRICS_NAME
         try:
@@ -66,7 +67,29 @@ def status(options: Status) -> dict[str, Any]:
         for name, its in found.items()
         if max_age_s is not None and its["age_s"] > max_age_s and not its.get("stays")
     ]
-    return found | {"time_zone": spec.time_zone, "last_failure": failure, "problems": problems}
+    return found | {"time_zone": time_zone, "last_failure": failure, "problems": problems}
+
+
+def _of_clicks(data: Path, manifest: Manifest) -> dict[str, Any]:
+    end_s, has_dates = manifest.end_s, manifest.spec.has_dates
+    return {
+        "until_s": end_s,
+        "age_s": max(0, int(time.time()) - end_s) if has_dates else _age_s(data / MANIFEST_NAME),
+        "clicks_until_s": manifest.loads[-1].clicks_until_s,
+        "conversions_until_s": manifest.complete_until,
+        "feeds": describe_feeds_of(manifest),
+    }
+
+
+def _of_totals(data: Path) -> tuple[str, dict[str, Any]]:
+    """Return the dataset's zone and its state. It is as old as its last pull."""
+    manifest = totals.read_manifest(data)
+    pull_s = manifest.summary["last_pull_s"]
+    return manifest.spec.time_zone, {
+        "until_s": pull_s,
+        "age_s": max(0, int(time.time()) - pull_s),
+        "feeds": describe_pulls(manifest.summary, manifest.period_days),
+    }
 
 
 def _age_s(path: Path) -> int:

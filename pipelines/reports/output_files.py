@@ -13,6 +13,7 @@ from gdfm.pipelines.engine.local import open_engine
 from gdfm.pipelines.ingest.computed.planning import names_behind
 from gdfm.pipelines.ingest.reading import open_table
 from gdfm.pipelines.sources.finding import find_sources
+from gdfm.pipelines.totals import store as totals
 
 
 def check_table_file(path: Path, spec: Spec, folders: list[Path], ours: Iterable[str]) -> None:
@@ -32,7 +33,7 @@ def _was_read(path: Path, folders: list[Path]) -> bool:
     return any(
         Path(source.location) == path.resolve()
         for folder in filter(store.is_dataset, folders)
-        for source in store.read_manifest(folder).inputs
+        for source in (totals if store.is_totals(folder) else store).read_manifest(folder).inputs
     )
 
 

@@ -1,23 +1,29 @@
 """`gdfm query`: lists the named queries, or runs one or any SQL, and prints the rows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TextIO
 
 import duckdb
 
 from gdfm.data_contracts.columns import kept_column, view_columns
 from gdfm.data_contracts.spec.model import Spec
-from gdfm.data_contracts.store import open_version
+from gdfm.data_contracts.store import is_totals, open_version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import suggestion
 from gdfm.data_contracts.support.quoting import literal
 from gdfm.pipelines.reports.formats import Row, write_rows
+from gdfm.pipelines.totals.inspecting import VIEWS, add_views
 from gdfm.sql.connection import QUERIES, describe_query, open_dataset
+from gdfm.sql.loader import open_duckdb
 
 
 def list_queries(data: str | None, output_format: str, out: TextIO) -> None:
+    if data and is_totals(Path(data).expanduser()):
+        write_rows(["view", "gives"], iter(VIEWS.items()), output_format, out)
+        return
     if data:  # which may be a query that lacks its dataset
         open_version(Path(data).expanduser())
     rows = ((name, describe_query(name)) for name in sorted(QUERIES))
@@ -28,18 +34,31 @@ def write_query(data: Path, sql: str, by: str | None, output_format: str, out: T
     if not sql.strip(" ;\n"):
         raise GdfmError('The query is empty. Try "select * from clicks limit 5".')
     name = _as_name(sql)
+    if is_totals(data.expanduser()):
+        if by is not None or name in QUERIES:
+            raise GdfmError(f"Named queries need a log of clicks. Totals have {', '.join(VIEWS)}.")
+        with TemporaryDirectory() as scratch, open_duckdb(Path(scratch)) as connection:
+            add_views(connection, data.expanduser())
+            _run(connection, f"from {name}" if name in VIEWS else sql, VIEWS, output_format, out)
+        return
     connection, version = open_dataset(data, only_for=name if name in QUERIES else "")
     with connection:
-        sql = _as_sql(sql, by, spec := version.manifest.spec)
-        try:
-            connection.execute(sql)
-            names = [column[0] for column in connection.description or []]
-            write_rows(names, _rows(connection), output_format, out)
-        except duckdb.Error as error:
-            raise GdfmError(
-                f"{error}\nThe views are {', '.join(view_columns(spec))}. DESCRIBE lists a "
-                "view's columns, and `gdfm query` the named queries."
-            ) from error
+        spec = version.manifest.spec
+        _run(connection, _as_sql(sql, by, spec), view_columns(spec), output_format, out)
+
+
+def _run(
+    connection: duckdb.DuckDBPyConnection, sql: str, views: Iterable[str], form: str, out: TextIO
+) -> None:
+    try:
+        connection.execute(sql)
+        names = [column[0] for column in connection.description or []]
+        write_rows(names, _rows(connection), form, out)
+    except duckdb.Error as error:
+        raise GdfmError(
+            f"{error}\nThe views are {', '.join(views)}. DESCRIBE lists a "
+            "view's columns, and `gdfm query` the named queries."
+        ) from error
 
 
 def _as_name(text: str) -> str:

@@ -11,6 +11,7 @@ import torch
 
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import CLICK, RawColumn, Spec
+from gdfm.data_contracts.store import is_totals, needs_clicks
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.support.options import AnyPath, takes
@@ -42,6 +43,9 @@ def predict(options: Predict) -> dict[str, int]:
     A row that cannot be read keeps its place, with a null `p`. Returns the numbers of `clicks`
     and of `bad_rows`.
     """
+    for folder in (options.run, options.data):
+        if folder and is_totals(Path(folder).expanduser()):
+            raise needs_clicks(Path(folder))
     scorer = Scorer(Path(options.run), options.data, options.device)
     path = Path(options.out).expanduser()
     spec = scorer.model.spec

@@ -125,6 +125,16 @@ def standing(rows: pl.DataFrame, until_s: int) -> pl.DataFrame:
     return due.filter(~same_as_neighbour(KEY, -1))
 
 
+def latest(reports: pl.DataFrame) -> pl.DataFrame:
+    """Return the last pull's row for each period and segment, of the rows that stand."""
+    return reports.filter(~same_as_neighbour(["period", "segment"], -1))
+
+
+def sum_or_null(name: str) -> pl.Expr:
+    """Add up a figure, which stays unknown if all of its parts are."""
+    return pl.when(pl.col(name).count() > 0).then(pl.sum(name))
+
+
 def same_as_neighbour(names: list[str], step: int = 1) -> pl.Expr:
     """Say whether these columns equal those of the row before, or with a step of -1 the next."""
     return pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift(step)) for name in names)

@@ -14,6 +14,7 @@ from gdfm.data_contracts.support.output import claim_output
 from gdfm.pipelines.engine.local import Engine, open_engine
 from gdfm.pipelines.engine.spill import fresh_folder
 from gdfm.pipelines.options import Validate
+from gdfm.pipelines.totals.inspecting import validate_totals
 from gdfm.pipelines.validation.caution import Caution
 from gdfm.pipelines.validation.contracts import (
     Inspection,
@@ -41,6 +42,10 @@ def validate(options: Validate) -> dict[str, Any]:
     Raises `GdfmError` if a check fails. Otherwise returns `checks`, `warnings` and `report`.
     """
     root = Path(options.data).expanduser()
+    if store.is_totals(root):
+        if options.out is not None or options.data_docs:
+            raise GdfmError("Totals have no page of checks. Leave out --out and --data-docs.")
+        return validate_totals(root)
     store.read_manifest(root)  # so that nothing is written into a folder that is no dataset
     folder = root if options.out is None else Path(options.out).expanduser()
     with (
