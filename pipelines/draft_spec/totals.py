@@ -15,7 +15,7 @@ from gdfm.pipelines.options import Init
 from gdfm.pipelines.totals import store
 from gdfm.pipelines.totals.cells import DASHES, date_formats, decimal_mark, ends_of_periods
 from gdfm.pipelines.totals.loading import read_pulls
-from gdfm.pipelines.totals.reading import METRIC, read_report
+from gdfm.pipelines.totals.reading import METRIC, NUMBER, read_report
 from gdfm.pipelines.totals.spend import COST_NAMES, DAY_NAMES, columns_called
 from gdfm.pipelines.totals.total_rows import sums_of_others
 
@@ -132,14 +132,16 @@ def _holds_dates(log: Sample, name: str, time_format: str | None) -> bool:
 
 def _holds_times(log: Sample, name: str) -> bool:
     cells = log.filled(name).unique(maintain_order=True).head(500)
-    if not ranked([name], "time|date|day|stamp|(ed|at|on|ts|of)$"):
-        cells = cells.filter(cells.str.contains("[0-9][-/.: ].*[-/.: ][0-9]"))
+    is_named_so = ranked([name], "time|date|stamp") or names.has_word(name, "at|on|ts|day")
+    # Any count would do as seconds, so a mere number needs a fitting name and five digits.
+    like_a_time = "[0-9][-/.: ].*[-/.: ][0-9]" + ("|^[0-9]{5}" if is_named_so else "")
+    cells = cells.filter(cells.str.contains(like_a_time))
     return bool(date_formats(cells))
 
 
 def _holds_figures(log: Sample, name: str) -> bool:
     cells = log.filled(name)
-    is_figure = cells.str.contains(r"^[^\p{L}]*[0-9][^\p{L}]*$") | cells.is_in(DASHES)
+    is_figure = cells.str.contains(NUMBER) & (cells.str.contains("[0-9]") | cells.is_in(DASHES))
     return is_figure.sum() >= 0.8 * len(cells)
 
 

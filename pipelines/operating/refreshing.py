@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from gdfm.data_contracts.store import open_version, read_manifest
+from gdfm.data_contracts.store import read_manifest
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.pipelines.forecasting.forecast import check_forecast, forecast
@@ -32,7 +32,7 @@ def refresh(options: Refresh) -> dict[str, Any]:
         learning_end_s(read_manifest(data), options.holdout)  # so that a typo fails at once
         if options.forecast:
             wanted = Forecast(data, options.forecast, run=run, by=options.forecast_by)
-            check_forecast(open_version(data), wanted)
+            check_forecast(wanted)
         with claim_output(models, "models") as scratch:
             read_index(models)
             finish_swap(data, run)

@@ -26,7 +26,7 @@ METRIC = re.compile(
     r"impr|click|ctr|cp[acmv]|cost|spen[dt]|conv|rate|value|revenue|roas|reach|frequency|result"
     r"|view|avg|purchase|lead|install|order|sale|share|amount|interaction|budget|session"
 )
-_NUMBER = r"^[^\p{L}]*$"
+NUMBER = r"^[^\p{L}]*(?:[eE][-+]?[0-9]+)?$"
 _DATE = r"[0-9][-./][0-9]{1,2}[-./][0-9]"
 _DAYS = pl.col("days")
 
@@ -89,8 +89,9 @@ def _typed(raw: Cells, wanted: Cells, spec: Spec, path: str) -> pl.DataFrame:
         reported_s=pl.lit(None, pl.Int64),
         problem=wanted.rows[ROW_ERROR] if ROW_ERROR in wanted.rows else pl.lit(None, pl.String),
     )
-    figures = [wanted[column.source] for column in spec.raw_columns if column.kind == "number"]
-    spec = replace(spec, decimal=spec.decimal or spelled.decimal_mark(figures))
+    figures = [column for column in spec.raw_columns if column.kind == "number"]
+    decimal = spec.decimal or spelled.decimal_mark([wanted[column.source] for column in figures])
+    spec = replace(spec, decimal=decimal)
     for column in spec.raw_columns:
         place, name = matches(column.source, wanted.names)[0], column.name
         text, how = wanted[column.source], (column, spec, wanted.dialects[place], path)
@@ -111,7 +112,7 @@ def _typed(raw: Cells, wanted: Cells, spec: Spec, path: str) -> pl.DataFrame:
             values, expected = read.values, "a number" if is_money else "a number from 0"
             is_wrong = (values < 0).fill_null(False) & (not is_money)
             is_wrong.scatter(read.unreadable["row"], True)
-            if name == "conversions":  # an empty cell is none, but `NA` is not
+            if column is figures[0]:  # the main figure may be empty, but not `NA`
                 is_wrong |= values.is_null() & text.is_not_null()
             name = {VALUE: "value", COST: "cost"}.get(name, name)
         else:
@@ -139,7 +140,7 @@ def _splits(raw: Cells, spec: Spec) -> pl.Series:
     for place, name in enumerate(map(plain_name, raw.names)):
         cells = raw.rows[cell(place)]
         is_metric = METRIC.search(name) and not name.endswith("id")
-        is_figure = name in used or (is_metric and cells.str.contains(_NUMBER).all())
+        is_figure = name in used or (is_metric and cells.str.contains(NUMBER).all())
         if not is_figure or (name in used and _holds_words(cells)):
             labels.append(cell(place))
     return raw.rows.select(pl.col("line").min().over(labels or pl.lit(0))).to_series()

@@ -26,6 +26,17 @@ def test_the_platforms_exports(tmp_path, lines, expected):
     assert figures(tmp_path / "data") == expected
 
 
+def test_large_counts_are_no_times(tmp_path):
+    lines = ["2024-03-01,12,45123,1.5e+02,1234567890", "2024-03-02,13,45200,20,1234567891"]
+    file = pull(tmp_path, "r.csv", *lines, header="Day,Campaign,Results,Cost,Impressions")
+    spec = draft(file, tmp_path)
+    assert (spec["conversions"], spec["cost"], spec["segments"]) == (
+        "Results",
+        "Cost",
+        ["Campaign"],
+    )
+
+
 def test_weeks_as_ranges_below_a_nameless_total(tmp_path):
     header = "Campaign name,Week,Purchases,Reporting starts,Reporting ends"
     lines = [",,5,2024-03-03,2024-03-16", "a,2024-03-03 - 2024-03-09,2,2024-03-03,2024-03-09"]

@@ -48,6 +48,7 @@ def test_parquet(tmp_path):
         ([HEADER, "2024-03-01,a,1", "2024-13-45,a,1"], "line 3 of .*date is '2024-13-45'"),
         ([HEADER, "2024-03-01,a,$1", "2024-03-02,a,€1"], r"amounts in \$ and €"),
         ([HEADER, "2024-03-04 - 2024-03-10,a,1"], "by week"),
+        ([HEADER, "2024-03-01,a,n/a"], "line 2 of .*cost is 'n/a'"),
         ([HEADER], "no row with a cost"),
         (["date,channel,cost", "2024-03-01,a,1"], "no column 'campaign'"),
         (["date,campaign,cost per click", "2024-03-01,a,1"], "no cost column"),
