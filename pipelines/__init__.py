@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from gdfm.pipelines.operating.forgetting import forget
     from gdfm.pipelines.operating.rebuilding import rebuild
     from gdfm.pipelines.operating.refreshing import refresh
+    from gdfm.pipelines.operating.reporting import report
     from gdfm.pipelines.operating.status import status
     from gdfm.pipelines.reports.comparison.compare import compare
-    from gdfm.pipelines.reports.delays import report
     from gdfm.pipelines.serving.exporting import export
     from gdfm.pipelines.serving.predictor import Predictor
     from gdfm.pipelines.serving.registry import rollback
@@ -53,7 +53,7 @@ __getattr__ = lazy_exports(
         "preprocess": "loading.commands",
         "rebuild": "operating.rebuilding",
         "refresh": "operating.refreshing",
-        "report": "reports.delays",
+        "report": "operating.reporting",
         "rollback": "serving.registry",
         "simulate": "simulation",
         "status": "operating.status",

@@ -18,7 +18,8 @@ MEMORY_LIMIT = "2GB"
 MAX_BAD_SHARE = 0.01
 MAX_LOST_CONVERSIONS = 0.1
 MAX_LOSS_INCREASE, MAX_MISCALIBRATION = 0.01, 1.5
-GRAINS = ("day", "hour", "week")
+GRAINS = ("day", "hour", "week", "month", "all")
+DATES_OF = ("click", "conversion")
 _MOST_BACKTEST_DAYS = 366
 
 
@@ -244,7 +245,9 @@ class Forecast:
         AnyPath | None, Flag("a run, or published models (default: use delays alone)", "RUN")
     ] = None
     by: Annotated[Sequence[str] | None, _columns("raw columns, such as the campaign")] = None
-    grain: Annotated[str, Flag("of the periods", choices=GRAINS)] = "day"
+    grain: Annotated[str, Flag("of the periods; `all` is one since --since", choices=GRAINS)] = (
+        "day"
+    )
     since: Annotated[
         int | str | None,
         Flag(
@@ -255,6 +258,25 @@ class Forecast:
     backtest: Annotated[
         int | None, Flag("also replay so many of the last closed days, and judge them", "DAYS")
     ] = None
+    as_of: Annotated[int | str | None, Flag("use only what was known then", "TIME")] = None
+    draws: Annotated[
+        AnyPath | None, Flag("also write joint draws, to sum in any way: .csv or .parquet", "FILE")
+    ] = None
+    date_of: Annotated[
+        str, Flag("count each conversion on the date of its click, or its own", choices=DATES_OF)
+    ] = "click"
+    target_return: Annotated[
+        float | None, Flag("give the chance that value over cost is at least this", "X")
+    ] = None
+    target_cost: Annotated[
+        float | None, Flag("give the chance that a conversion costs at most this", "X")
+    ] = None
+    control: Annotated[
+        str | None, Flag("give each segment's lift over the one with this value", "VALUE")
+    ] = None
+    spend: Annotated[
+        AnyPath | None, Flag("costs by day and segment, where the log has none", "FILE")
+    ] = None
     _warnings: Sequence[str] = ()
     """To stand before the dataset's own."""
 
@@ -264,6 +286,18 @@ class Forecast:
         if self.backtest is not None and not 1 <= self.backtest <= _MOST_BACKTEST_DAYS:
             raise GdfmError(
                 f"--backtest takes from 1 to {_MOST_BACKTEST_DAYS} days, not {self.backtest}."
+            )
+        if self.date_of not in DATES_OF:
+            raise GdfmError(f"--date-of is click or conversion, not {self.date_of!r}.")
+        targets = [its for its in (self.target_return, self.target_cost) if its is not None]
+        if not all(0 < target < math.inf for target in targets):
+            raise GdfmError("A target is a number above 0, such as --target-return 4 for 400%.")
+        if self.control is not None and not self.by:
+            raise GdfmError("--control needs --by, the column that tells the arms apart.")
+        if self.date_of == "conversion" and (targets or self.spend or self.control is not None):
+            raise GdfmError(
+                "Costs and rates belong to the date of the click, so --date-of conversion does not "
+                "go with --spend, a target or --control."
             )
 
 

@@ -6,8 +6,8 @@ from typing import Any, cast
 from gdfm.data_contracts.spec.model import DATASETS
 from gdfm.data_contracts.store import validation_page
 from gdfm.data_contracts.support.progress import log
+from gdfm.pipelines.operating.reporting import report
 from gdfm.pipelines.orchestration.server import server_for_this_process
-from gdfm.pipelines.reports.delays import report
 from gdfm.pipelines.reports.summaries import describe_dataset
 from gdfm.pipelines.simulation import simulate
 from gdfm.training.evaluation.summary import describe_run

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdfm.pipelines.forecasting.recent import Floats, Integers, Recent, total
+from gdfm.pipelines.forecasting.cohorts import Cohorts
+from gdfm.pipelines.forecasting.triangle import Floats, Integers, total
 
+_MEMORY_SLOTS = 28
 _SPREAD_PRIOR = 10
 _SIZE_PRIOR = 30
 _GAPS = np.geomspace(0.02, 3, 30)[:, None] ** 2
@@ -18,7 +20,7 @@ _USUAL_GAP = 0.4
 
 @dataclass(frozen=True)
 class Amounts:
-    """The estimates of what conversions are worth. Arrays are by segment, but for `later`."""
+    """The estimates of what conversions are worth. Each array has an entry for each segment."""
 
     mean: Floats
     spread: Floats
@@ -26,58 +28,57 @@ class Amounts:
     mean_variance: Floats
     """The relative variance of `mean`."""
     known_share: Floats
-    later: Floats
-    """What each open click will be worth if it converts."""
-    later_variance: Floats
-    """The relative variance of `later`."""
+    late_mean: Floats
+    """The mean of the conversions that come after their first lag, but for `sizes`."""
+    late_variance: Floats
+    """The relative variance of `late_mean`."""
+    sizes: Floats
+    """For all segments: the relative size of the conversions from each lag on."""
 
-    def filled(self, clicks: Recent) -> Floats:
-        """Return the value of each sale, with its segment's mean in place of a blank."""
-        return np.where(
-            np.isnan(clicks.value), self.mean[clicks.segment[clicks.sold]], clicks.value
-        )
+    def to_come(self, segment: Integers, watched: Integers) -> Floats:
+        """Return what a conversion will be worth if it comes after the lags that were watched."""
+        late = self.late_mean[segment] * self.sizes[(watched + 1).clip(0, len(self.sizes) - 1)]
+        return np.where(watched < 0, self.mean[segment], late)
 
 
-def amounts_of(clicks: Recent, slot_s: int) -> Amounts | None:
+def amounts_of(cohorts: Cohorts) -> Amounts | None:
     """Estimate each segment's amounts, or return None if no amount is known."""
-    is_known = ~np.isnan(clicks.value)
-    if not is_known.any():
+    events, shape = cohorts.events["conversions"], (cohorts.segment_count,)
+    cohort, after, count, value = (
+        events[name].to_numpy() for name in ("cohort", "after", "count", "value")
+    )
+    slot, segment = cohorts["slot"][cohort], cohorts["segment"][cohort]
+    if not (is_known := ~np.isnan(value)).any():
         return None
-    sold, value, delay_s = clicks.sold[is_known], clicks.value[is_known], clicks.delay_s[is_known]
-    segment, size = clicks.segment[sold], clicks.segment_count
-    counts, sums = total(segment, None, size), total(segment, value, size)
-    spread = _spreads(segment, value, counts, sums)
-    mean, variance = _shrunk_ratios(
-        sums, counts * value.mean(), spread / np.maximum(counts, 1e-9), True
-    )
-    mean *= value.mean()
+    is_recent = slot > slot[is_known].max() - cohorts.lags - _MEMORY_SLOTS
+    is_known &= is_recent
+    everyone = total((segment[is_recent],), count[is_recent], shape)
+    segment, lag, count, value = (its[is_known] for its in (segment, after + 1, count, value))
+    counts, sums = total((segment,), count, shape), total((segment,), value, shape)
+    spread, overall = _spreads(segment, count, value, counts, sums), sums.sum() / counts.sum()
+    mean, variance = _shrunk_ratios(sums, counts * overall, spread / counts.clip(1e-9), True)
+    mean *= overall
 
-    # Late conversions may be larger: by their delay in all segments alike, and then in each.
-    usual = mean[segment] + 1e-300
-    ages_s, sizes = _sizes_past_each_age(delay_s, value / usual, clicks.spec.label_window_s)
-    phase_s = clicks.age_s[sold] % slot_s
-    is_late = delay_s > phase_s
-    late = [
-        total(segment[is_late], amounts, size)
-        for amounts in (value[is_late], (usual * np.interp(phase_s, ages_s, sizes))[is_late], None)
-    ]
-    own, own_variance = _shrunk_ratios(late[0], late[1], spread / np.maximum(late[2], 1e-9), False)
-    later = (mean * own)[clicks.segment[clicks.open]] * np.interp(
-        clicks.age_s[clicks.open], ages_s, sizes
-    )
-    known_share = (counts + is_known.mean()) / (clicks.by_segment(clicks.sold) + 1)
-    return Amounts(mean, spread, variance, known_share, later, variance + own_variance)
+    # Late conversions may be larger: by their lag in all segments alike, and then in each.
+    usual = count * mean[segment] + 1e-300
+    sizes = _sizes_from_each_lag(lag.clip(max=cohorts.lags), count, value / usual, cohorts.lags + 1)
+    late = [total((segment,), its * (lag > 0), shape) for its in (value, usual * sizes[1], count)]
+    own, own_variance = _shrunk_ratios(late[0], late[1], spread / late[2].clip(1e-9), False)
+    known_share = (counts + counts.sum() / everyone.sum()) / (everyone + 1)
+    return Amounts(mean, spread, variance, known_share, mean * own, variance + own_variance, sizes)
 
 
-def _spreads(segment: Integers, value: Floats, counts: Floats, sums: Floats) -> Floats:
-    """Return the relative variance of each segment's amounts, shrunk towards the usual one."""
-    means = sums / np.maximum(counts, 1)
-    squares = total(segment, (value / (means[segment] + 1e-300) - 1) ** 2, len(counts)) * (sums > 0)
-    freedom = (counts - 1).clip(min=0)
+def _spreads(
+    segment: Integers, count: Floats, value: Floats, counts: Floats, sums: Floats
+) -> Floats:
+    """Return the relative variance of one amount in each segment, shrunk towards the usual one."""
+    usual = count * (sums / counts.clip(1e-9))[segment] + 1e-300
+    squares = total((segment,), count * (value / usual - 1) ** 2, counts.shape) * (sums > 0)
+    freedom = (total((segment,), None, counts.shape) - 1).clip(min=0)
     own = (squares + 1) / (freedom + 1)
     # One order of a million must not widen the intervals of all segments.
-    usual = np.exp(np.average(np.log(own), weights=np.minimum(freedom, 1_000) + 1e-9))
-    return np.asarray((squares + _SPREAD_PRIOR * usual) / (freedom + _SPREAD_PRIOR))
+    typical = np.exp(np.average(np.log(own), weights=np.minimum(freedom, 1_000) + 1e-9))
+    return np.asarray((squares + _SPREAD_PRIOR * typical) / (freedom + _SPREAD_PRIOR))
 
 
 def _shrunk_ratios(
@@ -110,13 +111,13 @@ def _shrunk_ratios(
     return ratio, variance
 
 
-def _sizes_past_each_age(delay_s: Integers, ratio: Floats, window_s: int) -> tuple[Floats, Floats]:
-    """Return a grid of ages, and the mean ratio of the conversions that came later than each."""
-    ages_s = np.append(0, np.geomspace(1, window_s, 40))
-    step = ages_s.searchsorted(delay_s).clip(max=len(ages_s) - 1)
-    ratio = ratio.clip(max=max(10, np.sqrt(len(ratio))))
-    sums, counts = (total(step, of, len(ages_s))[::-1].cumsum()[::-1] for of in (ratio, None))
-    sizes, size, prior = [], ratio.mean(), _SIZE_PRIOR * ratio.var() + 1e-9
-    for later_sum, later in zip([*sums[1:], 0], [*counts[1:], 0], strict=True):
-        sizes.append(size := (later_sum + prior * size) / (later + prior))
-    return ages_s, np.array(sizes) / (ratio.mean() + 1e-300)
+def _sizes_from_each_lag(lag: Integers, count: Floats, ratio: Floats, lags: int) -> Floats:
+    """Return the mean ratio of the conversions from each lag on, shrunk towards the lag before."""
+    ratio = ratio.clip(max=max(10, np.sqrt(count.sum())))
+    sums, counts = (
+        total((lag,), of, (lags,))[::-1].cumsum()[::-1] for of in (ratio * count, count)
+    )
+    sizes, prior = [sums[0] / counts[0]], _SIZE_PRIOR * ratio.var() + 1e-9
+    for later_sum, later in zip(sums[1:], counts[1:], strict=True):
+        sizes.append((later_sum + prior * sizes[-1]) / (later + prior))
+    return np.asarray(np.array(sizes) / (sizes[0] + 1e-300))

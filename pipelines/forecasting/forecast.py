@@ -1,36 +1,36 @@
-"""`gdfm forecast`: reads the recent clicks, works out what they will come to, and writes that."""
+"""`gdfm forecast`: works out what a dataset's open periods will come to, and writes that."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import polars as pl
+
+from gdfm.data_contracts import store
 from gdfm.data_contracts.columns import kept_column
-from gdfm.data_contracts.spec.model import RawColumn, Spec
-from gdfm.data_contracts.store import Version, open_version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.steps import step
-from gdfm.data_contracts.support.times import format_duration, parse_moment
-from gdfm.data_contracts.watermarks import Watermarks, describe_feeds_of
-from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
-from gdfm.pipelines.forecasting.backtest import (
-    accuracy,
-    closed_days,
-    replay,
-    scored_days,
-    unrecorded_lag_s,
-    with_first_lag,
-)
+from gdfm.pipelines.forecasting.backtest import accuracy, run_backtest
+from gdfm.pipelines.forecasting.bookings import by_conversion_date
+from gdfm.pipelines.forecasting.costs import with_costs
 from gdfm.pipelines.forecasting.files import Files, files_for
-from gdfm.pipelines.forecasting.outlook import outlook_at
-from gdfm.pipelines.forecasting.page import overview_of, render_page
-from gdfm.pipelines.forecasting.recent import (
-    learning_start_s,
-    read_recent,
-    read_withdrawal_lags_s,
+from gdfm.pipelines.forecasting.history import (
+    History,
+    by_names,
+    history_of_clicks,
+    history_of_totals,
 )
-from gdfm.pipelines.forecasting.scores import with_scores
-from gdfm.pipelines.forecasting.table import Periods, by_period_and_segment, periods_over
+from gdfm.pipelines.forecasting.lift import controls_of, with_lift
+from gdfm.pipelines.forecasting.notes import notes_on
+from gdfm.pipelines.forecasting.outlook import outlook_of
+from gdfm.pipelines.forecasting.page import Page, open_days, page_rows
+from gdfm.pipelines.forecasting.sums import Sums, Targets, rows_of
+from gdfm.pipelines.forecasting.table import draws_of, labelled
 from gdfm.pipelines.options import Forecast
+from gdfm.pipelines.totals import store as totals_store
+from gdfm.pipelines.totals.spend import read_spend
 
 
 @takes(Forecast)
@@ -41,91 +41,103 @@ def forecast(options: Forecast) -> dict[str, Any]:
     of the `open_days`, how far the `feeds` reach, the dataset's `warnings`, `notes` on what to
     beware of, and the `files`.
     """
-    version = open_version(Path(options.data).expanduser())
-    by, files = check_forecast(version, options)
-    return make_forecast(version, options, by, files)
+    return make_forecast(options, check_forecast(options))
 
 
-def check_forecast(version: Version, options: Forecast) -> tuple[list[RawColumn], Files]:
-    """Return the columns to group by and the files to write, or raise if they cannot be used."""
-    names = [options.by] if isinstance(options.by, str) else options.by or []
-    by = {column.name: column for column in (kept_column(version.manifest.spec, n) for n in names)}
-    folders = [version.folder, *([Path(options.run).expanduser()] if options.run else [])]
-    return list(by.values()), files_for(options.out, version.manifest.spec, folders)
+def check_forecast(options: Forecast) -> Files:
+    """Return the files to write, or raise if the options do not fit the dataset."""
+    data = Path(options.data).expanduser()
+    if is_totals := store.is_totals(data):
+        spec = totals_store.read_manifest(data).spec
+    else:
+        spec = store.read_manifest(data).spec
+        for name in by_names(options):
+            kept_column(spec, name)
+    if (options.target_return or options.target_cost) and not (spec.has_cost or options.spend):
+        raise GdfmError("A target needs costs. Give the spec its `cost`, or give --spend FILE.")
+    if options.target_return and not spec.has_value:
+        raise GdfmError("--target-return needs the spec's `value`. --target-cost does not.")
+    if options.spend and spec.has_cost:
+        raise GdfmError(f"{data} has costs of its own. Leave out --spend, or the spec's `cost`.")
+    if options.control is not None and is_totals and not spec.reads("clicks"):
+        raise GdfmError("--control compares rates, so the spec needs `clicks`.")
+    return files_for(options, spec)
 
 
 @step(may_retry=True)
-def make_forecast(
-    version: Version, options: Forecast, by: list[RawColumn], files: Files
-) -> dict[str, Any]:
-    manifest, spec = version.manifest, version.manifest.spec
-    if manifest.complete_until < manifest.parts[0].first_time_s:
-        raise GdfmError(
-            f"The conversions of {version.folder} end before its first click, so nothing can be "
-            f"forecast.\n{describe_feeds_of(manifest)}"
-        )
-    first_s = learning_start_s(spec, manifest.parts[-1].last_time_s, manifest.complete_until)
-    periods = _periods(version, options, first_s)
-    lags_s = read_withdrawal_lags_s(version, first_s - WITHDRAWAL_MEMORY_S)
-    days = closed_days(version, options.backtest, lags_s) if options.backtest else None
-    if days:
-        start_s, first_lag_s = int(days.edges_s[0]), unrecorded_lag_s(manifest, days)
-        watermark_s = Watermarks(manifest.loads).at(start_s) - first_lag_s
-        first_s = learning_start_s(spec, start_s, watermark_s)
-    first_s -= int(lags_s.max(initial=0))
-    log = then = read_recent(version, by, min(first_s, int(periods.edges_s[0])))
-    method, notes = None, []
-    if options.run:
-        scored = with_scores(
-            log, version, Path(options.run).expanduser(), is_for_backtest=bool(days)
-        )
-        log, then, method = scored.now, scored.then, scored.method
-        if days and len(with_p := scored_days(days, then)) < len(days):
-            notes.append(f"The backtest has only the {len(with_p)} day(s) that the run has scored.")
-            days = with_p
+def make_forecast(options: Forecast, files: Files) -> dict[str, Any]:
+    data = Path(options.data).expanduser()
+    if store.is_totals(data):
+        history = history_of_totals(data, options)
+    else:
+        history = history_of_clicks(store.open_version(data), options)
+    cohorts, since_s = history.cohorts, history.since_s
+    spend = _spend(options, history)
+    if spend is not None and options.since is None:
+        since_s = max(since_s, _first_period_s(spend, history, options.grain))
+    if options.control is not None:
+        controls_of(cohorts.segments, str(options.control))  # so that a typo fails at once
 
-    if days and first_lag_s:
-        then = with_first_lag(then, manifest, days)
-        notes.append(
-            "The log does not say when its older conversions were reported, so the backtest has "
-            f"them come {format_duration(first_lag_s)} late, as the first load found."
-        )
+    outlook, segments, calendar = outlook_of(cohorts), cohorts.segments, cohorts.calendar
+    notes = [*notes_on(cohorts, outlook, options, since_s), *history.notes]
+    if options.date_of == "conversion":
+        outlook = by_conversion_date(outlook, cohorts, options.grain, since_s)
+        calendar = replace(calendar, week_start=None)
+    else:
+        outlook, segments, on_costs = with_costs(outlook, cohorts, spend, since_s)
+        notes += on_costs
+    if since_s > (last_s := int(outlook.entries["time_s"].to_numpy().max(initial=-1))):
+        raise GdfmError("No conversion has been booked since then, and none is still to come.")
 
-    outlook = outlook_at(log, log.now_s)
-    table = by_period_and_segment(outlook, log.between(periods.edges_s[0], log.now_s), periods)
-    replayed = replay(then, days) if days else None
-    figures = None if replayed is None else accuracy(replayed)
-    overview = overview_of(outlook, manifest)
-    overview.notes.extend(notes)
-    warnings = [*options._warnings, *manifest.warnings]
-    page = render_page(version, overview, method, replayed, figures, files.table, warnings)
-    files.write(table, replayed, page)
-    written = {"forecast": files.table, "page": files.page} | (
-        {"backtest": files.backtest} if days else {}
+    periods = calendar.periods(options.grain, since_s, last_s)
+    rows = {"table": rows_of(outlook, periods, np.ones(max(1, len(segments)), bool))}
+    is_chosen = options.since is not None or options.grain == "all"
+    rows |= page_rows(outlook, calendar, cohorts, since_s if is_chosen else None)
+    sums = Sums(outlook, list(rows.values()))
+    tables = dict(
+        zip(rows, sums.tables(Targets(options.target_return, options.target_cost)), strict=True)
     )
+    if options.control is not None:
+        controls = controls_of(segments, str(options.control))
+        for name in ("table", "segments"):
+            tables[name] = with_lift(tables[name], rows[name], sums, controls)
+
+    table = labelled(tables["table"], rows["table"], segments)
+    backtest = run_backtest(history, cohorts) if history.replays else None
+    figures = accuracy(backtest) if backtest else None
+    warnings = [*options._warnings, *history.warnings]
+    page = Page(history, options, segments, rows, tables).render(
+        files, backtest, figures, warnings, notes
+    )
+    if files.draws:
+        files.write_draws(draws_of(sums, rows["table"], segments))
+    files.write(table, backtest.days if backtest else None, page)
+    written = {"forecast": files.table, "page": files.page, "draws": files.draws}
+    written["backtest"] = files.backtest if backtest else None
     return {
         "forecast": table,
-        "backtest": replayed,
+        "backtest": backtest and backtest.days,
         "accuracy": figures,
-        "open_days": overview.open_days,
-        "feeds": describe_feeds_of(manifest),
+        "open_days": open_days(rows, tables),
+        "feeds": history.feeds,
         "warnings": warnings,
-        "notes": overview.notes,
-        "files": {name: str(path) for name, path in written.items()},
+        "notes": notes,
+        "files": {name: str(path) for name, path in written.items() if path},
     }
 
 
-def _periods(version: Version, options: Forecast, usual_since_s: int) -> Periods:
-    spec, parts = version.manifest.spec, version.manifest.parts
-    first_s, last_s = parts[0].first_time_s, parts[-1].last_time_s
-    since_s = usual_since_s if options.since is None else _parse_since(options.since, spec)
-    if since_s > last_s:
-        raise GdfmError(f"--since {options.since} is after the last click of {version.folder}.")
-    return periods_over(spec, options.grain, max(first_s, since_s), last_s)
+def _spend(options: Forecast, history: History) -> pl.DataFrame | None:
+    if options.spend is None:
+        return None
+    if not history.cohorts.calendar.has_dates:
+        raise GdfmError("--spend goes by dates, and this log counts seconds from its own start.")
+    return read_spend(options.spend, history.segment_columns, history.spec.time_zone)
 
 
-def _parse_since(since: int | str, spec: Spec) -> int:
-    try:
-        return 0 if str(since).lower() == "start" else parse_moment(str(since), spec.time_zone)
-    except GdfmError as error:
-        raise GdfmError(f"--since: {error}") from None
+def _first_period_s(spend: pl.DataFrame, history: History, grain: str) -> int:
+    """Return the start of the period with the first spend. Earlier ones would have only guesses."""
+    calendar = history.cohorts.calendar
+    days = calendar.periods("day", history.since_s, history.cohorts.now_s)
+    first = int(days.names.search_sorted(spend["period"][0], "right")) - 1
+    first_s = int(days.edges_s[max(0, first)])
+    return int(calendar.periods(grain, first_s, first_s).edges_s[0])

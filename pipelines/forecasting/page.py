@@ -1,188 +1,166 @@
-"""The forecast's page: totals by day, the segments that change rank, and caveats.
+"""The forecast's page: yesterday and the last days, every segment, and how good it has been."""
 
-Its charts are plain HTML, which follows the screen and prints.
-"""
-
+import base64
+import hashlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import polars as pl
 
-from gdfm.data_contracts.manifest import Manifest
-from gdfm.data_contracts.store import Version
-from gdfm.data_contracts.support.times import DAY_S, format_duration
-from gdfm.pipelines.forecasting.backtest import MANY
+from gdfm.data_contracts.support.times import DAY_S, HOUR_S
+from gdfm.pipelines.forecasting.backtest import MANY, Backtest
+from gdfm.pipelines.forecasting.charts import bars
+from gdfm.pipelines.forecasting.cohorts import Cohorts
+from gdfm.pipelines.forecasting.figures import figures_of, with_changes, with_verdicts
+from gdfm.pipelines.forecasting.files import Files
+from gdfm.pipelines.forecasting.history import History
 from gdfm.pipelines.forecasting.outlook import Outlook
-from gdfm.pipelines.forecasting.recent import Floats, Recent
-from gdfm.pipelines.forecasting.rows import Columns, Rows
-from gdfm.pipelines.forecasting.table import Periods, as_frame, periods_over
+from gdfm.pipelines.forecasting.periods import Calendar, Periods
+from gdfm.pipelines.forecasting.sums import COLUMNS, Rows, rows_of
+from gdfm.pipelines.forecasting.table import whole_counts
+from gdfm.pipelines.forecasting.triangle import total
+from gdfm.pipelines.options import Forecast
 from gdfm.pipelines.reports.about import about
 from gdfm.pipelines.reports.pages import render_template
 
-Row = dict[str, Any]
+MOST_LISTED = 5_000
+_CHARTED_DAYS, _WEEKS_IN_A_SPAN = 42, 4
 
-_CLOSED_DAYS, _MOST_DAYS = 7, 45
-_MOST_RANKED, _MOST_MOVERS = 100, 15
-_FEW_CONVERSIONS = 30
+
+def page_rows(
+    outlook: Outlook, calendar: Calendar, cohorts: Cohorts, since_s: int | None
+) -> dict[str, Rows]:
+    """Group the entries as the page shows them. Segments are listed from any `since_s`."""
+    entries, step = outlook.entries, calendar.shortest_days
+    time_s, count = entries["time_s"].to_numpy(), 7 if step == 1 else _WEEKS_IN_A_SPAN
+    last_s = int(time_s.max())
+    today_s = min(last_s, cohorts.now_s)
+    days = calendar.periods("day", today_s - _CHARTED_DAYS * step * DAY_S, last_s)
+    # Yesterday is the last day that is whole, or the only day so far.
+    end = int((days.edges_s[1:] <= cohorts.now_s + HOUR_S).sum())
+    first = max(0, int(days.of(time_s.min(keepdims=True))[0]))
+    end = max(end, first + 1)
+
+    def span(start: int, stop: int) -> Periods:
+        return Periods(days.edges_s[[start, stop]], days.names[start : start + 1])
+
+    spans = {
+        "yesterday": span(end - 1, end),
+        "before yesterday": span(end - 1 - 7 // step, end - 7 // step),
+        "week": span(max(first, end - count), end),
+        "before week": span(end - 2 * count, end - count),
+    }
+    if first > end - 2 * count:
+        del spans["before week"]
+    if len(open_s := time_s[outlook.to_come["conversions"].mean > 0]):
+        first_open = calendar.periods("day", int(open_s.min()), last_s)
+        spans["open"] = Periods(first_open.edges_s[[0, -1]], first_open.names[:1])
+    spans["listed"] = spans["week"] if since_s is None else calendar.periods("all", since_s, last_s)
+    spans["days"] = days.part(first, min(len(days), end + _CHARTED_DAYS))
+    rows = {name: rows_of(outlook, periods, None) for name, periods in spans.items()}
+
+    segment = entries["segment"].to_numpy()
+    size = entries[next(name for name in ("cost", "clicks", "seen") if name in entries)]
+    weight = (size.fill_nan(0).to_numpy() + 1e-9) * (rows["listed"].of_entry >= 0)
+    sizes = total((segment,), weight, (segment.max() + 1,))
+    is_listed = np.zeros(len(sizes), bool)
+    is_listed[np.argsort(-sizes, kind="stable")[:MOST_LISTED]] = True
+    rows["segments"] = rows_of(outlook, spans["listed"], np.ones(len(sizes), bool))
+    return rows | {"charts": rows_of(outlook, spans["days"], is_listed)}
+
+
+def open_days(rows: dict[str, Rows], tables: dict[str, pl.DataFrame]) -> dict[str, Any] | None:
+    """Return the totals of the days that are still open, and the first of them as `since`."""
+    if "open" not in rows:
+        return None
+    figures = whole_counts(tables["open"].drop("blanks", strict=False)).row(0, named=True)
+    return {"since": str(rows["open"].periods.names[0]), **figures}
 
 
 @dataclass(frozen=True)
-class Ranking:
-    since: object
-    measure: str
-    by: list[str]
-    segments: int
-    """How many segments expect enough conversions to be ranked."""
-    movers: list[Row]
+class Page:
+    history: History
+    options: Forecast
+    segments: pl.DataFrame
+    rows: dict[str, Rows]
+    tables: dict[str, pl.DataFrame]
 
-
-@dataclass(frozen=True)
-class Overview:
-    days: list[Row]
-    open_days: Row | None
-    """The totals of the days that still have open clicks, and the first of them as `since`."""
-    ranking: Ranking | None
-    has_withdrawals: bool
-    notes: list[str]
-
-
-def overview_of(outlook: Outlook, manifest: Manifest) -> Overview:
-    clicks = outlook.clicks
-    last_s = int(clicks.time_s[-1])
-    open_s = int(clicks.time_s[clicks.open[0]]) if len(clicks.open) else last_s
-    shown, days = _since(clicks, max(open_s - _CLOSED_DAYS * DAY_S, last_s - _MOST_DAYS * DAY_S))
-    rows = Rows(outlook, shown, days.of(shown.time_s), len(days), spans_segments=True)
-    by_day = rows.all() | rows.as_arrived()
-    open_days = None
-    if len(clicks.open):
-        shown, periods = _since(clicks, open_s)
-        totals = Rows(outlook, shown, np.zeros(len(shown), int), 1, spans_segments=True).all()
-        open_days = {"since": str(periods.names[0]), **as_frame(totals).row(0, named=True)}
-    return Overview(
-        as_frame(by_day).with_columns(days.names).to_dicts(),
-        open_days,
-        _ranking(outlook) if len(clicks.open) and clicks.segment_count > 1 else None,
-        outlook.withdrawals is not None,
-        _notes(outlook, manifest),
-    )
-
-
-def render_page(
-    version: Version,
-    overview: Overview,
-    method: str | None,
-    replayed: pl.DataFrame | None,
-    accuracy: dict[str, dict[str, Any]] | None,
-    table: Path,
-    warnings: list[str],
-) -> str:
-    replayed_days = []
-    if replayed is not None:
-        sums = pl.col("seen", "scaled", "expected", "final").sum()
-        replayed_days = replayed.group_by("period").agg(sums).sort("period").to_dicts()
-    return render_template(
-        "forecast.html",
-        manifest=version.manifest,
-        about=about(version.manifest, table.parent, version.folder),
-        overview=overview,
-        method=method,
-        accuracy=accuracy,
-        replayed_days=replayed_days,
-        many=MANY,
-        table=table,
-        warnings=warnings,
-    )
-
-
-def _since(clicks: Recent, time_s: int) -> tuple[Recent, Periods]:
-    """Return the clicks from the start of that day, and their days."""
-    days = periods_over(
-        clicks.spec, "day", max(time_s, int(clicks.time_s[0])), int(clicks.time_s[-1])
-    )
-    return clicks.between(days.edges_s[0], clicks.now_s), days
-
-
-def _ranking(outlook: Outlook) -> Ranking:
-    """Rank the segments by their clicks since the last whole day, or more days if too few."""
-    for back in (1, 3, 7):
-        shown, days = _since(outlook.clicks, int(outlook.clicks.time_s[-1]) - back * DAY_S + 60)
-        sums = Rows(outlook, shown, shown.segment, shown.segment_count)
-        columns = sums.all() | sums.as_arrived()
-        measure, so_far, in_all = _merits(columns)
-        (ranked,) = ((columns["expected"] >= MANY) & np.isfinite(so_far + in_all)).nonzero()
-        active = int(np.count_nonzero(columns["clicks"]))
-        if 2 * len(ranked) >= min(active, 10) and len(ranked) > 1:
-            break
-    ranked = ranked[np.argsort(-columns["expected"][ranked], kind="stable")[:_MOST_RANKED]]
-    rows = as_frame({name: values[ranked] for name, values in columns.items()}).with_columns(
-        place=ranked,
-        so_far=so_far[ranked],
-        in_all=in_all[ranked],
-        rank_so_far=pl.Series(so_far[ranked]).rank("min", descending=True).cast(pl.Int64),
-        rank=pl.Series(in_all[ranked]).rank("min", descending=True).cast(pl.Int64),
-    )
-    moved = (pl.col("rank_so_far") - pl.col("rank")).abs()
-    movers = rows.filter(moved > 0).sort(moved, "expected", descending=True).head(_MOST_MOVERS)
-    named = [row | {"segment": shown.segments.row(row["place"])} for row in movers.to_dicts()]
-    return Ranking(days.names[0], measure, shown.segments.columns, len(ranked), named)
-
-
-def _merits(columns: Columns) -> tuple[str, Floats, Floats]:
-    """Return the measure to set budgets by, as seen and as expected. More is better."""
-    net = "net_" if "net_seen" in columns else ""
-    has_costs = "cost" in columns and (columns["cost"] > 0).any()
-    below = np.where(columns["clicks"] > 0, columns["clicks"], np.nan)
-    if has_costs:
-        below = np.where(columns["cost"] > 0, columns["cost"], np.nan)
-    if has_costs and (columns.get("expected_value", below * 0) > 0).any():
-        return (
-            "return",
-            columns[f"{net}arrived_value"] / below,
-            columns[f"{net}expected_value"] / below,
+    def render(
+        self,
+        files: Files,
+        backtest: Backtest | None,
+        accuracy: dict[str, dict[str, Any]] | None,
+        warnings: list[str],
+        notes: list[str],
+    ) -> str:
+        days, history, script = self.rows["days"], self.history, render_template("segments.js")
+        replayed = []
+        if backtest:
+            sums = pl.col("seen", "scaled", "expected", "final").sum()
+            replayed = backtest.days.group_by("period").agg(sums).sort("period").to_dicts()
+        by_day = zip(days.periods.names[days.period], self.tables["days"].to_dicts(), strict=True)
+        return render_template(
+            "forecast.html",
+            history=history,
+            options=self.options,
+            about=about(history.inputs, files.table.parent, history.folder),
+            is_weekly=bool(np.diff(days.periods.edges_s).max() > 2 * DAY_S),
+            cards=[self._card("yesterday"), self._card("week")],
+            open_days=self._card("open"),
+            charts={
+                name: bars(self.tables["days"][columns].to_numpy(), days.period, len(days.periods))
+                for name, columns in COLUMNS.items()
+                if columns[0] in self.tables["days"] and not name.startswith("net")
+            },
+            charted=days.periods.names,
+            days=[(day, figures_of(row)) for day, row in by_day][::-1],
+            segments=self._segments() if self.segments.width else [],
+            segment_count=len(self.rows["segments"]),
+            by=self.segments.columns,
+            listed=self._dates(self.rows["listed"].periods),
+            accuracy=accuracy,
+            replayed_days=replayed,
+            many=MANY,
+            links={
+                path.name: quote(path.name)
+                for path in (files.table, *[files.backtest] * bool(backtest))
+            },
+            warnings=warnings,
+            notes=notes,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
-    measure = "cost" if has_costs else "rate"
-    return measure, columns[f"{net}seen"] / below, columns[f"{net}expected"] / below
 
+    def _dates(self, span: Periods) -> tuple[Any, Any]:
+        calendar, last_s = self.history.cohorts.calendar, int(span.edges_s[-1]) - 1
+        return span.names[0], Calendar(calendar.time_zone, calendar.has_dates).periods(
+            "day", last_s, last_s
+        ).names[0]
 
-def _notes(outlook: Outlook, manifest: Manifest) -> list[str]:
-    clicks, spec, notes = outlook.clicks, manifest.spec, []
-    sales, watched_s = len(clicks.sold), outlook.chances.curve.watched_s
-    if not len(clicks.open):
-        notes.append(
-            "Every click has closed, so no conversion is still to come. If some are in fact still "
-            "arriving, say up to when they are complete with --conversions-until."
-        )
-    elif watched_s < spec.label_window_s:
-        notes.append(
-            f"Hardly any click has been watched for more than {format_duration(watched_s)}, and "
-            f"the label window is {format_duration(spec.label_window_s)}. Later conversions are a "
-            "guess from the trend, with a wider interval."
-        )
-    if unwatched := int((clicks.age_s < 0).sum()):
-        notes.append(
-            f"The newest {unwatched:,} click(s) are later than the conversions reach. They are "
-            "forecast from the recent rates, and few seen on their days is no bad sign."
-        )
-    if outlook.withdrawals:
-        notes.append(
-            "Some conversions are withdrawn after they are reported. The expected figures allow "
-            "for those still to be withdrawn, also on closed days, so they can be below those seen."
-        )
-    if len(clicks.open) and sales < _FEW_CONVERSIONS:
-        notes.append(f"Only {sales} conversion(s) tell how late they come, so this is rough.")
-    if spec.has_value and (blanks := int(np.isnan(clicks.value).sum())):
-        remedy = "The chart, the ranks and the expected value have each at its segment's mean."
-        notes.append(
-            f"{blanks:,} of {sales:,} recent conversions have no amount. "
-            + (remedy if outlook.amounts else "So the expected value is unknown.")
-        )
-    if clicks.cost is not None and (blanks := int(np.isnan(clicks.cost).sum())):
-        notes.append(
-            f"{blanks:,} of {len(clicks):,} recent clicks have no cost. Each counts at the mean of "
-            "its segment, and a segment with none has no cost."
-        )
-    if late := manifest.summary.get("late_refunds"):
-        notes.append(f"{late:,} refund(s) came after the label window, and are in no net figure.")
-    return notes
+    def _row(self, name: str) -> dict[str, Any] | None:
+        return next(iter(self.tables[name].to_dicts()), None) if name in self.tables else None
+
+    def _card(self, name: str) -> dict[str, Any] | None:
+        if name not in self.rows:
+            return None
+        row, before = self._row(name), self._row(f"before {name}")
+        figures = with_changes(row, before) if row else {}
+        return {"dates": self._dates(self.rows[name].periods), "figures": figures}
+
+    def _segments(self) -> list[dict[str, Any]]:
+        rows, charted, whole = self.rows["segments"], self.rows["charts"], self._row("listed")
+        assert rows.segment is not None and charted.segment is not None
+        days = self.tables["charts"][COLUMNS["conversions"]].to_numpy()
+        figures = self.tables["segments"].with_columns(segment=rows.segment)
+        size = next(name for name in ("cost", "clicks", "seen") if name in figures)
+        figures = figures.sort(pl.col(size).fill_null(0), descending=True, maintain_order=True)
+        listed = []
+        for row in figures.head(MOST_LISTED).to_dicts():
+            its = slice(*charted.segment.searchsorted([row["segment"], row["segment"] + 1]))
+            chart = bars(days[its], charted.period[its], len(charted.periods))
+            name = self.segments.row(row["segment"])
+            listed.append(
+                {"name": name, "figures": with_verdicts(row, whole or row), "chart": chart}
+            )
+        return listed

@@ -2,27 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from gdfm.data_contracts.likely_delays import SHORTEST_DELAY, likely_delays_s
 from gdfm.data_contracts.manifest import Part, files_of
 from gdfm.data_contracts.spec.model import CONVERSION, COST, VALUE, RawColumn, Spec
 from gdfm.data_contracts.store import Version
-from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.times import DAY_S
 from gdfm.data_contracts.watermarks import Watermarks
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
-
-Floats = NDArray[np.float64]
-Integers = NDArray[Any]
-
-MEMORY_S = 28 * DAY_S
-"""A forecast learns from the open clicks, and from those of this long before them."""
-MOST_SEGMENTS = 100_000
+from gdfm.pipelines.forecasting.cohorts import check_segment_count
+from gdfm.pipelines.forecasting.triangle import Floats, Integers
 
 NO_ORDERS = pl.DataFrame(
     schema={"place": pl.Int64, "delay_s": pl.Int64, "value": pl.Float64, "known_s": pl.Int64}
@@ -38,6 +29,7 @@ _OUTCOMES = pl.Schema(
         "conversion_withdrawn_time_s": pl.Int64(),
         "withdrawn_delay_s": pl.Int64(),
         "withdrawn_value": pl.Float64(),
+        "lost_delay_s": pl.Int64(),
     }
 )
 _REFUNDS = pl.Schema(
@@ -76,64 +68,27 @@ class Recent:
     refunds: pl.DataFrame
     """`place`, `refund_time_s`, `logged_time_s`, `value` and `is_whole`, for each refund."""
     cost: Floats | None
+    lost_s: Floats | None = None
+    """When each lead was lost, or NaN."""
     p: Floats | None = None
     """The model's score of each click, or NaN where it gave none."""
 
     def __len__(self) -> int:
         return len(self.time_s)
 
-    @property
-    def segment_count(self) -> int:
-        return max(1, len(self.segments))
-
     @cached_property
     def age_s(self) -> Integers:
         """How long each click has been watched. It is negative past the watermark."""
         return self.watermark_s - self.time_s
 
-    @cached_property
-    def sales(self) -> pl.DataFrame:
-        return self.conversions.filter(pl.col("withdrawn_s").is_null())
-
-    @cached_property
-    def sold(self) -> Integers:
-        """The place of each sale's click."""
-        return self.sales["place"].to_numpy()
-
-    @cached_property
-    def delay_s(self) -> Integers:
-        return self.sales["delay_s"].to_numpy()
-
-    @cached_property
-    def value(self) -> Floats:
-        """The amount of each sale, or NaN if it is unknown."""
-        return self.sales["value"].to_numpy()
-
-    @cached_property
-    def watched_since_sale_s(self) -> Integers:
-        """How long each sale has been watched, within its click's label window."""
-        watched_s = np.minimum(self.age_s[self.sold], self.spec.label_window_s)
-        return np.asarray(watched_s - self.delay_s).clip(min=0)
-
-    @cached_property
-    def sale_refunds(self) -> pl.DataFrame:
-        """The refunds of the sales, each with the index of its `sale`.
-
-        The `value` of one that takes all of an unknown amount is infinite.
-        """
-        sales = self.sales.select("place").with_row_index("sale")
-        unknown = pl.when("is_whole").then(np.inf).otherwise(0)
-        refunds = self.refunds.join(sales, "place", maintain_order="left")
-        return refunds.with_columns(pl.col("value").fill_null(unknown))
-
-    @cached_property
+    @property
     def open(self) -> Integers:
         """The places of the clicks that may yet have their first conversion."""
-        first = self.time_s.searchsorted(self.watermark_s - self.spec.label_window_s, "right")
-        converted = self.conversions["place"].to_numpy()
-        is_open = np.ones(len(self) - first, bool)
-        is_open[converted[converted >= first] - first] = False
-        return np.flatnonzero(is_open) + first
+        is_open = self.age_s < self.spec.label_window_s
+        is_open[self.conversions["place"].to_numpy()] = False
+        if self.lost_s is not None:
+            is_open &= ~(self.lost_s <= self.now_s)
+        return np.flatnonzero(is_open)
 
     def watermark_at(self, now_s: int) -> int:
         if now_s >= self.now_s:
@@ -165,39 +120,13 @@ class Recent:
             orders=orders.with_columns(place - first),
             refunds=refunds.with_columns(place - first),
             cost=None if self.cost is None else self.cost[first:end],
+            lost_s=None if self.lost_s is None else self.lost_s[first:end],
             p=None if self.p is None else self.p[first:end],
         )
 
-    def watched(self) -> "Recent":
-        """Return the clicks up to the watermark, with the conversions that happened by then."""
-        clicks = replace(self, now_s=self.watermark_s).between(0, self.watermark_s)
-        conversions = clicks.conversions
-        is_watched = conversions["delay_s"] <= clicks.age_s[conversions["place"].to_numpy()]
-        return replace(clicks, conversions=conversions.filter(is_watched))
-
-    def before_further_orders(self) -> "Recent":
-        """Return these clicks with the value of only their first order."""
-        first = self.orders.filter(pl.col("place").is_first_distinct())
-        return replace(self, conversions=_worth(self.conversions, first), orders=first)
-
-    def before_withdrawals(self) -> "Recent":
-        """Return these clicks as if no conversion had been withdrawn."""
-        if len(self.sales) == len(self.conversions):
-            return self
-        never = pl.lit(None, pl.Int64)
-        return replace(self, conversions=self.conversions.with_columns(withdrawn_s=never))
-
-    def by_segment(self, places: Integers, amounts: Floats | None = None) -> Floats:
-        return total(self.segment[places], amounts, self.segment_count)
-
-
-def total(groups: Integers, amounts: Floats | None, size: int) -> Floats:
-    """Return the sum of the amounts in each group, or without amounts the group's count."""
-    return np.bincount(groups, amounts, size).astype(np.float64, copy=False)
-
-
-def learning_start_s(spec: Spec, last_click_s: int, watermark_s: int) -> int:
-    return min(last_click_s, watermark_s) - spec.label_window_s - MEMORY_S + 1
+    def before_further_orders(self) -> pl.DataFrame:
+        """Return the conversions with the value of only their first order."""
+        return _worth(self.conversions, self.orders.filter(pl.col("place").is_first_distinct()))
 
 
 def read_columns(version: Version, parts: list[Part], table: str, names: list[str]) -> pl.DataFrame:
@@ -241,6 +170,7 @@ def read_recent(version: Version, by: list[RawColumn], from_s: int) -> Recent:
         _orders(version, parts, converted),
         _refunds(version, from_s, converted),
         clicks[COST].to_numpy() if spec.has_cost else None,
+        _lost_s(outcomes, clicks["click_time_s"]) if spec.has_lost else None,
     )
 
 
@@ -272,6 +202,11 @@ def _conversions(outcomes: pl.LazyFrame, click_time_s: pl.Series) -> pl.DataFram
     delay_s = likely_delays_s(*conversions["click_id", "shortest_s", "delay_s"].to_numpy().T)
     conversions = conversions.with_columns(pl.col("known_s").fill_null(happened_s), delay_s=delay_s)
     return conversions.drop("click_id", "shortest_s")
+
+
+def _lost_s(outcomes: pl.LazyFrame, click_time_s: pl.Series) -> Floats:
+    delay_s = outcomes.select("lost_delay_s").collect().to_series()
+    return (click_time_s + delay_s).cast(pl.Float64).to_numpy()
 
 
 def _worth(conversions: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
@@ -311,7 +246,7 @@ def _refunds(version: Version, from_s: int, converted: pl.DataFrame) -> pl.DataF
 
 
 def _segments(clicks: pl.DataFrame, by: list[RawColumn]) -> tuple[Integers, pl.DataFrame]:
-    """Return each click's segment, and the segments' values in the order of their first clicks."""
+    """Return each click's segment, and the segments' values in order."""
     codes = np.zeros(len(clicks), np.int64)
     if not by:
         return codes, pl.DataFrame()
@@ -320,18 +255,16 @@ def _segments(clicks: pl.DataFrame, by: list[RawColumn]) -> tuple[Integers, pl.D
         codes = (
             _numbered(pl.Series(codes * (own_codes.max() + 1) + own_codes)) if place else own_codes
         )
-    if (count := codes.max() + 1) > MOST_SEGMENTS:
-        raise GdfmError(
-            f"--by gives {count:,} segments, and the limit is {MOST_SEGMENTS:,}. Group by fewer "
-            "columns, or by one with fewer values."
-        )
+    check_segment_count(count := codes.max() + 1)
     firsts = np.maximum.accumulate(codes).searchsorted(np.arange(count))
     segments = clicks[firsts].select(column.name for column in by)
-    return codes, segments.with_columns(
+    segments = segments.with_columns(
         pl.Series(c.name, [None if n is None else f"{n:08x}" for n in segments[c.name]], pl.String)
         for c in by
         if c.kind == "hash"
     )
+    order = segments.select(pl.arg_sort_by(segments.get_columns(), nulls_last=True)).to_series()
+    return np.argsort(order.to_numpy())[codes], segments[order]
 
 
 def _numbered(values: pl.Series) -> Integers:

@@ -13,7 +13,8 @@ import polars as pl
 from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import read_json
-from gdfm.pipelines.forecasting.recent import Floats, Integers, Recent, read_columns
+from gdfm.pipelines.forecasting.recent import Recent, read_columns
+from gdfm.pipelines.forecasting.triangle import Floats, Integers
 from gdfm.pipelines.reports.comparison.statistics import ORACLES
 from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME, PREDICTIONS_NAME
 
@@ -27,20 +28,20 @@ class Scored:
     method: str
 
 
-def with_scores(clicks: Recent, version: Version, run: Path, *, is_for_backtest: bool) -> Scored:
+def with_scores(clicks: Recent, version: Version, run: Path, *, is_for_the_past: bool) -> Scored:
     method, has_same_ids = _identify(run, version)
     if method in ORACLES:
         raise GdfmError(f"{run} is of {method}, which knows the future. Give another --run.")
     p = np.full(len(clicks), np.nan)
     if has_same_ids and (run / PREDICTIONS_NAME).is_file():
         p = _read_scores(run / PREDICTIONS_NAME, clicks.click_id)
-    elif is_for_backtest:
+    elif is_for_the_past:
         raise GdfmError(
-            f"A backtest needs the scores that clicks got at their time, and {run} has none of "
-            f"{version.folder}.\nGive --run the folder of a `gdfm train` on this very dataset."
+            f"--backtest and --as-of need the scores that clicks got at their time, and {run} has "
+            f"none of {version.folder}.\nGive --run the folder of a `gdfm train` on this dataset."
         )
     then = replace(clicks, p=p)
-    if len(unscored := clicks.open[np.isnan(p[clicks.open])]):
+    if len(unscored := np.intersect1d(clicks.open, np.flatnonzero(np.isnan(p)), True)):
         p, first = p.copy(), int(unscored[0])
         later = _score(version, run, len(clicks) - first)
         p[first:] = np.where(np.isnan(p[first:]), later, p[first:])

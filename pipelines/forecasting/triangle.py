@@ -1,111 +1,124 @@
-"""The conversions of each segment by when their clicks came and when they did, as in an insurer's
-run-off triangle, beside what the one curve of all segments would give.
-
-Time is cut into slots that count back from now, so every past slot ended at this time of day. A
-conversion is early if it came within its click's slot, and else in one of a few stages of lateness.
-"""
+"""The delay triangle: what has been counted for each segment and slot of time, by its lag."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gdfm.data_contracts.support.times import DAY_S
-from gdfm.pipelines.forecasting.curve import Curve
-from gdfm.pipelines.forecasting.recent import Floats, Integers, Recent, total
+Floats = NDArray[np.float64]
+Integers = NDArray[Any]
+Booleans = NDArray[np.bool_]
 
-STAGES = 3
-_FEWEST_SLOTS = 8
-_PHASES = 720
+TINY = 1e-12
+_STAGE_STARTS = (0, 1, 2, 3, 4, 6, 9, 15, 24, 41, 70, 120, 200)
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Events with one entry each. That of slot t and lag d was counted in slot t + d."""
+
+    segment: Integers
+    slot: Integers
+    lag: Integers
+    size: Floats
+
+    def where(self, is_kept: Booleans) -> "Counts":
+        return Counts(*(values[is_kept] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
 class Triangle:
-    """The conversions and the exposure, as [segments, slots] or [stages, segments, slots]."""
+    """Time is cut into slots, which are days unless the log is very short."""
 
-    early: Floats
-    usual_early: Floats
-    late: Floats
-    """The late conversions, by the slot of the conversion."""
-    late_of_clicks: Floats
-    """The late conversions, by the slot of the click."""
+    counts: Counts
     exposure: Floats
-    """The sum of p, or the clicks."""
-    arrivals: Floats
-    """The conversions of a unit of exposure, as [stages, click's slot, conversion's slot]."""
-    to_come: Floats
-    """The conversions still to come of a unit of exposure, as [stages, slots]."""
+    """What the counts are proportional to, such as clicks or the sum of p, as [segments, slots]."""
+    watched: Integers
+    """The last lag of each cell that has been reported, or -1."""
+    lags: int
+    reports: Integers
+    """The slots at whose end a report was made, in order. The last is the present."""
+    early: Floats | float = 1.0
+    """How much more than usual a cell shows at lag 0, since its clicks came early in the slot."""
+    is_daily: bool = True
+    period: int = 1
+    """The slots from one period to the next. It is 7 where the totals are by week."""
 
-    def of(self, segments: Integers) -> "Triangle":
+    @property
+    def now(self) -> int:
+        return int(self.reports[-1])
+
+    @cached_property
+    def stage(self) -> Integers:
+        """The stage of each lag. The first few have one each, and later ones grow longer."""
+        return np.searchsorted(_STAGE_STARTS, np.arange(self.lags), "right") - 1
+
+    @cached_property
+    def reported_in(self) -> Integers:
+        """The slot in which each [slot, lag] is reported."""
+        return np.add.outer(np.arange(self.exposure.shape[1]), np.arange(self.lags))
+
+    @cached_property
+    def in_stage(self) -> Floats:
+        """The matrix that sums lags into stages."""
+        return np.asarray(np.eye(self.stage[-1] + 1)[self.stage])
+
+    @cached_property
+    def last_lag(self) -> Integers:
+        """The last lag of each slot that has been reported for any segment, or -1."""
+        return np.asarray(self.watched.max(axis=0))
+
+    @cached_property
+    def reached(self) -> Floats:
+        """The exposure that has shown each lag."""
+        return np.asarray(self.exposure.sum(axis=0) @ self.lags_between(-1, self.last_lag))
+
+    def by_cell(self, counts: Counts, weight: Floats | Booleans) -> Floats:
+        """Sum the counts of each cell, with these weights on the [slots, lags]."""
+        sizes = counts.size * weight[counts.slot, counts.lag]
+        return total((counts.segment, counts.slot), sizes, self.exposure.shape)
+
+    def by_lag(self, counts: Counts) -> Floats:
+        return total((counts.slot, counts.lag), counts.size, self.reported_in.shape)
+
+    def lags_between(self, after: Integers | int, until: Integers | int) -> Booleans:
+        """Mark, as [slots, lags], the lags of each slot after the first and up to the second."""
+        lag = np.arange(self.lags)
+        is_inside = (lag > np.asarray(after)[..., None]) & (lag <= np.asarray(until)[..., None])
+        return np.broadcast_to(is_inside, self.reported_in.shape)
+
+    def as_of(self, report: int) -> "Triangle":
+        """Return the triangle as it stood at the end of this slot."""
+        ages = (report - np.arange(self.exposure.shape[1])).clip(min=-1)
         return replace(
             self,
-            early=self.early[segments],
-            usual_early=self.usual_early[segments],
-            late=self.late[:, segments],
-            late_of_clicks=self.late_of_clicks[segments],
-            exposure=self.exposure[segments],
+            counts=self.counts.where(self.counts.slot + self.counts.lag <= report),
+            watched=np.minimum(self.watched, ages),
+            reports=self.reports[self.reports <= report],
         )
 
-    def pooled(self) -> "Triangle":
-        """Return the triangle with all segments as one."""
-        names = ("early", "usual_early", "late", "late_of_clicks", "exposure")
-        return replace(self, **{n: getattr(self, n).sum(axis=-2, keepdims=True) for n in names})
+    def of(self, segments: Integers) -> "Triangle":
+        """Return the triangle of only these segments, with one count for each cell and lag."""
+        number = np.full(len(self.exposure), -1)
+        number[segments] = np.arange(len(segments))
+        kept = self.counts.where(number[self.counts.segment] >= 0)
+        shape = (len(segments), *self.reported_in.shape)
+        sizes = total((number[kept.segment], kept.slot, kept.lag), kept.size, shape)
+        segment, slot, lag = sizes.nonzero()
+        return replace(
+            self,
+            counts=Counts(segment, slot, lag, sizes[segment, slot, lag]),
+            exposure=self.exposure[segments],
+            watched=self.watched[segments],
+            early=np.broadcast_to(self.early, self.exposure.shape)[segments],
+        )
 
 
-def slot_length_s(clicks: Recent) -> int:
-    """Return the length of a slot: a day, unless the log is too short to hold a few."""
-    return int(
-        np.clip((clicks.time_s[-1] - clicks.time_s[0]) // _FEWEST_SLOTS, _least_s(clicks), DAY_S)
-    )
-
-
-def _least_s(clicks: Recent) -> int:
-    """Return the shortest slot, so that a long window has no more slots than a year has days."""
-    return max(1, clicks.spec.label_window_s // 365, int(clicks.age_s[0]) // 1_000)
-
-
-def _mean_phases_s(clicks: Recent, edges: Integers, slot_s: int) -> Floats:
-    """Return how far into their slot each phase's clicks are. With only dates, all are last."""
-    counts, sums = (
-        np.diff(running)[::-1].reshape(-1, _PHASES)
-        for running in (edges, np.append(0, clicks.age_s.cumsum())[edges])
-    )
-    sums = sums - counts * slot_s * np.arange(len(counts))[:, None]
-    return np.asarray(sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1))
-
-
-def make_triangle(clicks: Recent, p: Floats, curve: Curve, slot_s: int) -> Triangle:
-    slots, segments = int(clicks.age_s[0] // slot_s) + 1, clicks.segment_count
-    # The clicks are in time order, so each phase of each slot is one stretch of them.
-    edges_s = np.arange(slots * _PHASES, -1, -1) * slot_s / _PHASES
-    edges = clicks.time_s.searchsorted(clicks.now_s - edges_s, "right")
-    phases_s, lengths = _mean_phases_s(clicks, edges, slot_s), np.diff(edges)
-    cell = clicks.segment * slots + np.repeat(np.arange(slots)[::-1], np.diff(edges[::_PHASES]))
-    by_phase = np.diff(np.append(0, p.cumsum())[edges])[::-1].reshape(slots, _PHASES) + 1e-9
-    early_share = np.repeat(np.tile(curve(phases_s)[::-1], slots), lengths)
-
-    lags = np.arange(max(slots, -(-clicks.spec.label_window_s // slot_s) + 1))
-    reached = by_phase @ curve(phases_s[:, None] + lags * slot_s) / by_phase.sum(axis=1)[:, None]
-    steps = np.diff(reached, prepend=reached[:, :1]).clip(min=0)
-    usual = steps.mean(axis=0)
-    stage_of_lag = (STAGES * (usual.cumsum() - usual) / (usual.sum() + 1e-300)).astype(int)
-    stage_of_lag = stage_of_lag.clip(max=STAGES - 1)
-    by_stage = steps * (stage_of_lag == np.arange(STAGES)[:, None, None])
-    slot = np.arange(slots)
-    lag_of = (slot[:, None] - slot).clip(min=0)
-
-    sold_cell, age_s = cell[clicks.sold], clicks.age_s[clicks.sold]
-    lag = age_s // slot_s - (age_s - clicks.delay_s) // slot_s
-    late_cell = (stage_of_lag[lag] * segments * slots + sold_cell - lag)[lag > 0]
-
-    def by_cell(cells: Integers, amounts: Floats | None = None) -> Floats:
-        return total(cells, amounts, segments * slots).reshape(segments, slots)
-
-    return Triangle(
-        early=by_cell(sold_cell[lag == 0]),
-        usual_early=by_cell(cell, p * early_share),
-        late=total(late_cell, None, STAGES * segments * slots).reshape(STAGES, segments, slots),
-        late_of_clicks=by_cell(sold_cell[lag > 0]),
-        exposure=by_cell(cell, p),
-        arrivals=by_stage[:, slot[:, None], lag_of],
-        to_come=(by_stage * (lags > slot[:, None])).sum(axis=2),
-    )
+def total(places: tuple[Integers, ...], sizes: Floats | None, shape: tuple[int, ...]) -> Floats:
+    """Return an array of this shape with the sum of the sizes, or the count, at each place."""
+    flat = places[0] if len(places) == 1 else np.ravel_multi_index(places, shape)
+    sums = np.bincount(flat.ravel(), None if sizes is None else sizes.ravel(), prod(shape))
+    return sums.astype(np.float64, copy=False).reshape(shape)

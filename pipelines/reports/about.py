@@ -2,13 +2,14 @@
 
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 from gdfm.data_contracts import store
-from gdfm.data_contracts.manifest import Manifest
+from gdfm.data_contracts.manifest import Input
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.publishing import publish_file
 from gdfm.pipelines.sources.provenance import is_simulated
@@ -25,11 +26,11 @@ class About:
     """To pages that exist, by title."""
 
 
-def about(manifest: Manifest, home: Path, data: Path | None, but: str = "") -> About:
+def about(inputs: Iterable[Input], home: Path, data: Path | None, but: str = "") -> About:
     """For a page in the folder `home`, about the dataset in `data`."""
     marks = {
         is_simulated(Path(its.source)) or None if its.is_simulated is None else its.is_simulated
-        for its in manifest.inputs
+        for its in inputs
     }
     links = {}
     for name, title in _TITLES.items():

@@ -28,6 +28,33 @@ def format_amount(amount: float | None) -> str:
     return f"{amount:,.0f}" if abs(amount) >= 100 or amount == round(amount) else f"{amount:.3g}"
 
 
+def format_estimate(
+    expected: float, low: float, high: float, seen: float | None = None, *, is_count: bool = False
+) -> tuple[str, str]:
+    """Return an estimate and its interval, with no more digits than the interval's width bears.
+
+    The interval is empty if its ends then agree. Rounding never takes a figure past what is `seen`.
+    """
+    width = high - low if math.isfinite(high) else abs(expected)
+    if seen is not None:
+        width = min(width, 2 * abs(expected - seen))
+    finest = min(abs(expected) / 100, 1) or 0.01
+    digits = -math.floor(math.log10(max(width / 3, finest)))
+    if is_count:
+        digits = min(digits, int(expected < 10 and high > low and round(expected, 1) % 1 != 0))
+    ends = min(digits, 0) if is_count else digits
+
+    def written(value: float, digits: int) -> str:
+        if seen is not None and round(value, digits) < seen <= value:
+            value, digits = seen, max(digits, 0)
+        return f"{round(value, digits) + 0:,.{max(digits, 0)}f}"
+
+    if not math.isfinite(high):
+        return written(expected, digits), f"over {written(low, ends)}"
+    first, last = written(low, ends), written(high, ends)
+    return written(expected, digits), "" if first == last else f"{first} to {last}"
+
+
 def write_rows(names: list[str], rows: Iterator[Row], output_format: str, out: TextIO) -> None:
     {"table": _write_table, "csv": _write_csv, "json": _write_json}[output_format](names, rows, out)
 

@@ -14,7 +14,6 @@ from gdfm.pipelines.ingest.computed.planning import names_behind
 from gdfm.pipelines.ingest.reading import open_table
 from gdfm.pipelines.sources.finding import find_sources
 from gdfm.pipelines.totals import store as totals
-from gdfm.pipelines.totals import store as totals
 
 
 def check_table_file(path: Path, spec: Spec, folders: list[Path], ours: Iterable[str]) -> None:

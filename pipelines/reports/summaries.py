@@ -9,7 +9,8 @@ from gdfm.data_contracts.manifest import FATES
 from gdfm.data_contracts.store import validation_page
 from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.watermarks import describe_feeds
-from gdfm.pipelines.reports.formats import format_amount
+from gdfm.pipelines.reports.formats import format_amount, format_estimate
+from gdfm.pipelines.totals.summary import describe_totals
 from gdfm.training.evaluation.summary import METRICS
 
 _FORECAST_ROWS = {
@@ -17,6 +18,12 @@ _FORECAST_ROWS = {
     "Net conversions": ("net_seen", "net_expected", "net_low", "net_high"),
     "Value": ("seen_value", "expected_value", "value_low", "value_high"),
     "Net value": ("net_seen_value", "net_expected_value", "net_value_low", "net_value_high"),
+}
+_BACKTEST_ROWS = {
+    "large": "rows that expected 10 conversions or more",
+    "small": "that expected fewer",
+    "week": "weeks",
+    "total": "grand totals",
 }
 
 
@@ -36,6 +43,8 @@ def describe_warnings(warnings: Iterable[str]) -> str:
 
 
 def describe_dataset(manifest: Mapping[str, Any], out: Path) -> str:
+    if manifest["spec"]["shape"] == "totals":
+        return describe_totals(manifest)
     lines = sum(source["lines"] for source in manifest["inputs"])
     names = [Path(source["source"]).name for source in manifest["inputs"]]
     inputs = listed(names, 5) if len(set(names)) == len(names) else f"{len(names):,} files"
@@ -51,6 +60,8 @@ def describe_dataset(manifest: Mapping[str, Any], out: Path) -> str:
 
 
 def describe_append(manifest: Mapping[str, Any], data: Path) -> str:
+    if manifest["spec"]["shape"] == "totals":
+        return describe_totals(manifest)
     if not (new := manifest["appended"]):
         return f"There is nothing new, so {data} stays as it is: {_totals(manifest)}"
 
@@ -105,19 +116,26 @@ def describe_forecast(result: Mapping[str, Any]) -> str:
         lines.append(f"{'':<16}{'Seen':>14}{'Expected':>14}  90% interval")
         for title, names in _FORECAST_ROWS.items():
             if names[0] in total:
-                seen, expected, low, high = (format_amount(total[name]) for name in names)
-                lines.append(f"{title:<16}{seen:>14}{expected:>14}  {low} to {high}")
+                seen, mean, low, high = (total[name] for name in names)
+                expected, interval = "n/a", ""
+                if mean is not None:
+                    expected, interval = format_estimate(
+                        mean, low, high, seen, is_count="value" not in names[0]
+                    )
+                lines.append(
+                    f"{title:<16}{format_amount(seen):>14}{expected:>14}  {interval}".rstrip()
+                )
     for measure, figures in (result["accuracy"] or {}).items():
         share = {name: "n/a" if v is None else f"{v:.1%}" for name, v in figures.items()}
         held = [
-            f"{share[f'{size}_coverage']} of {figures[f'{size}_rows']:,} rows that expected {many}"
-            for size, many in (("large", "10 conversions or more"), ("small", "fewer than 10"))
-            if figures[f"{size}_rows"]
+            f"{share[f'{kind}_coverage']} of {figures[f'{kind}_rows']:,} {rows}"
+            for kind, rows in _BACKTEST_ROWS.items()
+            if figures[f"{kind}_rows"]
         ]
         lines.append(
             f"Backtest of {measure}: the error is {share['error']}, against "
             f"{share['scaled_error']} for simple scaling and {share['seen_error']} for what was "
-            f"seen.\n  The interval held {', and '.join(held) or 'n/a'}."
+            f"seen.\n  The interval held {', '.join(held) or 'n/a'}."
         )
     lines += [f"Note: {note}" for note in result["notes"]]
     lines += [f"{name.capitalize() + ':':<10}{path}" for name, path in result["files"].items()]

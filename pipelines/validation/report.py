@@ -80,7 +80,7 @@ def write_report(
     text = render_template(
         "validation.html",
         manifest=manifest,
-        about=about(manifest, page.parent, scope.folder, but=VALIDATION),
+        about=about(manifest.inputs, page.parent, scope.folder, but=VALIDATION),
         verdict=verdict,
         is_new=is_new,
         rows_checked="on every row that the append wrote" if scope.previous else "on every row",

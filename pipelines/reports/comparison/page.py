@@ -52,7 +52,7 @@ def render_page(
             for method, seeds in runs.items()
             if method != baseline
         },
-        about=about(setup.dataset.manifest, out, setup.dataset.root),
+        about=about(setup.dataset.manifest.inputs, out, setup.dataset.root),
         conclusion=conclusion(runs),
         conversions=runs[baseline][0].windows["conversions"].sum(),
         over_time={

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -11,14 +10,17 @@ import polars as pl
 
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import CONVERSION, Spec
-from gdfm.data_contracts.store import PAGE, REPORT
-from gdfm.data_contracts.support.options import takes
-from gdfm.data_contracts.support.output import claim_output
+from gdfm.data_contracts.store import PAGE as PAGE
+from gdfm.data_contracts.store import REPORT as REPORT
+from gdfm.data_contracts.support.options import takes as takes
+from gdfm.data_contracts.support.output import claim_output as claim_output
 from gdfm.data_contracts.support.progress import progress
-from gdfm.data_contracts.support.publishing import publish_file
+from gdfm.data_contracts.support.publishing import publish_file as publish_file
 from gdfm.data_contracts.support.quoting import literal
-from gdfm.pipelines.options import Report
-from gdfm.pipelines.reports.about import About, about, link_back
+from gdfm.pipelines.options import Report as Report
+from gdfm.pipelines.reports.about import About
+from gdfm.pipelines.reports.about import about as about
+from gdfm.pipelines.reports.about import link_back as link_back
 from gdfm.pipelines.reports.charts import drawn
 from gdfm.pipelines.reports.delays import charts
 from gdfm.pipelines.reports.delays.differences import (
@@ -30,7 +32,8 @@ from gdfm.pipelines.reports.delays.differences import (
 )
 from gdfm.pipelines.reports.delays.waiting import slowest_segment
 from gdfm.pipelines.reports.pages import render_template
-from gdfm.sql.connection import QUERIES, open_dataset
+from gdfm.sql.connection import QUERIES
+from gdfm.sql.connection import open_dataset as open_dataset
 
 Rows = list[dict[str, Any]]
 
@@ -50,22 +53,9 @@ class Segment:
     """The figures of the values with the most conversions."""
 
 
-@takes(Report)
-def report(options: Report) -> Path:
-    """Write the delay report of `data` to its folder `report`, or to `out`, and return the page."""
-    root = Path(options.data).expanduser()
-    connection, version = open_dataset(root)
-    folder = root / REPORT if options.out is None else Path(options.out).expanduser()
-    with claim_output(folder, "report") as scratch, connection:
-        page = _page(connection, version.manifest, about(version.manifest, folder, root, REPORT))
-        (scratch / PAGE).write_text(page, encoding="utf-8")
-        publish_file(scratch / PAGE, folder / PAGE)
-    if options.out is None:
-        link_back(version, folder / PAGE)
-    return folder / PAGE
-
-
-def _page(connection: duckdb.DuckDBPyConnection, manifest: Manifest, about_data: About) -> str:
+def render_page(
+    connection: duckdb.DuckDBPyConnection, manifest: Manifest, about_data: About
+) -> str:
     spec, results = manifest.spec, {}
     names = [
         n for n in QUERIES if not QUERIES[n] and n not in ("delay_estimates", "data_dictionary")

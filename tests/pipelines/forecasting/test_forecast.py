@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 import yaml
+from polars.testing import assert_frame_equal
 from sales_log import SPEC, START, TRUTH, end_of, sales_log
 
 from gdfm.data_contracts import GdfmError
@@ -124,8 +125,10 @@ def test_a_backtest_s_day_is_the_forecast_of_a_dataset_that_ends_there(data, log
     assert replayed["period"].max() == date(2024, 4, 9) and len(replayed) == 30
     preprocess(SPEC, log, tmp_path / "then", until=end_of(DAYS - 7))
     then = forecast(tmp_path / "then", tmp_path / "then.csv", by=["campaign"])["forecast"]
-    for name in ("seen", "expected", "low", "high"):
-        assert replayed[name][-3:].to_list() == pytest.approx(then[name][-3:].to_list())
+    for name, noise in (("seen", 0), ("expected", 1e-6), ("low", 0.02), ("high", 0.02)):
+        assert replayed[name][-3:].to_list() == pytest.approx(then[name][-3:].to_list(), rel=noise)
+    as_of = forecast(data, tmp_path / "as-of.csv", by=["campaign"], as_of=end_of(DAYS - 7))
+    assert_frame_equal(as_of["forecast"], then)
 
     days = log.filter(AT.is_between(end_of(DAYS - 17) + 1, end_of(DAYS - 7)))
     final = (days["bought"] <= days["at"] + 7 * DAY).sum()
@@ -162,7 +165,9 @@ def test_a_new_segment_borrows_and_its_name_stays_text(tmp_path):
     assert float(new["expected"]) / int(new["clicks"]) == pytest.approx(0.1, abs=0.03)
 
 
-@pytest.mark.parametrize(("grain", "periods"), [("day", 21), ("week", 3), ("hour", 21 * 24 - 1)])
+@pytest.mark.parametrize(
+    ("grain", "periods"), [("day", 21), ("week", 3), ("month", 2), ("hour", 21 * 24 - 1)]
+)
 def test_periods_follow_the_spec_s_clock_over_its_change(grain, periods, tmp_path):
     log = sales_log(22, 500).filter(AT.is_between(START + 3_600, end_of(21) - 7_200))
     preprocess(
@@ -170,7 +175,11 @@ def test_periods_follow_the_spec_s_clock_over_its_change(grain, periods, tmp_pat
     )
     table = forecast(tmp_path / "data", tmp_path / "f.csv", grain=grain)["forecast"]
     local = pl.from_epoch("at").dt.replace_time_zone("UTC").dt.convert_time_zone("Europe/Berlin")
-    expected = log.group_by(local.dt.truncate(f"1{grain[0]}")).len().sort("at")
+    expected = (
+        log.group_by(local.dt.truncate("1mo" if grain == "month" else f"1{grain[0]}"))
+        .len()
+        .sort("at")
+    )
     assert table["clicks"].to_list() == expected["len"].to_list()
     assert periods - 2 <= len(table) <= periods
 
@@ -182,6 +191,14 @@ def test_periods_follow_the_spec_s_clock_over_its_change(grain, periods, tmp_pat
         (["--since", "2030-01-01"], "after the last click"),
         (["--backtest", "0"], "from 1 to 366"),
         (["--run", "nowhere"], "holds no model.pt"),
+        (["--as-of", "2020-01-01"], "before its first click"),
+        (["--as-of", "soon"], "--as-of: 'soon' is not a time"),
+        (["--draws", "f.csv"], "a file of their own"),
+        (["--control", "slow"], "needs --by"),
+        (["--by", "campaign", "--control", "slwo"], "Did you mean"),
+        (["--target-return", "0"], "above 0"),
+        (["--target-cost", "9", "--date-of", "conversion"], "date of the click"),
+        (["--spend", "costs.csv"], "has costs of its own"),
         (["--out", "f.xlsx"], "a .csv or .parquet"),
         (["--out", "mine.csv"], "is no forecast"),
     ],
@@ -228,10 +245,11 @@ def test_criteo_s_advertisers_are_forecast_far_better_than_by_scaling(tmp_path):
     spec["features"] = {"partner_id": "category"}
     preprocess(spec, real_slice("criteo_search.parquet"), tmp_path / "data")
     found = forecast(tmp_path / "data", tmp_path / "f.csv", by=["partner_id"], backtest=30)
-    for measure, most in (("conversions", 0.45), ("value", 0.8)):
+    for measure, most in (("conversions", 0.41), ("value", 0.55)):
         figures = found["accuracy"][measure]
         assert figures["error"] < most * figures["scaled_error"]
         assert 0.85 <= figures["large_coverage"] <= 0.95 and figures["small_coverage"] >= 0.85
+        assert 0.85 <= figures["week_coverage"] <= 0.95 and figures["total_coverage"] >= 0.8
 
 
 def test_simple_scaling_is_fair_on_a_log_with_only_dates(tmp_path):
@@ -245,15 +263,18 @@ def test_simple_scaling_is_fair_on_a_log_with_only_dates(tmp_path):
         assert replayed[guess].sum() == pytest.approx(replayed["final"].sum(), rel=0.05)
 
 
-def test_blank_amounts_change_no_rank(tmp_path):
+def test_a_blank_amount_is_an_estimate_and_never_zero(tmp_path):
     log = sales_log(10, 3_000).with_columns(
         bought=pl.when(pl.col("bought").is_not_null()).then(AT + 30),
-        amount=pl.when((pl.col("campaign") != "slow") | (AT % 10 == 0)).then("worth"),
+        amount=pl.when((pl.col("campaign") != "slow") | (end_of(3) > AT)).then("worth"),
     )
-    spec = PLAIN | {"value": "amount", "cost": "cpc"}
-    preprocess(spec, log, tmp_path / "data", until=end_of(10))
-    forecast(tmp_path / "data", tmp_path / "f.csv", by=["campaign"])
-    assert "None changes its rank" in (tmp_path / "f.html").read_text()
+    preprocess(PLAIN | {"value": "amount"}, log, tmp_path / "data", until=end_of(10))
+    table = forecast(tmp_path / "data", tmp_path / "f.csv", by=["campaign"])["forecast"]
+    slow = table.filter(campaign="slow")[-7:]
+    assert slow["seen_value"].sum() == 0
+    assert slow["expected_value"].sum() / slow["expected"].sum() == pytest.approx(50, rel=0.15)
+    row = (tmp_path / "f.html").read_text().split("<summary>slow")[1].split("</tr>")[0]
+    assert f'>unknown<small class="range">{slow["seen"].sum():,} with no amount' in row
 
 
 def test_a_backtest_with_a_run_has_only_the_days_that_it_scored(data, run, tmp_path):

@@ -12,9 +12,10 @@ from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.store import Version, open_version, read_manifest
 from gdfm.data_contracts.watermarks import Watermarks
 from gdfm.pipelines import forecast, preprocess
-from gdfm.pipelines.forecasting.outlook import outlook_at
+from gdfm.pipelines.forecasting.from_clicks import cohorts_of_clicks
+from gdfm.pipelines.forecasting.outlook import outlook_of
 from gdfm.pipelines.forecasting.recent import NO_ORDERS, Recent, read_recent
-from gdfm.pipelines.forecasting.rows import Rows
+from gdfm.pipelines.forecasting.sums import Sums, Targets, rows_of
 from gdfm.training import train
 
 from helpers import SMALL_NETWORK
@@ -79,9 +80,13 @@ def test_withdrawals_still_to_come_are_allowed_for(lag_days, spec):
     tables, days, now_s = [], 8, end_of(70)
     for seed in range(5):
         log = pending_feed(spec, seed, lag_days)
-        cell = (log.time_s - end_of(70 - days) - 1) // DAY * 10 + log.segment
-        shown = log.between(end_of(70 - days) + 1, now_s)
-        rows = Rows(outlook_at(log, now_s), shown, cell[-len(shown) :], days * 10).all()
+        since_s = end_of(70 - days) + 1
+        cell = (log.time_s - since_s) // DAY * 10 + log.segment
+        cohorts = cohorts_of_clicks(log.between(0, now_s), since_s)
+        outlook = outlook_of(cohorts)
+        shown = rows_of(outlook, cohorts.calendar.periods("day", since_s, now_s), np.ones(10, bool))
+        [rows] = Sums(outlook, [shown]).tables(Targets())
+        rows = rows[np.argsort(shown.period * 10 + shown.segment)]
         is_kept = ~pl.col("place").is_in(log.refunds["place"].implode())
         final = (
             log.conversions.with_columns(cell=cell[log.conversions["place"]])
@@ -94,7 +99,7 @@ def test_withdrawals_still_to_come_are_allowed_for(lag_days, spec):
                 net_value_true=pl.col("value").filter(is_kept).sum(),
             )
         )
-        tables.append(pl.DataFrame(rows).hstack(final.sort("cell")))
+        tables.append(rows.hstack(final.sort("cell")))
     table = pl.concat(tables)
     newest, before = (table.filter(pl.col("cell") // 10 == day) for day in (days - 1, days - 2))
     assert before["expected"].sum() < 0.85 * before["seen"].sum()
@@ -121,6 +126,7 @@ def test_a_conversion_is_seen_from_its_report_until_its_withdrawal(spec):
         orient="row",
     )
     refunds = pl.DataFrame({"place": [2], "refund_time_s": 50, "value": 1.0, "is_whole": False})
+    refunds = refunds.with_columns(logged_time_s="refund_time_s")
     ids, time_s, segment = np.array([9, 2, 7, 0]), np.array([10, 20, 30, 40]), np.zeros(4, int)
     log = Recent(
         spec,
@@ -136,12 +142,16 @@ def test_a_conversion_is_seen_from_its_report_until_its_withdrawal(spec):
         refunds,
         None,
     )
-    seen = {now_s: log.between(0, now_s).value.sum() for now_s in (14, 15, 35, 69, 70, 79, 80, 100)}
+
+    def standing(now_s):
+        return cohorts_of_clicks(log.between(0, now_s), 0).standing.sum().row(0, named=True)
+
+    seen = {now_s: standing(now_s)["seen_value"] for now_s in (14, 15, 35, 69, 70, 79, 80, 100)}
     assert seen == {14: 0, 15: 1, 35: 5, 69: 5, 70: 7, 79: 7, 80: 3, 100: 11}
     pending, rejected = log.between(15, 60), log.between(15, 90)
     assert pending.click_id[pending.open].tolist() == [2, 0]
     assert rejected.click_id[rejected.open].tolist() == [0]
-    assert (len(pending.sale_refunds), len(rejected.sale_refunds)) == (1, 0)
+    assert (standing(60)["net_seen_value"], standing(90)["net_seen_value"]) == (4, 3)
 
 
 def edit_stored_files(monkeypatch, folder, edit):

@@ -83,7 +83,8 @@ def visit():
                 page.on("request", lambda request: requests.append(request.url))
                 page.on("console", lambda message: complaints.append(message.text))
                 page.goto(path.as_uri())
-                assert page.locator("script, u, i:not([class])").count() == 0
+                assert page.locator("u, i:not([class])").count() == 0
+                assert page.locator("script").count() == page.locator("#segments").count()
                 assert images in (None, page.locator("img").count())
                 for link in page.evaluate("[...document.links].map(it => it.href.split('#')[0])"):
                     assert Path(url2pathname(urlsplit(link).path)).is_file()
@@ -106,7 +107,8 @@ def check_print(page):
     page.emulate_media(media="print")
     page.set_viewport_size({"width": 700, "height": 1_000})
     assert page.evaluate(f"print => {_SPILLING}", True) == []
-    assert page.evaluate("[...document.querySelectorAll('td')].every(it => it.checkVisibility())")
+    cells = "[...document.querySelectorAll('tr:not(.opened) > td')]"
+    assert page.evaluate(f"{cells}.every(it => it.checkVisibility())")
     assert page.locator("tbody th").count() == 0  # only a table's head repeats on each sheet
     heights = "[...document.querySelectorAll('.bars span')].map(it => it.clientTop)"
     assert all(height > 4 for height in page.evaluate(heights))
@@ -154,7 +156,7 @@ def test_the_comparison(data, visit, tmp_path):
 def test_the_forecast(data, visit, tmp_path):
     forecast(data, tmp_path / "<u>soon.csv", by=NAMES[:3], backtest=2)
     text = visit(tmp_path / "<u>soon.html", images=0)
-    assert text.index("Expect") < text.index("change rank") < text.index("Error of this forecast")
+    assert text.index("Yesterday") < text.index("Every segment") < text.index("Error of this")
     assert "<u>shop" in text and "<u>soon.csv" in text
 
 
@@ -188,7 +190,7 @@ def test_every_page_of_a_log_prints_and_reads_on_a_phone(name, visit, tmp_path):
     assert raw.name in delays and "Validation" in delays.splitlines()[1]
     assert "Delays" in visit(data / "validation" / "index.html").splitlines()[1]
     forecast(data, tmp_path / "soon.csv", by=[column])
-    assert "ValidationDelays" in visit(tmp_path / "soon.html")
+    assert "ValidationDelayssoon.csv" in visit(tmp_path / "soon.html")
     if name == "taobao":
         assert delays.index("within 36.5 min") < delays.index("12 h")
     if is_compared:

@@ -1,0 +1,59 @@
+"""Finds the reports that stalled, and those that brought a backlog. They say nothing of delays."""
+
+import numpy as np
+
+from gdfm.pipelines.forecasting.triangle import TINY, Booleans, Floats, Integers, Triangle, total
+
+_UNUSUAL_RATIO, _UNUSUAL_DEVIATIONS = 2.5, 4.0
+_NEARBY_SLOTS, _FEWEST_TO_COMPARE = 28, 3
+
+
+def unusual_reports(triangle: Triangle) -> tuple[Booleans, Booleans]:
+    """Mark the reports that added far less than usual to earlier slots, and far more."""
+    reports, is_seen = triangle.reports, triangle.lags_between(0, triangle.last_lag)
+    n, exposure = triangle.by_lag(triangle.counts), triangle.exposure.sum(axis=0)[:, None]
+    report = reports.searchsorted(triangle.reported_in)
+
+    def by_report(base: Floats) -> Floats:
+        """Share the counts of each lag among the reports, in proportion to this base."""
+        shared = base * is_seen * (n * is_seen).sum(axis=0) / ((base * is_seen).sum(axis=0) + TINY)
+        return total((report,), shared, (len(reports) + 1,))[:-1]
+
+    # The chain ladder, with a little of the exposure for slots that have shown nothing yet.
+    before = n.cumsum(axis=1) - n + 0.1 * exposure * n.sum() / (exposure.sum() + TINY)
+    seen, mean = by_report(n), by_report(before)
+    usual = (mean + 1) * _typical((seen + 1) / (mean + 1), reports, triangle.is_daily)
+    is_high = _exceeds(seen, usual) & (reports > reports[0])
+    if _recurs(is_high) and seen[is_high].sum() > seen.sum() / 2:
+        usual = by_report(exposure)  # most comes in batches, and the days between them wait
+    return _exceeds(usual, seen) & (reports > reports[0]), is_high
+
+
+def usual_cells(triangle: Triangle) -> Booleans:
+    """Mark the [slots, lags] that a usual report brought. A slot's first lag is never late."""
+    is_low, is_high = unusual_reports(triangle)
+    is_unusual = np.append((is_low | is_high) & (not _recurs(is_high)), False)
+    is_usual = ~is_unusual[triangle.reports.searchsorted(triangle.reported_in)]
+    is_usual[:, 0] = True
+    return is_usual
+
+
+def _exceeds(larger: Floats, smaller: Floats) -> Booleans:
+    is_clear = 2 * (np.sqrt(larger) - np.sqrt(smaller)) > _UNUSUAL_DEVIATIONS
+    return np.asarray(is_clear & (larger > _UNUSUAL_RATIO * smaller))
+
+
+def _recurs(is_high: Booleans) -> bool:
+    """Say whether backlogs have come more than once. Then more are to be expected."""
+    return bool((np.diff(is_high.nonzero()[0]) > 1).any())
+
+
+def _typical(ratio: Floats, reports: Integers, is_daily: bool) -> Floats:
+    """Return the median ratio of the reports near each, on its weekday where there are enough."""
+    apart = np.abs(reports[:, None] - reports)
+    is_near = apart <= _NEARBY_SLOTS
+    is_alike = is_near & (apart % 7 == 0) & is_daily
+    is_used = np.where(is_alike.sum(axis=1)[:, None] >= _FEWEST_TO_COMPARE, is_alike, is_near)
+    typical = np.array([np.median(ratio[row]) for row in is_used])
+    # In the first two weeks, a quiet weekend cannot be told from a stall.
+    return np.where(is_used.sum(axis=1) >= _FEWEST_TO_COMPARE, typical, ratio)
