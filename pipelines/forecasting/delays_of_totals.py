@@ -21,8 +21,8 @@ _CLEAR_WEEKDAY = 0.75
 
 
 def delays_page(folder: Path) -> str:
-    totals = open_totals(folder)
-    pulls = group_pulls(totals, totals.segments)
+    pulls = group_pulls(open_totals(folder), None)
+    totals = pulls.totals
     cohorts, notes = cohorts_of_totals(pulls)
     triangle, finish = cohorts.conversions_triangle(), pulls.finished_after()
     fit = fit_model(triangle, VOLATILITIES[0], usual_cells(triangle))
@@ -34,7 +34,7 @@ def delays_page(folder: Path) -> str:
 
     def delays(new: Floats) -> dict[str, float]:
         shares = new.cumsum() / (new.sum() + TINY)
-        waits = {f"days_{n}": finish + int((shares < n / 100).sum()) for n in (50, 80, 95)}
+        waits = {f"days_{n}": finish + int((shares.round(2) < n / 100).sum()) for n in (80, 95)}
         return waits | {"first": float(shares[0])}
 
     whole = delays(by_lag.sum(axis=0))

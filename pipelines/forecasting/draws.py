@@ -16,7 +16,7 @@ SEEN = {
     "net_conversions": "net_seen",
     "net_value": "net_seen_value",
 }
-_DRAWS, _FEWEST_DRAWS, _MOST_IN_ALL, _MOST_IN_A_BLOCK = 1_000, 200, 10**8, 10**6
+_DRAWS, _FEWEST_DRAWS, _MOST_IN_ALL, _MOST_IN_A_BLOCK = 1_000, 200, 4 * 10**7, 5 * 10**5
 _GUESS_SD = 0.5
 """The error of a curve's unseen tail, in all segments and again in each."""
 _BANDS_AGREE = 0.6

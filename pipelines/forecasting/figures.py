@@ -8,7 +8,7 @@ from gdfm.pipelines.forecasting.sums import COLUMNS
 from gdfm.pipelines.reports.formats import format_amount, format_estimate
 
 Row = dict[str, Any]
-_Z_90, _SURE = 1.645, 0.9
+_Z_90, _SURE, _NEGLIGIBLE = 1.645, 0.9, 0.015
 _UNKNOWN = "unknown"
 
 
@@ -127,6 +127,8 @@ def _expected(row: Row, measure: str) -> Figure:
 def _estimate(value: float | None, low: float | None, high: float | None) -> Figure:
     if value is None or low is None:
         return Figure(None, "n/a")
+    if high is not None and high - low < _NEGLIGIBLE * abs(value):
+        low = high = value
     return Figure(value, *format_estimate(value, low, math.inf if high is None else high))
 
 

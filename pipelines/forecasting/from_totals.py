@@ -3,8 +3,10 @@
 Times here are dates as if in UTC, since the report's own days are all that there is.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -18,7 +20,7 @@ from gdfm.pipelines.forecasting.periods import Calendar
 from gdfm.pipelines.forecasting.triangle import Integers
 from gdfm.pipelines.totals.store import Totals
 
-_FINISHED_SHARE = 0.95
+_FINISHED_SHARE, _ROWS_IN_A_PIECE = 0.95, 200_000
 _CELL = ("segment", "day")
 _FIGURES = ("conversions", "clicks", "value", "cost")
 
@@ -30,7 +32,8 @@ class Pulls:
     totals: Totals
     segments: pl.DataFrame
     rows: pl.DataFrame
-    """`segment`, `day`, `pulled`, `reported_s` and the figures, in that order. Days are numbers."""
+    """`day`, `segment`, `pulled`, `reported_s` and the figures. Days are numbers. The rows of one
+    day and segment are together, in the order of their pulls."""
 
     def until(self, moment_s: int) -> "Pulls":
         return replace(self, rows=self.rows.filter(pl.col("reported_s") <= moment_s))
@@ -58,64 +61,59 @@ class Pulls:
         return days - int(is_whole)
 
 
-def group_pulls(totals: Totals, by: list[str]) -> Pulls:
-    names = {plain_name(name): name for name in totals.segments}
-    for name in by:
-        if plain_name(name) not in names:
+def group_pulls(totals: Totals, by: list[str] | None) -> Pulls:
+    """Sum a report up to these of its segments' columns, or keep them all."""
+    known = {plain_name(name): name for name in totals.segments}
+    for name in by or []:
+        if plain_name(name) not in known:
             raise GdfmError(
                 f"--by takes the spec's `segments`: {listed(totals.segments, 20) or 'it has none'}."
                 f"{suggestion(name, totals.segments)}"
             )
-    by = list(dict.fromkeys(names[plain_name(name)] for name in by))
-    values = [
-        pl.col("segment").list.get(totals.segments.index(name)).alias(f"by{n}")
-        for n, name in enumerate(by)
-    ]
-    finest = totals.reports.select(pl.col("segment").unique()).with_columns(values)
-    keys = finest.columns[1:]
-    segments = finest.select(keys).unique().sort(keys, nulls_last=True) if by else pl.DataFrame()
+    by = totals.segments if by is None else [known[plain_name(name)] for name in by]
+    finest = pl.DataFrame({name: totals.names.list.get(totals.segments.index(name)) for name in by})
+    segments = finest.unique().sort(pl.all(), nulls_last=True) if by else finest
     check_segment_count(len(segments))
-    numbered = finest.with_columns(number=0)
-    if by:
-        numbered = finest.join(segments.with_row_index("number"), keys, nulls_equal=True)
-    numbered = numbered.select("segment", pl.col("number").cast(pl.Int64)).with_row_index("finest")
-    rows = (
-        totals.reports.lazy()
-        .join(numbered.lazy(), "segment")
-        .select(
-            "finest",
-            "reported_s",
-            *_FIGURES,
-            segment="number",
-            day=pl.col("period").to_physical(),
-            pulled=pl.col("reported_on").to_physical(),
-        )
-        .sort("segment", "day", "finest", "pulled")
-        .collect()
+    numbers = {row: number for number, row in enumerate(segments.iter_rows())}
+    number = pl.Series(
+        [numbers[row] for row in finest.iter_rows()] or [0] * len(totals.names), dtype=pl.Int32
     )
-    if len(finest) > max(1, len(segments)):
-        rows = _summed(rows)
-    return Pulls(totals, segments.rename(dict(zip(keys, by, strict=True))), rows.drop("finest"))
+    rows = totals.numbered.select(
+        "reported_s",
+        *_FIGURES,
+        finest="segment",
+        segment=number.gather(totals.numbered["segment"]),
+        day=pl.col("period").to_physical(),
+        pulled=pl.col("reported_on").to_physical(),
+    )
+    if len(totals.names) > max(1, len(segments)):
+        rows = pl.concat(map(_summed, _in_pieces(rows)))
+    # Only what describes the report is kept, since its rows can be many.
+    return Pulls(replace(totals, numbered=pl.DataFrame()), segments, rows.drop("finest"))
+
+
+def _in_pieces(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Yield the rows of a few whole days at a time, so that a large report takes little memory."""
+    starts = rows["day"].search_sorted(rows["day"][::_ROWS_IN_A_PIECE], "left").unique().sort()
+    for start, end in pairwise([0, *starts[1:], len(rows)]):
+        yield rows[start:end]
 
 
 def _summed(rows: pl.DataFrame) -> pl.DataFrame:
     """Add rows up by segment. One that is missing from a pull counts with its last figures."""
-    figures = pl.col(_FIGURES)
-    is_first = (pl.col("finest") != pl.col("finest").shift()) | (pl.col("day").diff() != 0)
-    before = pl.when(is_first.fill_null(True)).then(0).otherwise(figures.shift().fill_null(0))
-    steps = rows.with_columns(
-        figures.fill_null(0) - before, has_value=pl.col("value").is_not_null()
+    figures, known = pl.col(_FIGURES), {f"has_{n}": pl.col(n).is_not_null() for n in _FIGURES}
+    before = figures.shift().over("finest", "day").fill_null(0)
+    steps = rows.with_columns(figures.fill_null(0) - before, **known).group_by(*_CELL, "pulled")
+    sums = steps.agg(figures.sum(), pl.col(*known).any(), pl.max("reported_s", "finest"))
+    sums = sums.sort("day", "segment", "pulled").with_columns(
+        figures.cum_sum().over(_CELL).round(6)
     )
-    steps = steps.group_by(*_CELL, "pulled").agg(
-        figures.sum(), pl.max("reported_s"), pl.any("has_value"), pl.first("finest")
-    )
-    sums = steps.sort(*_CELL, "pulled").with_columns(figures.cum_sum().over(_CELL).round(6))
-    return sums.with_columns(pl.when("has_value").then("value")).drop("has_value")
+    return sums.with_columns(pl.when(f"has_{name}").then(name) for name in _FIGURES).drop(known)
 
 
 def cohorts_of_totals(pulls: Pulls) -> tuple[Cohorts, list[str]]:
     """Return the cohorts, and notes on the pulls that stalled or brought a backlog."""
-    finish, days = pulls.finished_after(), np.unique(pulls.rows["pulled"])
+    finish, days = pulls.finished_after(), pulls.rows["pulled"].unique().sort().to_numpy()
     if len(days) < 2:
         raise GdfmError(
             f"{pulls.totals.folder} has {len(days)} pull(s) of its report by then, and a forecast "
@@ -156,20 +154,26 @@ def _dates(days: Integers) -> str:
 def _cohorts(pulls: Pulls, finish: int, good_days: Integers) -> Cohorts:
     """`finish` is the day of a period on which its lag is 0. Only pulls of `good_days` teach."""
     totals, now = pulls.totals, int(good_days[-1])
-    present, segment = np.unique(pulls.rows["segment"], return_inverse=True)
-    rows = pulls.rows.with_columns(segment=segment, lag=pl.col("pulled") - pl.col("day") - finish)
-    rows = rows.with_columns(teaches=(pl.col("lag") >= 0) & pl.col("pulled").is_in(good_days))
+    present, lag = pulls.rows["segment"].unique().sort(), pl.col("pulled") - pl.col("day") - finish
+    rows = pulls.rows.with_columns(lag=lag, teaches=(lag >= 0) & pl.col("pulled").is_in(good_days))
     table = _table(totals, rows, finish, now)
-    rows = rows.join(table.select(_CELL).with_row_index("cohort"), _CELL, maintain_order="left")
+    cohorts = table.select(_CELL).with_row_index("cohort")
+    cohorts = cohorts.join(rows.group_by("segment").agg(first_pull=pl.min("pulled")), "segment")
     # A pull in the morning has what was booked up to the day before.
     behind = int(finish >= totals.period_days)
     window_days = -(-totals.label_window_s // DAY_S)
     first_day = date(1970, 1, 1) + timedelta(rows["day"][0])
+    events, standing = [], []
+    for piece in (its.join(cohorts, _CELL, maintain_order="left") for its in _in_pieces(rows)):
+        events.append(_steps(piece))
+        standing.append(_standing(piece, behind, totals.has_value))
     return Cohorts(
         pulls.segments[present] if pulls.segments.width else pulls.segments,
-        table.drop("day"),
-        _events(rows, totals.has_value),
-        _standing(rows, behind, totals.has_value),
+        table.drop("day").with_columns(
+            segment=present.search_sorted(table["segment"]).cast(pl.Int64)
+        ),
+        _events(pl.concat(events)),
+        pl.concat(standing),
         Calendar(week_start=first_day.weekday() if totals.period_days > 1 else None),
         (now + 1 - behind) * DAY_S - 1,
         (rows.select(pl.max("pulled")).item() + 1 - behind) * DAY_S - 1,
@@ -181,9 +185,9 @@ def _cohorts(pulls: Pulls, finish: int, good_days: Integers) -> Cohorts:
 
 def _table(totals: Totals, rows: pl.DataFrame, finish: int, now: int) -> pl.DataFrame:
     watched = pl.col("lag").filter("teaches").max().fill_null(-1)
-    cells = rows.group_by(_CELL, maintain_order=True).agg(
-        pl.last(*_FIGURES, "pulled"), watched=watched
-    )
+    last = pl.last(*_FIGURES, "pulled")
+    cells = pl.concat(its.group_by(_CELL).agg(last, watched=watched) for its in _in_pieces(rows))
+    cells = cells.sort(_CELL)
     conversions, day = pl.col("conversions").clip(lower_bound=0), pl.col("day").cast(pl.Int64)
     if cells["clicks"].sum() > 0:  # a conversion after a mere view has no click
         exposure = pl.max_horizontal("clicks", conversions)
@@ -222,18 +226,21 @@ def _with_empty_cells(cells: pl.DataFrame) -> pl.DataFrame:
 def _step(name: str) -> pl.Expr:
     """Return what a figure gained since its cohort's row before."""
     figure = pl.col(name)
-    return pl.when(pl.col("cohort").diff() == 0).then(figure.diff()).otherwise(figure)
+    return (
+        pl.when(pl.col("cohort") == pl.col("cohort").shift()).then(figure.diff()).otherwise(figure)
+    )
 
 
-def _events(rows: pl.DataFrame, has_value: bool) -> dict[str, pl.DataFrame]:
-    is_last = (pl.col("cohort").diff(-1) != 0).fill_null(True)
+def _steps(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return each change of a figure, and the lags between which it came."""
+    is_last = pl.col("cohort").ne_missing(pl.col("cohort").shift(-1))
     # A row that was left out of a pull was 0 then, unless its whole segment is new.
     covering = rows.filter("teaches").select("day", "lag").unique().sort("day", "lag")
     covering = covering.with_columns(covered=pl.col("lag").shift().over("day"))
-    was_there = pl.col("pulled") > pl.col("pulled").min().over("segment")
+    was_there = pl.col("pulled") > pl.col("first_pull")
     rows = rows.filter(pl.col("teaches") | is_last)
     rows = rows.join(covering, ["day", "lag"], "left", maintain_order="left")
-    after = pl.when(pl.col("cohort").diff() == 0).then(pl.col("lag").shift())
+    after = pl.when(pl.col("cohort") == pl.col("cohort").shift()).then(pl.col("lag").shift())
     steps = rows.with_columns(filled=pl.col("value").fill_null(0)).select(
         "cohort",
         after=pl.coalesce(after, pl.when(was_there).then("covered"), -1).cast(pl.Int64),
@@ -241,9 +248,13 @@ def _events(rows: pl.DataFrame, has_value: bool) -> dict[str, pl.DataFrame]:
         count=_step("conversions").round(6),
         value=pl.when(pl.col("value").is_not_null()).then(_step("filled").round(6)),
     )
+    return steps.filter((pl.col("count") != 0) | (pl.col("value") != 0))
+
+
+def _events(steps: pl.DataFrame) -> dict[str, pl.DataFrame]:
     count, value = pl.col("count"), pl.col("value")
     found = {"conversions": steps.filter(count > 0).with_columns(value.clip(lower_bound=0))}
-    if has_value and len(further := steps.filter(count <= 0, value > 0)):
+    if len(further := steps.filter(count <= 0, value > 0)):
         found["further_orders"] = further.with_columns(count=0.0)
     if len(falls := steps.filter((count < 0) | (value < 0))):
         found["withdrawals"] = falls.with_columns((-pl.col("count", "value")).clip(lower_bound=0))

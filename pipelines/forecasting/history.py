@@ -149,13 +149,11 @@ def history_of_clicks(version: Version, options: Forecast) -> History:
 
 
 def history_of_totals(folder: Path, options: Forecast) -> History:
-    totals, manifest = open_totals(folder), read_manifest(folder)
     if options.run or options.grain == "hour":
         flag = "--run" if options.run else "--grain hour"
-        raise GdfmError(
-            f"{flag} needs a log of clicks, and {totals.folder} holds a report's totals."
-        )
-    pulls, zone = group_pulls(totals, by_names(options)), totals.time_zone
+        raise GdfmError(f"{flag} needs a log of clicks, and {folder} holds a report's totals.")
+    pulls, manifest = group_pulls(open_totals(folder), by_names(options)), read_manifest(folder)
+    totals, zone = pulls.totals, manifest.spec.time_zone
     if options.as_of is not None:
         pulls = pulls.until(_moment("--as-of", options.as_of, zone))
     cohorts, notes = cohorts_of_totals(pulls)

@@ -18,7 +18,7 @@ _SURPRISE = 4.0
 """A slot that is further from its level, in standard deviations, has really moved."""
 _FEWEST_WATCHED = 0.02
 """A lag that a smaller share of the exposure has reached counts as never seen."""
-_FADING, _TREND_DOUBT = 0.8, 0.8
+_FADING, _TREND_DOUBT = 0.8, 1.1
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Fit:
         θ = level · (x + c) / (m + c),  with  c = (1 + m κ² (1 − F)/F) / τ².
 
     With c = 0 that is the chain ladder, and with c = ∞ Bornhuetter and Ferguson's method. Later
-    lags say more about what is still to come, so in x and m the lag d has the weight d + 1.
+    lags say more about what is still to come, so in x and m the lag d weighs as (d + 3)³.
 
     Each factor is fitted in turn, given the others. Older reports count less for a, w and g, by
     half-lives of 21, 42 and 5 slots. The spreads of a, w and g are learned too: see `Factors`.
@@ -114,8 +114,6 @@ def fit_model(triangle: Triangle, volatility: Volatility, is_usual: Booleans) ->
         return np.asarray(a @ (fw @ in_stage).T + a[:, :1] * fw[:, 0] * (triangle.early - 1))
 
     for_a, for_w, for_g = map(fading, (_SEGMENT_HALF_LIFE, _WEEKDAY_HALF_LIFE, _DRIFT_HALF_LIFE))
-    for_theta = used * np.arange(1, triangle.lags + 1) / (triangle.last_lag[:, None] + 1).clip(1)
-    x = triangle.by_cell(counts, for_theta)
     seen_a = seen_by_stage(for_a)
     seen_w = total(weekday, n * for_w, (7, stages))
 
@@ -124,6 +122,9 @@ def fit_model(triangle: Triangle, volatility: Volatility, is_usual: Booleans) ->
     # With no event so far, more are unlikely but not impossible.
     seen_f = (n * used).sum(axis=0) + 0.5 / triangle.lags * (e.sum(axis=0) @ used > 0)
     f = _with_tail(seen_f / (e_current.sum(axis=0) @ used + TINY), last_seen_lag)
+    for_theta = used * (np.arange(triangle.lags) + 3.0) ** 3
+    for_theta *= ((for_theta @ f) / (for_theta**2 @ f + TINY))[:, None]  # x varies as a count does
+    x = triangle.by_cell(counts, for_theta)
     rate, speed, shape, first = _patterns(f, in_stage)
     w, a, theta = np.ones(n.shape), np.ones((segments, stages)), np.ones(e.shape)
     of_segments = Factors.start(

@@ -38,6 +38,8 @@ def format_estimate(
     width = high - low if math.isfinite(high) else abs(expected)
     if seen is not None:
         width = min(width, 2 * abs(expected - seen))
+    if low > 0:
+        width = min(width, 3 * low)
     finest = min(abs(expected) / 100, 1) or 0.01
     digits = -math.floor(math.log10(max(width / 3, finest)))
     if is_count:

@@ -47,7 +47,7 @@ def add_views(connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
         pl.col("segment").list.get(place).alias(f"raw_{name}" if name.lower() in ours else name)
         for place, name in enumerate(totals.segments)
     ]
-    for view, rows in (("reports", totals.reports), ("totals", store.latest(totals.reports))):
+    for view, rows in (("reports", reports := totals.reports), ("totals", store.latest(reports))):
         connection.register(view, rows.select("period", *segments, *ours).to_arrow())
     bad = store.read_rows(folder, store.read_manifest(folder), "quarantine")
     connection.register("quarantine", bad.select("source", "line", "reason", "detail", "text"))

@@ -4,11 +4,13 @@ Files never change, and the manifest that lists them is swapped in one step. Eve
 reported is kept. Which of them stands is worked out when the dataset is opened.
 """
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+import pyarrow.parquet as pq
 
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.spec.totals import segments_of
@@ -92,17 +94,26 @@ class Totals:
     warnings: list[str]
     sources: list[str]
     """The absolute locations of the files that were read."""
-    reports: pl.DataFrame
-    """One row for each `period`, `segment` and `reported_on`, in that order, with `reported_s`,
-    `conversions`, `clicks`, `value` and `cost`."""
+    names: pl.Series
+    """The list of values of each segment, in order."""
+    numbered: pl.DataFrame
+    """The rows of `reports`, with the segment's place in `names`, which takes far less memory."""
+
+    @property
+    def reports(self) -> pl.DataFrame:
+        """One row for each `period`, `segment` and `reported_on`, in that order, with `reported_s`,
+        `conversions`, `clicks`, `value` and `cost`."""
+        return self.numbered.with_columns(segment=self.names.gather(self.numbered["segment"]))
 
 
 def open_totals(folder: Path) -> Totals:
     """Read the current version into memory, once its files are found to be as written."""
     reading = Reading(folder)
     manifest = read_manifest(folder)
-    rows, spec = read_rows(folder, manifest, "reports"), manifest.spec
+    (names, rows), spec = _read_numbered(folder, manifest), manifest.spec
     del reading
+    places = _standing_places(rows, manifest.until_s)
+    kept = rows.drop("input", "line").columns
     return Totals(
         folder=folder,
         name=spec.name,
@@ -115,14 +126,40 @@ def open_totals(folder: Path) -> Totals:
         has_cost=spec.has_cost,
         warnings=manifest.warnings,
         sources=list(dict.fromkeys(source.location for source in manifest.inputs)),
-        reports=standing(rows, manifest.until_s).drop("input", "line"),
+        names=names,
+        numbered=pl.DataFrame([rows.drop_in_place(name).gather(places) for name in kept]),
     )
+
+
+def _read_numbered(folder: Path, manifest: TotalsManifest) -> tuple[pl.Series, pl.DataFrame]:
+    """Return the segments' names, and the stored reports with a number in place of each name."""
+    paths, empty = _checked_files(folder, manifest, "reports"), SCHEMAS["reports"].to_frame()
+
+    def batches(*columns: str) -> Iterator[pl.DataFrame]:
+        yield empty.select(columns)
+        for path in paths:
+            with pq.ParquetFile(path) as file:
+                yield from map(pl.DataFrame, file.iter_batches(columns=columns))
+
+    names = pl.concat(its.unique() for its in batches("segment")).unique().sort("segment")
+    numbers = names.with_row_index("number")
+    numbered = (
+        its.join(numbers, "segment", maintain_order="left") for its in batches(*empty.columns)
+    )
+    small = pl.col("input", "line").cast(pl.UInt32)
+    rows = pl.concat(its.with_columns(small, segment="number").drop("number") for its in numbered)
+    return names["segment"], rows
 
 
 def standing(rows: pl.DataFrame, until_s: int) -> pl.DataFrame:
     """Return the latest row of each period, segment and date of pull."""
-    due = rows.filter(pl.col("reported_s") <= until_s).sort(ORDER)
-    return due.filter(~same_as_neighbour(KEY, -1))
+    return rows[_standing_places(rows, until_s)]
+
+
+def _standing_places(rows: pl.DataFrame, until_s: int) -> pl.Series:
+    order = rows.select(pl.arg_sort_by(ORDER)).to_series()
+    order = order.filter(rows["reported_s"].gather(order) <= until_s)
+    return order.filter(rows.select(KEY)[order].select(~same_as_neighbour(KEY, -1)).to_series())
 
 
 def latest(reports: pl.DataFrame) -> pl.DataFrame:
@@ -157,7 +194,13 @@ def read_manifest(folder: Path) -> TotalsManifest:
 
 
 def read_rows(folder: Path, manifest: TotalsManifest, table: str) -> pl.DataFrame:
-    frames = [SCHEMAS[table].to_frame()]
+    paths = _checked_files(folder, manifest, table)
+    frames = (pl.read_parquet(path, glob=False, hive_partitioning=False) for path in paths)
+    return pl.concat([SCHEMAS[table].to_frame(), *frames])
+
+
+def _checked_files(folder: Path, manifest: TotalsManifest, table: str) -> list[Path]:
+    paths = []
     for name, sha256 in manifest.files.items():
         if not name.startswith(f"{table}/"):
             continue
@@ -166,8 +209,8 @@ def read_rows(folder: Path, manifest: TotalsManifest, table: str) -> pl.DataFram
                 f"{folder / name} is missing or has changed since it was written.\n"
                 "Copy the dataset again, or run `gdfm preprocess --force` on all the pulls."
             )
-        frames.append(pl.read_parquet(folder / name, glob=False, hive_partitioning=False))
-    return pl.concat(frames)
+        paths.append(folder / name)
+    return paths
 
 
 def publish(

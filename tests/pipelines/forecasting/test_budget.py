@@ -211,6 +211,7 @@ def test_the_crm_s_open_deals_bound_its_wins(tmp_path):
         ((12_345.6, 12_341, 12_900, 12_341), True, ("12,346", "12,341 to 12,900")),
         ((4.0412, 3.611, 4.587), False, ("4.0", "3.6 to 4.6")),
         ((250.6, 90.0, float("inf")), False, ("250", "over 90")),
+        ((170_000.0, 31_000, 520_000, 0), False, ("170,000", "30,000 to 520,000")),
     ],
 )
 def test_numbers_are_rounded_to_what_they_can_bear(figures, is_count, expected):
