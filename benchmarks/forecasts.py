@@ -28,6 +28,7 @@ from gdfm.training.persistence.model import load_model
 
 SEGMENTS = {"criteo_search": "partner_id", "ga4_funnel": "medium"}
 _BLOCKS, _RESAMPLES, _ROUNDS = 20, 4_000, 9
+_KINDS_OF_ROW = ("large", "small", "week", "total")
 _HELD_OUT_FROM = "60d"
 _CLICKS_A_DAY, _AGES_DAYS = 20_000, (60, 360)
 
@@ -40,7 +41,7 @@ def print_backtests(name: str, data: Path, run: Path, out: Path) -> None:
                 *(name, measure, "with a run" if its_run else "delays alone"),
                 *(f"{its[key]:.2%}" for key in ("seen_error", "scaled_error", "error")),
                 f"{its['error'] / its['scaled_error']:.3f}",
-                *(f"{its[f'{n}_coverage']:.1%} of {its[f'{n}_rows']}" for n in ("large", "small")),
+                *(f"{its[f'{n}_coverage']:.1%} of {its[f'{n}_rows']}" for n in _KINDS_OF_ROW),
             ]
             print(f"| {' | '.join(cells)} |", flush=True)
 

@@ -21,12 +21,16 @@ _CRITEO_FEEDS = {
 }
 
 
-def judge(feed: Feed, clicks_a_day: int, seed: int, folder: Path) -> tuple[float, float, float]:
+def judge(
+    feed: Feed, clicks_a_day: int, seed: int, folder: Path, *, trains: bool = True
+) -> tuple[float, float, float]:
     """Return p and the last three days' forecast over the truth, and the share of days held."""
     spec, log, clicks = feed.draw(clicks_a_day, seed)
     preprocess(spec, log, folder / "data")
-    train(folder / "data", folder / "run")
-    p = Predictor(folder / "run").score(log[0].tail(1_000))["p"].mean()
+    p = np.nan
+    if trains:
+        train(folder / "data", folder / "run")
+        p = Predictor(folder / "run").score(log[0].tail(1_000))["p"].mean()
     days = forecast(folder / "data", folder / "forecast.csv")["forecast"].tail(3)
     by_day = clicks.group_by(day=(pl.col("clicked_at") - START_S) // DAY_S).agg(pl.sum("label"))
     truth = by_day.sort("day")["label"].tail(3)
@@ -34,12 +38,12 @@ def judge(feed: Feed, clicks_a_day: int, seed: int, folder: Path) -> tuple[float
     return p / RATE, days["expected"].sum() / truth.sum(), held.mean()
 
 
-def print_simulated(clicks_a_day: int, seeds: int) -> None:
+def print_simulated(clicks_a_day: int, seeds: int, trains: bool) -> None:
     for name, feed in FEEDS.items():
         figures = []
         for seed in range(seeds):
             with TemporaryDirectory() as folder:
-                figures.append(judge(feed, clicks_a_day, seed, Path(folder)))
+                figures.append(judge(feed, clicks_a_day, seed, Path(folder), trains=trains))
         p, expected, held = np.array(figures).T
         spans = " | ".join(f"{its.min():.2f} to {its.max():.2f}" for its in (p, expected))
         print(f"| {name} | {spans} | {round(3 * held.sum())} of {3 * seeds} |", flush=True)
@@ -79,11 +83,11 @@ def main() -> None:
     parser.add_argument("--logs", type=Path, default=Path("../shared/data"))
     parser.add_argument("--clicks", type=int, default=4_000, help="a day")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--no-training", action="store_true", help="on Criteo Search")
+    parser.add_argument("--no-training", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(1)
     if "simulated" in options.only:
-        print_simulated(options.clicks, options.seeds)
+        print_simulated(options.clicks, options.seeds, not options.no_training)
     if "criteo" in options.only:
         print_criteo(options.logs, not options.no_training)
 

@@ -43,11 +43,11 @@ class Amounts:
 
 def amounts_of(cohorts: Cohorts) -> Amounts | None:
     """Estimate each segment's amounts, or return None if no amount is known."""
-    events, shape = cohorts.events["conversions"], (cohorts.segment_count,)
+    events, shape = cohorts.events["conversions"], (cohorts.series_count,)
     cohort, after, count, value = (
         events[name].to_numpy() for name in ("cohort", "after", "count", "value")
     )
-    slot, segment = cohorts["slot"][cohort], cohorts["segment"][cohort]
+    slot, segment = cohorts["slot"][cohort], cohorts["series"][cohort]
     if not (is_known := ~np.isnan(value)).any():
         return None
     is_recent = slot > slot[is_known].max() - cohorts.lags - _MEMORY_SLOTS

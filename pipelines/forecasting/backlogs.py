@@ -1,5 +1,7 @@
 """Finds the reports that stalled, and those that brought a backlog. They say nothing of delays."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gdfm.pipelines.forecasting.triangle import TINY, Booleans, Floats, Integers, Triangle, total
@@ -38,6 +40,36 @@ def usual_cells(triangle: Triangle) -> Booleans:
     return is_usual
 
 
+def without_lone_backlogs(triangle: Triangle, is_usual: Booleans) -> Triangle:
+    """Scale down a segment's one report that added far more than any other of its reports."""
+    counts, reports = triangle.counts, triangle.reports
+    is_late = triangle.lags_between(0, triangle.last_lag) & is_usual
+    n, report = triangle.by_lag(counts) * is_late, reports.searchsorted(triangle.reported_in)
+    shape = len(triangle.exposure), len(reports) + 1
+    cells = counts.segment, report[counts.slot, counts.lag]
+    seen = total(cells, counts.size * is_late[counts.slot, counts.lag], shape)
+    # What a segment would add if it had its share of what all segments did.
+    rates = n / (triangle.exposure.sum(axis=0)[:, None] + TINY)
+    slot = np.broadcast_to(np.arange(len(n))[:, None], n.shape)
+    by_lag = (
+        rates.sum(axis=0)
+        * is_late
+        / (is_late * (triangle.exposure.sum(axis=0) > 0)[:, None]).sum(axis=0).clip(min=1)
+    )
+    usual = triangle.exposure @ total((slot, report), np.maximum(rates, by_lag), (len(n), shape[1]))
+    usual *= (seen.sum(axis=1) / (usual.sum(axis=1) + TINY))[:, None]
+    ratio, segment = seen / (usual + 1), np.arange(shape[0])
+    second, highest = ratio.argsort(axis=1)[:, -2:].T
+    most = ratio[segment, second] * (usual[segment, highest] + 1)
+    is_lone = (
+        _exceeds(seen[segment, highest], most) & (highest > 0) & (len(reports) > _NEARBY_SLOTS / 4)
+    )
+    factor = np.ones(shape)
+    factor[segment[is_lone], highest[is_lone]] = most[is_lone] / seen[segment, highest][is_lone]
+    sizes = counts.size * np.where(is_late[counts.slot, counts.lag], factor[cells], 1)
+    return replace(triangle, counts=replace(counts, size=sizes))
+
+
 def _exceeds(larger: Floats, smaller: Floats) -> Booleans:
     is_clear = 2 * (np.sqrt(larger) - np.sqrt(smaller)) > _UNUSUAL_DEVIATIONS
     return np.asarray(is_clear & (larger > _UNUSUAL_RATIO * smaller))
@@ -45,7 +77,7 @@ def _exceeds(larger: Floats, smaller: Floats) -> Booleans:
 
 def _recurs(is_high: Booleans) -> bool:
     """Say whether backlogs have come more than once. Then more are to be expected."""
-    return bool((np.diff(is_high.nonzero()[0]) > 1).any())
+    return bool(is_high.sum() > 2 or (np.diff(is_high.nonzero()[0]) > 1).any())
 
 
 def _typical(ratio: Floats, reports: Integers, is_daily: bool) -> Floats:

@@ -18,21 +18,15 @@ def by_conversion_date(outlook: Outlook, cohorts: Cohorts, grain: str, since_s: 
     first_s = min(int(cohorts["time_s"].min()), cohorts.watermark_s)
     edges_s = calendar.periods("hour" if grain == "hour" else "day", first_s, last_s).edges_s
     edges_s = np.unique(np.append(edges_s, since_s))
-    check_cell_count(cohorts.segment_count * len(edges_s))
+    check_cell_count(cohorts.series_count * len(edges_s))
 
     sold = cohorts.standing["cohort"].to_numpy()
-    sold_in = (edges_s.searchsorted(cohorts.standing["time_s"], "right") - 1).clip(
-        0, len(edges_s) - 2
-    )
+    sold_in = _period(edges_s, cohorts.standing["time_s"].to_numpy())
     cohort, stage, booked_in, coming = _future(outlook, cohorts, edges_s)
-    keys = cohorts["segment"][np.append(sold, cohort)] * len(edges_s) + np.append(
-        sold_in, booked_in
-    )
-    keys, entry = np.unique(keys, return_inverse=True)
-    (segment, period), (of_sold, of_coming) = (
-        np.divmod(keys, len(edges_s)),
-        np.split(entry, [len(sold)]),
-    )
+    series, period = cohorts["series"][np.append(sold, cohort)], np.append(sold_in, booked_in)
+    keys, entry = np.unique(series * len(edges_s) + period, return_inverse=True)
+    series, period = np.divmod(keys, len(edges_s))
+    of_sold, of_coming = np.split(entry, [len(sold)])
     seen = {
         name: total((of_sold,), cohorts.standing[name].to_numpy(), keys.shape).round(6)
         for name in cohorts.seen
@@ -61,12 +55,18 @@ def by_conversion_date(outlook: Outlook, cohorts: Cohorts, grain: str, since_s: 
             guessed=guessed,
         )
     slot = -((cohorts.watermark_s - edges_s[period]) // cohorts.slot_s)
-    entries = pl.DataFrame({"segment": segment, "time_s": edges_s[period], "slot": slot} | seen)
+    segment = cohorts["segment"][cohorts["series"].searchsorted(series)]
+    places = {"segment": segment, "series": series, "time_s": edges_s[period], "slot": slot}
+    entries = pl.DataFrame(places | seen)
     if outlook.amounts:
         entries = entries.with_columns(
             amount=averaged(outlook.entries["amount"].to_numpy(), future)
         )
     return replace(outlook, entries=entries.with_columns(room=np.inf), to_come=to_come)
+
+
+def _period(edges_s: Integers, times_s: Integers) -> Integers:
+    return np.asarray(edges_s.searchsorted(times_s, "right") - 1).clip(0, len(edges_s) - 2)
 
 
 def _future(
@@ -76,23 +76,21 @@ def _future(
     conversions = outlook.to_come["conversions"]
     fit = conversions.nowcast.fit
     triangle, (open_cohorts,) = fit.triangle, (conversions.mean > 1e-9).nonzero()
-    slot = cohorts["slot"][open_cohorts] - cohorts.first_slot(triangle.lags)
+    slot = cohorts.slots_in(triangle.lags)[open_cohorts].clip(min=0)
     later = fit.fw[slot] * (np.arange(triangle.lags) > cohorts["watched"][open_cohorts, None])
-    later *= (conversions.by_stage[open_cohorts] / (later @ triangle.in_stage + TINY**2))[
-        :, triangle.stage
-    ]
+    by_stage = conversions.by_stage[open_cohorts] / (later @ triangle.in_stage + TINY**2)
+    later *= by_stage[:, triangle.stage]
     row, lag = later.nonzero()
 
-    # A slot to come is shared among the periods that it touches, by the pace of conversions.
-    ahead = (cohorts["slot"][open_cohorts][row] + lag).clip(min=1) - 1
-    slot_edges_s = cohorts.watermark_s + 1 + cohorts.slot_s * np.arange(ahead.max(initial=0) + 2)
+    # A slot is shared among the periods that it touches, by the pace of conversions. Where a
+    # period has left a report too early, some of its slots lie in the past.
+    ahead = cohorts["slot"][open_cohorts][row] + lag
+    slots = np.arange(ahead.min(initial=1) - 1, ahead.max(initial=1) + 1)
+    slot_edges_s = cohorts.watermark_s + 1 + cohorts.slot_s * slots
     cuts_s = np.union1d(slot_edges_s, edges_s.clip(slot_edges_s[0], slot_edges_s[-1]))
-    paces, of_slot = (
-        np.diff(cohorts.pace(cuts_s - 1)),
-        slot_edges_s.searchsorted(cuts_s[:-1], "right") - 1,
-    )
-    period = (edges_s.searchsorted(cuts_s[:-1], "right") - 1).clip(max=len(edges_s) - 2)
+    paces = np.diff(cohorts.pace(cuts_s - 1))
+    of_slot, period = _period(slot_edges_s, cuts_s[:-1]), _period(edges_s, cuts_s[:-1])
     shares = sparse.csr_array((paces / np.bincount(of_slot, paces)[of_slot], (of_slot, period)))
-    pieces = shares[ahead].tocoo()
+    pieces = shares[ahead - slots[1]].tocoo()
     row, lag = row[pieces.row], lag[pieces.row]
     return open_cohorts[row], triangle.stage[lag], pieces.col, later[row, lag] * pieces.data

@@ -17,6 +17,7 @@ from gdfm.pipelines.forecasting.triangle import TINY, Counts, Floats, Integers, 
 
 MEMORY_SLOTS = 56
 """The model learns from the open slots, and from this many before them."""
+_LONGEST_MEMORY_SLOTS = 500
 MOST_SEGMENTS, MOST_CELLS = 100_000, 20_000_000
 STANDING = ("seen", "seen_value", "blanks", "net_seen", "net_seen_value", "net_blanks")
 
@@ -31,8 +32,10 @@ class Cohorts:
 
     segments: pl.DataFrame
     table: pl.DataFrame
-    """A row for each cohort, in the order of `segment` and `time_s`. It has these columns:
+    """A row for each cohort, in the order of `series` and `time_s`. It has these columns:
 
+    segment         Its row in `segments`.
+    series          What the model takes for its segment: in a report, the report's own finer one.
     slot, watched   Its slot, and the last lag that it has shown.
     clicks, cost    Where the log has them.
     exposure, early As in `Triangle`.
@@ -65,6 +68,10 @@ class Cohorts:
     def segment_count(self) -> int:
         return max(1, len(self.segments))
 
+    @property
+    def series_count(self) -> int:
+        return int(self["series"][-1]) + 1
+
     @cached_property
     def seen(self) -> dict[str, Floats]:
         """The sums of the standing conversions of each cohort."""
@@ -81,16 +88,23 @@ class Cohorts:
 
     def first_slot(self, lags: int) -> int:
         """Return the oldest slot that a triangle with so many lags learns from."""
-        slot = self["slot"][self["exposure"] > 0]
-        return int(max(slot.min(), min(0, slot.max()) - lags - MEMORY_SLOTS + 1))
+        slots = np.unique(self["slot"][self["exposure"] > 0])
+        # Slots without clicks do not count, so that a pause does not wipe the memory.
+        most = -(-(lags + MEMORY_SLOTS) // self.calendar.shortest_days)
+        first = slots[max(0, (slots <= 0).sum() - most)]
+        return int(max(first, min(0, slots[-1]) - lags - _LONGEST_MEMORY_SLOTS))
+
+    def slots_in(self, lags: int) -> Integers:
+        """Return each cohort's slot in a triangle with so many lags. Older ones are negative."""
+        return np.asarray(self["slot"] - self.first_slot(lags))
 
     def triangle(self, events: pl.DataFrame, size: Floats, exposure: Floats, lags: int) -> Triangle:
         """Return the triangle of events of these sizes. Its slot 0 is `first_slot`."""
         first = self.first_slot(lags)
         is_inside, slot = self["slot"] >= first, self["slot"] - first
-        shape = self.segment_count, int(slot.max()) + 1
+        shape = self.series_count, int(slot.max()) + 1
         check_cell_count(shape[0] * shape[1])
-        cells = self["segment"][is_inside], slot[is_inside]
+        cells = self["series"][is_inside], slot[is_inside]
         watched = np.full(shape, -1)
         watched[cells] = self["watched"][is_inside].clip(-1, lags - 1)
         is_there = total(cells, None, shape) > 0
@@ -100,7 +114,7 @@ class Cohorts:
         cohort, after, lag = (events[name].to_numpy() for name in ("cohort", "after", "lag"))
         is_used = is_inside[cohort] & self.is_watched(events).to_numpy()
         is_used &= (after < lags - 1) & (size > 0)
-        counts = Counts(self["segment"][cohort], slot[cohort], lag.clip(max=lags - 1), size)
+        counts = Counts(self["series"][cohort], slot[cohort], lag.clip(max=lags - 1), size)
         sums = total(cells, exposure[is_inside], shape)
         triangle = Triangle(
             counts.where(is_used),
@@ -123,16 +137,16 @@ class Cohorts:
     def conversions_triangle(self) -> Triangle:
         events, exposure = self.events["conversions"], self["exposure"]
         triangle = self.triangle(events, events["count"].to_numpy(), exposure, self.lags)
-        slot = self["slot"] - self.first_slot(self.lags)
-        cells = self["segment"][slot >= 0], slot[slot >= 0]
+        slot = self.slots_in(self.lags)
+        cells = self["series"][slot >= 0], slot[slot >= 0]
         early = total(cells, (exposure * self["early"])[slot >= 0], triangle.exposure.shape)
         return replace(triangle, early=(early + TINY) / (triangle.exposure + TINY))
 
 
-def check_segment_count(count: int) -> None:
+def check_segment_count(count: int, cause: str = "--by gives") -> None:
     if count > MOST_SEGMENTS:
         raise GdfmError(
-            f"--by gives {count:,} segments, and the limit is {MOST_SEGMENTS:,}. Group by fewer "
+            f"{cause} {count:,} segments, and the limit is {MOST_SEGMENTS:,}. Group by fewer "
             "columns, or by one with fewer values."
         )
 

@@ -106,7 +106,7 @@ def _with_blanks_filled(cohorts: Cohorts, since_s: int) -> tuple[pl.Series, int]
     days = cohorts.calendar.periods("day", int(time_s.min()), int(time_s.max()))
     means = [
         pl.when(costed.sum().over(keys) > 0).then(cost.sum().over(keys) / costed.sum().over(keys))
-        for keys in (["segment", "day"], ["segment"])
+        for keys in (["series", "day"], ["series"], ["segment"])
     ]
     table = cohorts.table.with_columns(day=days.of(time_s), blank=_size(cohorts.table) - costed)
     estimate = pl.col("blank") * pl.coalesce(*means, np.nan)

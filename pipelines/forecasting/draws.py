@@ -49,7 +49,7 @@ class Chance(Average):
 
     def __init__(self, outlook: Outlook, draws: int) -> None:
         self._random, self._draws = np.random.default_rng(0), draws
-        self._segment, self._slot = (outlook.entries[n].to_numpy() for n in ("segment", "slot"))
+        self._segment, self._slot = (outlook.entries[n].to_numpy() for n in ("series", "slot"))
         self._shared: dict[str, tuple[Floats, Floats, Floats, int]] = {}
 
     def to_come(self, name: str, kind: ToCome, entries: Integers) -> Floats:
@@ -125,10 +125,11 @@ def draw_count(entries: int) -> int:
 
 
 def blocks_of(outlook: Outlook, entries: Integers, draws: int) -> Iterator[Integers]:
-    """Split entries into blocks of whole segments, whose draws fit in a little memory."""
-    segment = outlook.entries["segment"].to_numpy()[entries]
+    """Split entries into blocks of whole series, whose draws fit in a little memory."""
+    segment = outlook.entries["series"].to_numpy()[entries]
     cuts = np.unique(segment.searchsorted(segment[:: max(1, _MOST_IN_A_BLOCK // draws)]))
-    yield from np.split(entries, cuts[1:])
+    if len(entries):
+        yield from np.split(entries, cuts[1:])
 
 
 def outcomes(outlook: Outlook, entries: Integers, steps: Average, fills_blanks: bool) -> Measures:
@@ -139,7 +140,7 @@ def outcomes(outlook: Outlook, entries: Integers, steps: Average, fills_blanks: 
     conversions = outlook.to_come["conversions"]
     dispersion = conversions.nowcast.dispersion[conversions.band[entries], None]
     new = steps.count(to_come["conversions"], dispersion, its["room"])
-    spread = amounts.spread[its["segment"]] if amounts else np.zeros((1, 1))
+    spread = amounts.spread[its["series"]] if amounts else np.zeros((1, 1))
 
     def worth(count: Floats) -> Floats:
         """Return the sum of so many amounts of mean 1."""
@@ -147,7 +148,7 @@ def outcomes(outlook: Outlook, entries: Integers, steps: Average, fills_blanks: 
 
     added, blank = np.zeros((1, 1)), np.zeros((1, 1))
     if amounts:
-        segment, known = its["segment"], amounts.known_share[its["segment"]]
+        segment, known = its["series"], amounts.known_share[its["series"]]
         with_amount = new if fills_blanks else steps.some_of(new, known)
         added = (
             worth(with_amount) * its["amount"] * steps.by_segment(amounts.late_variance, entries)

@@ -16,12 +16,9 @@ from gdfm.pipelines.forecasting.backtest import accuracy, run_backtest
 from gdfm.pipelines.forecasting.bookings import by_conversion_date
 from gdfm.pipelines.forecasting.costs import with_costs
 from gdfm.pipelines.forecasting.files import Files, files_for
-from gdfm.pipelines.forecasting.history import (
-    History,
-    by_names,
-    history_of_clicks,
-    history_of_totals,
-)
+from gdfm.pipelines.forecasting.history import History, by_names
+from gdfm.pipelines.forecasting.history_of_clicks import history_of_clicks
+from gdfm.pipelines.forecasting.history_of_totals import history_of_totals
 from gdfm.pipelines.forecasting.lift import controls_of, with_lift
 from gdfm.pipelines.forecasting.notes import notes_on
 from gdfm.pipelines.forecasting.outlook import outlook_of

@@ -25,22 +25,32 @@ def calendar_of(spec: Spec) -> Calendar:
     return Calendar(spec.time_zone, spec.has_dates)
 
 
-def learning_start_s(spec: Spec, last_click_s: int, watermark_s: int) -> int:
-    return min(last_click_s, watermark_s) - spec.label_window_s - (MEMORY_SLOTS + 3) * DAY_S
+def memory_s(spec: Spec) -> int:
+    """Return how far back the model learns, with a few days to spare for those that are cut."""
+    return spec.label_window_s + (MEMORY_SLOTS + 3) * DAY_S
+
+
+def _first_learned(clicks: Recent) -> int:
+    """Return the place of the first click within the memory. Days without clicks do not count."""
+    ends_s = np.arange(clicks.watermark_s, clicks.time_s[0] - DAY_S - 1, -DAY_S)
+    places = np.unique(clicks.time_s.searchsorted(ends_s, "right"))
+    return int(places[max(0, len(places) - 1 - memory_s(clicks.spec) // DAY_S)])
 
 
 def cohorts_of_clicks(clicks: Recent, since_s: int, grain: str = "day") -> Cohorts:
     """Return the cohorts, which are also cut at `since_s`, and from there by hour at that grain."""
     spec, time_s, age_s = clicks.spec, clicks.time_s, clicks.age_s
-    learned = int(time_s.searchsorted(learning_start_s(spec, time_s[-1], clicks.watermark_s)))
+    learned = _first_learned(clicks)
     slot_s = _slot_length_s(spec, age_s[learned:])
     lags = -(-spec.label_window_s // slot_s) + 1
     cohort, table, segments = _grouped(clicks, slot_s, since_s, grain)
 
     p, curve = _exposure(clicks), _fine_curve(clicks, learned)
-    phases_s = _sample(age_s[learned:][age_s[learned:] >= 0] % slot_s)
+    phase_s = age_s % slot_s
+    phases_s = _sample(phase_s[learned : time_s.searchsorted(clicks.watermark_s, "right")])
     usual = curve(phases_s[:, None] + slot_s * np.arange(lags)).mean(axis=0)
-    early = np.where(age_s < 0, 1, (curve(age_s % slot_s) + 1e-6) / (usual[0] + 1e-6))
+    early = ((curve(np.arange(slot_s)) + 1e-6) / (usual[0] + 1e-6))[phase_s]
+    early[age_s < 0] = 1
     places = _open_at_watermark(clicks)
     open_age_s = age_s[places]
     left = (1.001 - curve(open_age_s)) / (1.001 - usual[(open_age_s // slot_s).clip(0, lags - 1)])
@@ -107,6 +117,7 @@ def _grouped(
     table = pl.DataFrame(
         {
             "segment": segment,
+            "series": segment,
             "time_s": clicks.time_s[starts][piece],
             "slot": -(clicks.age_s[starts] // slot_s)[piece],
         }

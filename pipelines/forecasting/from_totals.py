@@ -1,144 +1,93 @@
 """Turns the pulls of a report into cohorts. What a figure gains or loses is an event.
 
-Times here are dates as if in UTC, since the report's own days are all that there is.
+Say that Monday's row reads 3 on Tuesday morning, and 8 in Friday's pull. Tuesday is the first pull
+that has all of Monday's clicks, so it is lag 0, and Friday is lag 3. That makes two events: 3 at
+lag 0, and 5 after lag 0 and up to lag 3. A pull on Monday itself counts as seen, but teaches
+nothing. Times here are dates as if in UTC, since the report's own days are all that there is.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, timedelta
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.names import listed, plain_name, suggestion
+from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.forecasting.backlogs import unusual_reports
-from gdfm.pipelines.forecasting.cohorts import Cohorts, check_cell_count, check_segment_count
+from gdfm.pipelines.forecasting.cohorts import Cohorts, check_cell_count
 from gdfm.pipelines.forecasting.periods import Calendar
+from gdfm.pipelines.forecasting.pulls import CELL, Pulls, broken_pulls, cleaned_pieces
 from gdfm.pipelines.forecasting.triangle import Integers
-from gdfm.pipelines.totals.store import Totals
 
-_FINISHED_SHARE, _ROWS_IN_A_PIECE = 0.95, 200_000
-_CELL = ("segment", "day")
-_FIGURES = ("conversions", "clicks", "value", "cost")
+_EPOCH = date(1970, 1, 1)
+_OFTEN_NONE = 5
+"""A series with fewer conversions in a period would often have a row of 0."""
+_IS_SAME_COHORT = pl.col("cohort") == pl.col("cohort").shift()
 
 
 @dataclass(frozen=True)
-class Pulls:
-    """A report's figures, summed up to the segments of a forecast."""
+class _Clock:
+    finish: int
+    """The days from a period's start to its lag 0."""
+    period_days: int
+    good_days: Integers
+    """The days of the pulls that teach. A stalled one does not."""
 
-    totals: Totals
-    segments: pl.DataFrame
-    rows: pl.DataFrame
-    """`day`, `segment`, `pulled`, `reported_s` and the figures. Days are numbers. The rows of one
-    day and segment are together, in the order of their pulls."""
+    @property
+    def now(self) -> int:
+        return int(self.good_days[-1])
 
-    def until(self, moment_s: int) -> "Pulls":
-        return replace(self, rows=self.rows.filter(pl.col("reported_s") <= moment_s))
+    @property
+    def behind(self) -> int:
+        """1 where pulls are made in the morning, and have what was booked up to the day before."""
+        return int(self.finish >= self.period_days)
 
-    def describe(self) -> str:
-        dates = self.rows["pulled"].unique().sort().cast(pl.Date)
-        return f"The report was pulled on {len(dates):,} days, from {dates[0]} to {dates[-1]}."
+    def lag(self, pulled: str = "pulled") -> pl.Expr:
+        return (pl.col(pulled) - pl.col("day") - self.finish).cast(pl.Int64)
 
-    def finished_after(self) -> int:
-        """Return the days from a period's start to the first pull that has all its clicks.
-
-        A pull dated today may hold all of today, or only its morning. The clicks tell which.
-        """
-        rows, days = self.rows, self.totals.period_days
-        lag = (pl.col("pulled") - pl.col("day")).alias("lag")
-        least = max(0, rows.select(lag.min()).item())
-        size = next((n for n in ("clicks", "cost") if rows[n].sum() > 0), None)
-        if size is None or least >= days:
-            return least
-        rows = rows.select(
-            lag, size, final=pl.col(size).last().over(_CELL), over=lag.max().over(_CELL)
-        )
-        shares = rows.filter(pl.col("over") >= days, pl.col("lag") == days - 1)
-        is_whole = shares[size].sum() >= _FINISHED_SHARE * float(shares["final"].sum()) > 0
-        return days - int(is_whole)
-
-
-def group_pulls(totals: Totals, by: list[str] | None) -> Pulls:
-    """Sum a report up to these of its segments' columns, or keep them all."""
-    known = {plain_name(name): name for name in totals.segments}
-    for name in by or []:
-        if plain_name(name) not in known:
-            raise GdfmError(
-                f"--by takes the spec's `segments`: {listed(totals.segments, 20) or 'it has none'}."
-                f"{suggestion(name, totals.segments)}"
-            )
-    by = totals.segments if by is None else [known[plain_name(name)] for name in by]
-    finest = pl.DataFrame({name: totals.names.list.get(totals.segments.index(name)) for name in by})
-    segments = finest.unique().sort(pl.all(), nulls_last=True) if by else finest
-    check_segment_count(len(segments))
-    numbers = {row: number for number, row in enumerate(segments.iter_rows())}
-    number = pl.Series(
-        [numbers[row] for row in finest.iter_rows()] or [0] * len(totals.names), dtype=pl.Int32
-    )
-    rows = totals.numbered.select(
-        "reported_s",
-        *_FIGURES,
-        finest="segment",
-        segment=number.gather(totals.numbered["segment"]),
-        day=pl.col("period").to_physical(),
-        pulled=pl.col("reported_on").to_physical(),
-    )
-    if len(totals.names) > max(1, len(segments)):
-        rows = pl.concat(map(_summed, _in_pieces(rows)))
-    # Only what describes the report is kept, since its rows can be many.
-    return Pulls(replace(totals, numbered=pl.DataFrame()), segments, rows.drop("finest"))
-
-
-def _in_pieces(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """Yield the rows of a few whole days at a time, so that a large report takes little memory."""
-    starts = rows["day"].search_sorted(rows["day"][::_ROWS_IN_A_PIECE], "left").unique().sort()
-    for start, end in pairwise([0, *starts[1:], len(rows)]):
-        yield rows[start:end]
-
-
-def _summed(rows: pl.DataFrame) -> pl.DataFrame:
-    """Add rows up by segment. One that is missing from a pull counts with its last figures."""
-    figures, known = pl.col(_FIGURES), {f"has_{n}": pl.col(n).is_not_null() for n in _FIGURES}
-    before = figures.shift().over("finest", "day").fill_null(0)
-    steps = rows.with_columns(figures.fill_null(0) - before, **known).group_by(*_CELL, "pulled")
-    sums = steps.agg(figures.sum(), pl.col(*known).any(), pl.max("reported_s", "finest"))
-    sums = sums.sort("day", "segment", "pulled").with_columns(
-        figures.cum_sum().over(_CELL).round(6)
-    )
-    return sums.with_columns(pl.when(f"has_{name}").then(name) for name in _FIGURES).drop(known)
+    @property
+    def teaches(self) -> pl.Expr:
+        return (self.lag() >= 0) & pl.col("pulled").is_in(self.good_days) & ~pl.col("is_broken")
 
 
 def cohorts_of_totals(pulls: Pulls) -> tuple[Cohorts, list[str]]:
-    """Return the cohorts, and notes on the pulls that stalled or brought a backlog."""
-    finish, days = pulls.finished_after(), pulls.rows["pulled"].unique().sort().to_numpy()
-    if len(days) < 2:
+    """Return the cohorts, and notes on the pulls that broke, stalled or brought a backlog."""
+    days = pulls.rows["pulled"].unique().sort().to_numpy()
+    if not pulls.rows.select(
+        (pl.col("pulled").max() > pl.col("pulled").min()).over("day").any()
+    ).item():
         raise GdfmError(
-            f"{pulls.totals.folder} has {len(days)} pull(s) of its report by then, and a forecast "
-            "learns from how the figures grow between pulls.\nExport the same report again on a "
-            "later day, and add it with `gdfm append`. Two pulls give a first forecast, and two "
-            "weeks of daily ones a good one."
+            f"{pulls.totals.folder} has {len(days):,} pull(s) of its report by then, and no period "
+            "is in two. A forecast learns from how a period's figures grow between pulls.\nExport "
+            "the same report again on a later day, with all the periods of the label window, and "
+            "add it with `gdfm append`. Two pulls give a first forecast, and two weeks of daily "
+            "ones a good one."
         )
-    cohorts, notes = _cohorts(pulls, finish, days), []
+    finish, period_days = pulls.finished_after(), pulls.totals.period_days
+    broken = broken_pulls(pulls.rows)
+    cohorts = _cohorts(pulls, broken, _Clock(finish, period_days, days))
     stalled, backlogs = _unusual_days(cohorts, days[-1])
     if len(stalled):
         # What a stalled pull lacks comes with a later one, as it does after a day without a pull.
-        good_days = np.setdiff1d(days, stalled)
-        cohorts = _cohorts(pulls, finish, good_days)
-        backlogs = _unusual_days(cohorts, good_days[-1])[1]
-    stalled, backlogs = (its[its > days[-1] - cohorts.lags] for its in (stalled, backlogs))
-    if len(stalled):
-        notes.append(
-            f"Far less than usual was added by the pull(s) of {_dates(stalled)}. What they lack is "
-            "taken to be late, and not lost."
-        )
-    if len(backlogs):
-        notes.append(
-            f"The pull(s) of {_dates(backlogs)} brought a backlog. It counts, but one that comes "
-            "only once is not expected again."
-        )
+        clock = _Clock(finish, period_days, np.setdiff1d(days, stalled))
+        cohorts = _cohorts(pulls, broken, clock)
+        backlogs = _unusual_days(cohorts, clock.now)[1]
+    findings = {
+        "In the pull(s) of {}, a segment has lost all its conversions. That is taken for a "
+        "fault of the export, and its earlier figures stay.": np.unique(broken["pulled"]),
+        "Far less than usual was added by the pull(s) of {}. What they lack is taken to be late, "
+        "and not lost.": stalled,
+        "The pull(s) of {} brought a backlog. It counts, but one that comes only once is not "
+        "expected again.": backlogs,
+    }
+    notes = []
+    for note, found in findings.items():
+        if len(recent := found[found > days[-1] - cohorts.lags]):
+            notes.append(
+                note.format(listed([str(_EPOCH + timedelta(int(d))) for d in recent[::-1]]))
+            )
     return cohorts, notes
 
 
@@ -147,106 +96,115 @@ def _unusual_days(cohorts: Cohorts, last_day: int) -> list[Integers]:
     return [triangle.reports[its] - triangle.now + last_day for its in unusual_reports(triangle)]
 
 
-def _dates(days: Integers) -> str:
-    return listed([str(date(1970, 1, 1) + timedelta(int(day))) for day in days[::-1]])
+def _cohorts(pulls: Pulls, broken: pl.DataFrame, clock: _Clock) -> Cohorts:
+    totals, rows = pulls.totals, pulls.rows
+    table = _table(pulls, broken, clock)
+    cohorts = table.select(CELL).with_row_index("cohort")
+    cohorts = cohorts.join(rows.group_by("series").agg(first_pull=pl.min("pulled")), "series")
+    before = (
+        rows.filter(pl.col("pulled").is_in(clock.good_days)).group_by("pulled").agg(pl.min("day"))
+    )
+    before = before.sort("pulled").select(
+        "pulled", last_pull=pl.col("pulled").shift(), oldest_day=pl.col("day").cum_min().shift()
+    )
+    steps, standing = [], []
+    for piece in cleaned_pieces(rows, broken):
+        numbered = piece.join(cohorts, CELL, maintain_order="left")
+        steps.append(_steps(numbered.join(before, "pulled", "left", maintain_order="left"), clock))
+        standing.append(_standing(numbered, clock, totals.has_value))
 
-
-def _cohorts(pulls: Pulls, finish: int, good_days: Integers) -> Cohorts:
-    """`finish` is the day of a period on which its lag is 0. Only pulls of `good_days` teach."""
-    totals, now = pulls.totals, int(good_days[-1])
-    present, lag = pulls.rows["segment"].unique().sort(), pl.col("pulled") - pl.col("day") - finish
-    rows = pulls.rows.with_columns(lag=lag, teaches=(lag >= 0) & pl.col("pulled").is_in(good_days))
-    table = _table(totals, rows, finish, now)
-    cohorts = table.select(_CELL).with_row_index("cohort")
-    cohorts = cohorts.join(rows.group_by("segment").agg(first_pull=pl.min("pulled")), "segment")
-    # A pull in the morning has what was booked up to the day before.
-    behind = int(finish >= totals.period_days)
+    # Only the series and segments that are in the report by now get a number.
+    segment = pulls.segment_of.gather(table["series"])
+    dense = {
+        name: its.rank("dense").cast(pl.Int64) - 1
+        for name, its in (("series", table["series"]), ("segment", segment))
+    }
+    week_start = (_EPOCH + timedelta(rows["day"][0])).weekday() if clock.period_days > 1 else None
     window_days = -(-totals.label_window_s // DAY_S)
-    first_day = date(1970, 1, 1) + timedelta(rows["day"][0])
-    events, standing = [], []
-    for piece in (its.join(cohorts, _CELL, maintain_order="left") for its in _in_pieces(rows)):
-        events.append(_steps(piece))
-        standing.append(_standing(piece, behind, totals.has_value))
     return Cohorts(
-        pulls.segments[present] if pulls.segments.width else pulls.segments,
-        table.drop("day").with_columns(
-            segment=present.search_sorted(table["segment"]).cast(pl.Int64)
-        ),
-        _events(pl.concat(events)),
+        pulls.segments[segment.unique().sort()] if pulls.segments.width else pulls.segments,
+        table.drop("day").with_columns(**dense),
+        _events(pl.concat(steps)),
         pl.concat(standing),
-        Calendar(week_start=first_day.weekday() if totals.period_days > 1 else None),
-        (now + 1 - behind) * DAY_S - 1,
-        (rows.select(pl.max("pulled")).item() + 1 - behind) * DAY_S - 1,
-        DAY_S,
-        max(1, window_days + totals.period_days + behind - finish),
-        good_days.astype(np.int64) - now,
+        Calendar(week_start=week_start),
+        watermark_s=(clock.now + 1 - clock.behind) * DAY_S - 1,
+        now_s=(rows.select(pl.max("pulled")).item() + 1 - clock.behind) * DAY_S - 1,
+        slot_s=DAY_S,
+        lags=max(1, window_days + clock.period_days + clock.behind - clock.finish),
+        reports=clock.good_days.astype(np.int64) - clock.now,
     )
 
 
-def _table(totals: Totals, rows: pl.DataFrame, finish: int, now: int) -> pl.DataFrame:
-    watched = pl.col("lag").filter("teaches").max().fill_null(-1)
-    last = pl.last(*_FIGURES, "pulled")
-    cells = pl.concat(its.group_by(_CELL).agg(last, watched=watched) for its in _in_pieces(rows))
-    cells = cells.sort(_CELL)
-    conversions, day = pl.col("conversions").clip(lower_bound=0), pl.col("day").cast(pl.Int64)
-    if cells["clicks"].sum() > 0:  # a conversion after a mere view has no click
-        exposure = pl.max_horizontal("clicks", conversions)
-    elif cells["cost"].sum() > 0:
-        each = float(cells["cost"].sum()) / max(1, float(cells["conversions"].sum()))
-        exposure = pl.max_horizontal("cost", conversions * each / 10)
-    else:
-        cells, exposure = _with_empty_cells(cells), conversions.mean().over("segment") + 0.01
-    size = pl.col("clicks").fill_null(0) if totals.has_clicks else pl.lit(1.0)
-    return cells.with_columns(
-        exposure=exposure, costed=pl.col("cost").is_not_null() * size, early=1.0, p=0.0, room=np.inf
-    ).select(
-        *_CELL,
-        *("exposure", "early", "p", "room"),
-        *([pl.col("clicks").fill_null(0)] if totals.has_clicks else []),
-        *([pl.col("cost", "costed").fill_null(0)] if totals.has_cost else []),
-        watched=pl.col("watched").cast(pl.Int64),
-        open_exposure="exposure",
+def _table(pulls: Pulls, broken: pl.DataFrame, clock: _Clock) -> pl.DataFrame:
+    figures = pl.last("conversions", "clicks", "cost", "pulled")
+    watched = clock.lag().filter(clock.teaches).max().fill_null(-1)
+    cells = pl.concat(
+        piece.group_by(CELL).agg(figures, watched=watched)
+        for piece in cleaned_pieces(pulls.rows, broken)
+    )
+    count, day = pl.col("conversions").clip(lower_bound=0), pl.col("day").cast(pl.Int64)
+    exposure = count.mean().over("series") + 0.01
+    if (pulls.rows["conversions"] > 0).all() and (cells["conversions"] <= 1).any():
+        cells = _with_rows_of_none(cells, clock)  # its clicks are then only those that converted
+    elif (name := next((n for n in ("clicks", "cost") if cells[n].sum() > 0), None)) is not None:
+        size, each = pl.col(name), pl.sum(name) / count.sum().clip(lower_bound=1)
+        size = pl.coalesce(size, size.mean().over("series"), exposure * each)
+        exposure = pl.max_horizontal(size, count * each / 20)  # a mere view can convert too
+    clicks = pl.col("clicks").fill_null(0) if pulls.totals.has_clicks else pl.lit(1.0)
+    columns = {"clicks": clicks} if pulls.totals.has_clicks else {}
+    if pulls.totals.has_cost:
+        cost = pl.col("cost")
+        columns |= {"cost": cost.fill_null(0), "costed": cost.is_not_null() * clicks}
+    return cells.sort(CELL).select(
+        *CELL,
+        "watched",
         time_s=day * DAY_S,
-        slot=day + finish - now,
+        slot=day + clock.finish - clock.now,
+        exposure=exposure,
+        open_exposure=exposure,
+        early=1.0,
+        p=0.0,
+        room=np.inf,
+        **columns,
     )
 
 
-def _with_empty_cells(cells: pl.DataFrame) -> pl.DataFrame:
-    """Add the rows that a report leaves out for having no conversion, while a segment is in it."""
-    days = cells.group_by("day").agg(pl.max("watched", "pulled"))
-    spans = cells.group_by("segment").agg(first=pl.min("day"), last=pl.max("pulled"))
-    check_cell_count(len(days) * len(spans))
-    empty = spans.join(days, how="cross").filter(
-        pl.col("day") > pl.col("first"), pl.col("pulled") <= pl.col("last")
+def _with_rows_of_none(cells: pl.DataFrame, clock: _Clock) -> pl.DataFrame:
+    """Add the rows that a report leaves out for having no conversion, to its small series."""
+    first_day = cells.select(pl.min("day")).item()
+    days = pl.int_range(first_day, clock.now - clock.finish + 1, clock.period_days, dtype=pl.Int32)
+    series = cells.group_by("series").agg(pl.mean("conversions"), first_day=pl.min("day"))
+    series = series.filter(pl.col("conversions") < _OFTEN_NONE)
+    check_cell_count(len(series) * (clock.now - first_day))
+    longest = cells.select(pl.max("watched")).item()
+    watched = (clock.now - clock.finish - pl.col("day")).cast(pl.Int64).clip(upper_bound=longest)
+    every = series.join(pl.select(day=days), how="cross").filter(
+        pl.col("day") > pl.col("first_day")
     )
-    empty = empty.join(cells, _CELL, "anti").select(*_CELL, "watched", conversions=0.0)
-    return pl.concat([cells, empty], how="diagonal").sort(_CELL)
+    missing = every.join(cells, CELL, "anti").select(*CELL, conversions=0.0, watched=watched)
+    return pl.concat([cells, missing], how="diagonal")
 
 
-def _step(name: str) -> pl.Expr:
+def _step(figure: pl.Expr) -> pl.Expr:
     """Return what a figure gained since its cohort's row before."""
-    figure = pl.col(name)
-    return (
-        pl.when(pl.col("cohort") == pl.col("cohort").shift()).then(figure.diff()).otherwise(figure)
-    )
+    return pl.when(_IS_SAME_COHORT).then(figure.diff()).otherwise(figure).round(6)
 
 
-def _steps(rows: pl.DataFrame) -> pl.DataFrame:
+def _steps(rows: pl.DataFrame, clock: _Clock) -> pl.DataFrame:
     """Return each change of a figure, and the lags between which it came."""
     is_last = pl.col("cohort").ne_missing(pl.col("cohort").shift(-1))
-    # A row that was left out of a pull was 0 then, unless its whole segment is new.
-    covering = rows.filter("teaches").select("day", "lag").unique().sort("day", "lag")
-    covering = covering.with_columns(covered=pl.col("lag").shift().over("day"))
-    was_there = pl.col("pulled") > pl.col("first_pull")
-    rows = rows.filter(pl.col("teaches") | is_last)
-    rows = rows.join(covering, ["day", "lag"], "left", maintain_order="left")
-    after = pl.when(pl.col("cohort") == pl.col("cohort").shift()).then(pl.col("lag").shift())
-    steps = rows.with_columns(filled=pl.col("value").fill_null(0)).select(
+    # A row that the pull before left out was 0 then, unless its series or its day is new.
+    was_covered = (pl.col("pulled") > pl.col("first_pull")) & (
+        pl.col("day") >= pl.col("oldest_day")
+    )
+    after = pl.when(_IS_SAME_COHORT).then(clock.lag().shift()).when(was_covered)
+    is_valued = (_step(pl.col("blanks")) == 0) & pl.col("value").is_not_null()
+    steps = rows.filter(clock.teaches | is_last).select(
         "cohort",
-        after=pl.coalesce(after, pl.when(was_there).then("covered"), -1).cast(pl.Int64),
-        lag=pl.col("lag").clip(lower_bound=0).cast(pl.Int64),
-        count=_step("conversions").round(6),
-        value=pl.when(pl.col("value").is_not_null()).then(_step("filled").round(6)),
+        after=after.then(clock.lag("last_pull")).fill_null(-1).clip(lower_bound=-1),
+        lag=clock.lag().clip(lower_bound=0),
+        count=_step(pl.col("conversions")),
+        value=pl.when(is_valued).then(_step(pl.col("value").fill_null(0))),
     )
     return steps.filter((pl.col("count") != 0) | (pl.col("value") != 0))
 
@@ -261,11 +219,11 @@ def _events(steps: pl.DataFrame) -> dict[str, pl.DataFrame]:
     return found
 
 
-def _standing(rows: pl.DataFrame, behind: int, has_value: bool) -> pl.DataFrame:
-    conversions, value = pl.col("conversions"), pl.col("value")
-    figures = {"seen": conversions}
+def _standing(rows: pl.DataFrame, clock: _Clock, has_value: bool) -> pl.DataFrame:
+    figures = {"seen": _step(pl.col("conversions"))}
     if has_value:
-        figures |= {"seen_value": value.fill_null(0), "blanks": conversions * value.is_null()}
-    booked_s = (pl.col("pulled").cast(pl.Int64) - behind) * DAY_S
-    steps = rows.select("cohort", time_s=booked_s, **figures).with_columns(map(_step, figures))
+        figures["seen_value"] = _step(pl.col("value").fill_null(0))
+        figures["blanks"] = _step(pl.col("blanks"))
+    booked_s = (pl.col("pulled").cast(pl.Int64) - clock.behind) * DAY_S
+    steps = rows.select("cohort", time_s=booked_s, **figures)
     return steps.filter(pl.any_horizontal(pl.col(*figures) != 0))

@@ -8,8 +8,14 @@ from gdfm.pipelines.forecasting.pooling import Factors, pooled_factors
 from gdfm.pipelines.forecasting.triangle import TINY, Booleans, Floats, Integers, Triangle, total
 
 _ROUNDS = 4
-_SEGMENT_HALF_LIFE, _WEEKDAY_HALF_LIFE, _DRIFT_HALF_LIFE = 21, 42, 5
-_RATE_SD, _SPEED_SD, _SHAPE_SD, _WEEKDAY_SD, _DRIFT_SD = 0.7, 0.6, 0.2, 0.05, 0.07
+_SEGMENT_HALF_LIFE = 21
+_WEEKDAY_HALF_LIFE = 42
+_DRIFT_HALF_LIFE = 5
+_RATE_SD = 0.7
+_SPEED_SD = 0.6
+_SHAPE_SD = 0.2
+_WEEKDAY_SD = 0.05
+_DRIFT_SD = 0.07
 _NEIGHBOURS = 0.75
 """The correlation of two stages that follow each other."""
 _LEVEL_PRIOR, _WEEKDAY_PRIOR = 3.0, 20.0
@@ -84,8 +90,11 @@ class Fit:
         return np.asarray(self.triangle.exposure * self.theta * (self.ag @ by_stage.T))
 
 
-def fit_model(triangle: Triangle, volatility: Volatility, is_usual: Booleans) -> Fit:
-    """Fit the model to the [slots, lags] that have been reported, on days that were usual."""
+def fit_model(triangle: Triangle, volatility: Volatility | None, is_usual: Booleans) -> Fit:
+    """Fit the model to the [slots, lags] that have been reported, on days that were usual.
+
+    Without a volatility the counts are a steady share of the exposure, so θ and g are 1.
+    """
     e, in_stage, stage = triangle.exposure, triangle.in_stage, triangle.stage
     (segments, slots), stages = e.shape, len(in_stage.T)
     used = triangle.lags_between(-1, triangle.last_lag) * is_usual * 1.0
@@ -137,7 +146,8 @@ def fit_model(triangle: Triangle, volatility: Volatility, is_usual: Booleans) ->
         total(weekday, e_current.sum(axis=0)[:, None] * f * for_w, (7, stages)),
         *((_WEEKDAY_SD, pattern) for pattern in (rate, shape, first)),
     )
-    effects = _SlotEffects(triangle, volatility)
+    effects = _SlotEffects(triangle, volatility) if volatility else None
+    theta_variance, g = np.zeros(e.shape), np.ones(a.shape)
 
     for round_number in range(_ROUNDS):
         if round_number:
@@ -150,16 +160,18 @@ def fit_model(triangle: Triangle, volatility: Volatility, is_usual: Booleans) ->
                 w = of_weekdays.mean[weekday]
         expected = expected_by_stage(e_current * theta, f * w * for_a)
         of_segments = of_segments.updated(seen_a, expected)
-        a = of_segments.mean if segments > 1 else a
+        a = of_segments.mean
+        if effects is None:
+            continue
         share_seen = expected_by_cell(a, f * w * used) / (a @ ((f * w) @ in_stage).T + TINY)
         m = e_current * expected_by_cell(a, f * w * for_theta)
         theta, theta_variance = effects.update(x, m, share_seen.clip(1e-6, 1))
 
     seen, expected = seen_by_stage(for_g), a * expected_by_stage(e_current * theta, f * w * for_g)
-    parts = (_DRIFT_SD, rate), (_DRIFT_SD, shape)
-    g = pooled_factors(seen.sum(axis=0)[None], expected.sum(axis=0)[None], *parts)
-    if segments > 1:
-        g = g * pooled_factors(seen, expected * g, *parts)
+    if effects:
+        parts = (_DRIFT_SD, rate), (_DRIFT_SD, shape)
+        g = pooled_factors(seen.sum(axis=0)[None], expected.sum(axis=0)[None], *parts)
+        g = g * pooled_factors(seen, expected * g, *parts) if segments > 1 else g
     covariance = of_segments.covariance + _doubt_of_tail(a, expected > 0)
     return Fit(triangle, theta, theta_variance, f * w, a * g, covariance, last_seen_lag)
 
@@ -210,7 +222,7 @@ class _SlotEffects:
 
 def _patterns(f: Floats, in_stage: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Return how stages vary together by a rate, a speed, a smooth shape, and the first alone."""
-    share, stage = f / f.sum(), np.arange(len(in_stage.T))
+    share, stage = f / (f.sum() + TINY), np.arange(len(in_stage.T))
     # Where the hazard is 1 + ε times as high, log f grows by ε (1 + log(1 − F)).
     score = 1 + np.log(1 - share.cumsum() + share / 2 + 1e-4)
     speed = (share * score) @ in_stage / (share @ in_stage + TINY)

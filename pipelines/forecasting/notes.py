@@ -30,6 +30,12 @@ def notes_on(cohorts: Cohorts, outlook: Outlook, options: Forecast, since_s: int
             notes.append(
                 f"Only {sales:.0f} conversion(s) tell how late they come, so this is rough."
             )
+    is_left = (-cohorts["slot"] >= cohorts.lags - 1) & (conversions.mean > 0)
+    if (is_left & (cohorts["time_s"] >= since_s)).any():
+        notes.append(
+            "Some periods left the report before their label window ended, so what they brought "
+            "later stays an estimate. Pull the whole window, or shorten `label_window`."
+        )
     if "withdrawals" in outlook.to_come:
         notes.append(
             "Some conversions are withdrawn or corrected after they are reported. The expected "

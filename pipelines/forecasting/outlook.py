@@ -17,6 +17,8 @@ from gdfm.pipelines.forecasting.triangle import TINY, Floats, Integers, total
 
 _MOST_TAKEN, _CLEARLY_LONGER = 0.98, 1.25
 _UNDECIDED_PRIOR = 10
+_AS_GOOD_AS_FINAL = 0.02
+"""A period that left the report with less than this to come is final when its window ends."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class Outlook:
     """What stands and what is to come for each entry: a cohort, or a day's bookings."""
 
     entries: pl.DataFrame
-    """`segment`, `time_s`, `slot`, `room`, and the `amount` of a conversion to come, with any
-    `clicks`, `cost`, and what stands. They are in the order of segment and time."""
+    """`segment`, `series`, `time_s`, `slot`, `room`, and the `amount` of a conversion to come, with
+    any `clicks`, `cost`, and what stands. They are in the order of series and time."""
     to_come: dict[str, ToCome]
     """`conversions`, and any of `further_orders`, `withdrawals`, `withdrawals_value`, `refunds`
     and `refunds_value`."""
@@ -68,7 +70,7 @@ class Outlook:
 def outlook_of(cohorts: Cohorts) -> Outlook:
     conversions = _conversions(cohorts)
     amounts = amounts_of(cohorts) if "seen_value" in cohorts.seen else None
-    entries = cohorts.table.select("segment", "time_s", "slot", "room", "^clicks$")
+    entries = cohorts.table.select("segment", "series", "time_s", "slot", "room", "^clicks$")
     entries = entries.with_columns(**cohorts.seen)
     reported = cohorts.sum_of(cohorts.events["conversions"], "count") + conversions.mean
     standing = cohorts.seen["seen"].clip(min=0) + conversions.mean
@@ -83,13 +85,10 @@ def outlook_of(cohorts: Cohorts) -> Outlook:
         return Outlook(entries, to_come, None)
 
     # Money is counted in its segment's mean amounts, so that segments can be pooled.
-    mean, amount = (
-        amounts.mean[cohorts["segment"]],
-        amounts.to_come(cohorts["segment"], cohorts["watched"]),
-    )
-    worth = cohorts.seen["blanks"] + (cohorts.seen["seen_value"] + conversions.mean * amount) / (
-        mean + TINY
-    )
+    mean = amounts.mean[cohorts["series"]]
+    amount = amounts.to_come(cohorts["series"], cohorts["watched"])
+    money = cohorts.seen["seen_value"] + conversions.mean * amount
+    worth = cohorts.seen["blanks"] + money / (mean + TINY)
     if "further_orders" in cohorts.events:
         sizes = _sizes(cohorts, "further_orders", mean)
         further_size = _typical(sizes)
@@ -133,14 +132,14 @@ def _never_decided(cohorts: Cohorts, coming: Floats) -> Floats:
     """
     clicks, events = cohorts["clicks"], cohorts.events
     decided = sum(cohorts.sum_of(events[kind], "count") for kind in ("conversions", "losses"))
-    weight = (cohorts["slot"] >= cohorts.first_slot(cohorts.lags)) * 0.05 / (0.05 + coming)
+    weight = (cohorts.slots_in(cohorts.lags) >= 0) * 0.05 / (0.05 + coming)
     left, leads = (
-        total((cohorts["segment"],), weight * its, (cohorts.segment_count,))
+        total((cohorts["series"],), weight * its, (cohorts.series_count,))
         for its in (clicks * (1 - coming) - decided, clicks)
     )
     usual = left.sum() / leads.sum()
     shares = (left + _UNDECIDED_PRIOR * usual) / (leads + _UNDECIDED_PRIOR)
-    return np.asarray(shares[cohorts["segment"]])
+    return np.asarray(shares[cohorts["series"]])
 
 
 def _share_reported_early(cohorts: Cohorts, conversions: ToCome) -> Floats | float:
@@ -151,17 +150,16 @@ def _share_reported_early(cohorts: Cohorts, conversions: ToCome) -> Floats | flo
     events = cohorts.events["conversions"]
     if (early := events.filter(~cohorts.is_watched(events))).is_empty():
         return 0
-    fit, slot = (
-        conversions.nowcast.fit,
-        (cohorts["slot"] - cohorts.first_slot(cohorts.lags)).clip(0),
-    )
+    fit, slot = conversions.nowcast.fit, cohorts.slots_in(cohorts.lags).clip(min=0)
     reported, expected = (
         total((slot,), its, (len(fit.fw),))
         for its in (cohorts.sum_of(early, "count"), conversions.mean)
     )
     triangle, behind = fit.triangle, -((cohorts.watermark_s - cohorts.now_s) // cohorts.slot_s)
     later = fit.fw * triangle.lags_between(triangle.last_lag, triangle.lags)
-    by_now = later * (triangle.reported_in <= triangle.now + max(1, behind))
+    # A period that is not over yet may show its first lag early.
+    reach = np.maximum(triangle.now + max(1, behind), triangle.reported_in[:, :1])
+    by_now = later * (triangle.reported_in <= reach)
     most = by_now.sum(axis=1) / (later.sum(axis=1) + TINY)
     return np.asarray(np.minimum(reported / (expected + TINY), most)[slot])
 
@@ -179,21 +177,21 @@ def _follow_on(
     if kind == "withdrawals":  # these go on past the window, maybe for longer than any has yet
         longest = int(_CLEARLY_LONGER * (events["after"].to_numpy().max() + 2))
         lags = int(np.clip(longest, lags, lags + WITHDRAWAL_MEMORY_S // cohorts.slot_s))
-    return _rates(
-        cohorts, nowcast(cohorts.triangle(events, sizes, exposure, lags), follows_on=True)
-    )
+    return _rates(cohorts, nowcast(cohorts.triangle(events, sizes, exposure, lags), is_steady=True))
 
 
 def _rates(cohorts: Cohorts, made: Nowcast) -> tuple[ToCome, Floats]:
     """Return what a unit of each cohort's exposure has to come, and what it comes to in all."""
     fit, lags = made.fit, made.fit.triangle.lags
-    segment, slot = cohorts["segment"], (cohorts["slot"] - cohorts.first_slot(lags)).clip(min=0)
-    after = np.where(-cohorts["slot"] >= lags - 1, lags - 1, cohorts["watched"].clip(-1, lags - 1))
-    by_stage = fit.by_stage(segment, slot, after)
-    unseen = fit.by_stage(segment, slot, after.clip(min=fit.last_seen_lag)).sum(axis=1)
-    guessed = unseen / (by_stage.sum(axis=1) + TINY)
-    to_come = ToCome(made, by_stage, band_of(after), fit.theta_variance[segment, slot], guessed)
-    return to_come, fit.by_stage(segment, slot, np.full(len(slot), -1)).sum(axis=1)
+    series, slot = cohorts["series"], cohorts.slots_in(lags).clip(min=0)
+    after = cohorts["watched"].clip(-1, lags - 1)
+    by_stage = fit.by_stage(series, slot, after)
+    whole = fit.by_stage(series, slot, np.full(len(slot), -1)).sum(axis=1)
+    is_little = by_stage.sum(axis=1) < _AS_GOOD_AS_FINAL * whole
+    by_stage[(-cohorts["slot"] >= lags - 1) & is_little] = 0
+    unseen = fit.by_stage(series, slot, after.clip(min=fit.last_seen_lag)).sum(axis=1)
+    guessed = (unseen / (by_stage.sum(axis=1) + TINY)).clip(max=1)
+    return ToCome(made, by_stage, band_of(after), fit.theta_variance[series, slot], guessed), whole
 
 
 def _sizes(cohorts: Cohorts, kind: str, mean: Floats) -> Floats:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
@@ -26,7 +27,9 @@ from gdfm.pipelines.reports.about import about
 from gdfm.pipelines.reports.pages import render_template
 
 MOST_LISTED = 5_000
-_CHARTED_DAYS, _WEEKS_IN_A_SPAN = 42, 4
+_CHARTED_DAYS = 42
+_DAYS_AHEAD = 14
+_WEEKS_IN_A_SPAN = 4
 
 
 def page_rows(
@@ -58,17 +61,22 @@ def page_rows(
         first_open = calendar.periods("day", int(open_s.min()), last_s)
         spans["open"] = Periods(first_open.edges_s[[0, -1]], first_open.names[:1])
     spans["listed"] = spans["week"] if since_s is None else calendar.periods("all", since_s, last_s)
-    spans["days"] = days.part(first, min(len(days), end + _CHARTED_DAYS))
+    spans["days"] = days.part(first, min(len(days), end + _DAYS_AHEAD))
     rows = {name: rows_of(outlook, periods, None) for name, periods in spans.items()}
 
     segment = entries["segment"].to_numpy()
-    size = entries[next(name for name in ("cost", "clicks", "seen") if name in entries)]
-    weight = (size.fill_nan(0).to_numpy() + 1e-9) * (rows["listed"].of_entry >= 0)
+    weight = (_size(entries).to_numpy() + 1e-9) * (rows["days"].of_entry >= 0)
     sizes = total((segment,), weight, (segment.max() + 1,))
     is_listed = np.zeros(len(sizes), bool)
     is_listed[np.argsort(-sizes, kind="stable")[:MOST_LISTED]] = True
     rows["segments"] = rows_of(outlook, spans["listed"], np.ones(len(sizes), bool))
     return rows | {"charts": rows_of(outlook, spans["days"], is_listed)}
+
+
+def _size(rows: pl.DataFrame) -> pl.Series:
+    """Return what segments are listed by."""
+    name = next(name for name in ("cost", "clicks", "seen") if name in rows)
+    return rows[name].fill_nan(0).fill_null(0)
 
 
 def open_days(rows: dict[str, Rows], tables: dict[str, pl.DataFrame]) -> dict[str, Any] | None:
@@ -96,8 +104,9 @@ class Page:
         notes: list[str],
     ) -> str:
         days, history, script = self.rows["days"], self.history, render_template("segments.js")
-        replayed = []
+        replayed, linked = [], [files.table]
         if backtest:
+            linked.append(files.backtest)
             sums = pl.col("seen", "scaled", "expected", "final").sum()
             replayed = backtest.days.group_by("period").agg(sums).sort("period").to_dicts()
         by_day = zip(days.periods.names[days.period], self.tables["days"].to_dicts(), strict=True)
@@ -117,16 +126,14 @@ class Page:
             charted=days.periods.names,
             days=[(day, figures_of(row)) for day, row in by_day][::-1],
             segments=self._segments() if self.segments.width else [],
-            segment_count=len(self.rows["segments"]),
+            segment_count=len(self.segments),
+            most_listed=MOST_LISTED,
             by=self.segments.columns,
             listed=self._dates(self.rows["listed"].periods),
             accuracy=accuracy,
             replayed_days=replayed,
             many=MANY,
-            links={
-                path.name: quote(path.name)
-                for path in (files.table, *[files.backtest] * bool(backtest))
-            },
+            links={path.name: quote(path.name) for path in linked},
             warnings=warnings,
             notes=notes,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -153,8 +160,12 @@ class Page:
         assert rows.segment is not None and charted.segment is not None
         days = self.tables["charts"][COLUMNS["conversions"]].to_numpy()
         figures = self.tables["segments"].with_columns(segment=rows.segment)
-        size = next(name for name in ("cost", "clicks", "seen") if name in figures)
-        figures = figures.sort(pl.col(size).fill_null(0), descending=True, maintain_order=True)
+        # A segment that has paused is listed with nothing, and can still be opened.
+        paused = pl.DataFrame({"segment": np.setdiff1d(charted.segment, rows.segment)})
+        sums = {"clicks", "cost", "blanks", *chain(*COLUMNS.values())} & {*figures.columns}
+        paused = paused.with_columns(**dict.fromkeys(sums, 0.0))
+        figures = pl.concat([figures, paused], how="diagonal_relaxed")
+        figures = figures.sort(_size(figures), descending=True, maintain_order=True)
         listed = []
         for row in figures.head(MOST_LISTED).to_dicts():
             its = slice(*charted.segment.searchsorted([row["segment"], row["segment"] + 1]))

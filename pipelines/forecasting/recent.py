@@ -72,6 +72,9 @@ class Recent:
     """When each lead was lost, or NaN."""
     p: Floats | None = None
     """The model's score of each click, or NaN where it gave none."""
+    losses: pl.DataFrame | None = None
+    restatements: pl.DataFrame | None = None
+    """For `as_of`, by `click_id`: when each loss became known, and each change of an amount."""
 
     def __len__(self) -> int:
         return len(self.time_s)
@@ -90,39 +93,44 @@ class Recent:
             is_open &= ~(self.lost_s <= self.now_s)
         return np.flatnonzero(is_open)
 
-    def watermark_at(self, now_s: int) -> int:
-        if now_s >= self.now_s:
-            return self.watermark_s
-        return min(self.watermark_s, self.watermarks.at(now_s))
-
-    def between(self, from_s: int, now_s: int) -> "Recent":
-        """Return the clicks of this time, with each conversion as it was reported at `now_s`."""
-        first, end = self.time_s.searchsorted([from_s, now_s + 1]).tolist()
-        place, withdrawn_s = pl.col("place"), pl.col("withdrawn_s")
-        is_inside = place.is_between(first, end, closed="left")
-        conversions, orders = self.conversions.filter(is_inside), self.orders.filter(is_inside)
-        refunds = self.refunds.filter(is_inside)
-        if now_s < self.now_s:  # at present, all that is stored is known
-            refunds = refunds.filter(pl.col("refund_time_s") <= now_s)
-            conversions = conversions.filter(pl.col("known_s") <= now_s).with_columns(
-                pl.when(withdrawn_s <= now_s).then(withdrawn_s)
-            )
-            orders = orders.filter(pl.col("known_s") <= now_s)
-            conversions = _worth(conversions, orders)
+    def as_of(self, now_s: int) -> "Recent":
+        """Return the clicks up to this past time, with all as it had been reported by then."""
+        if now_s >= self.now_s:  # at present, all that is stored is known
+            return self
+        end, withdrawn_s = int(self.time_s.searchsorted(now_s, "right")), pl.col("withdrawn_s")
+        is_known = (pl.col("place") < end) & (pl.col("known_s") <= now_s)
+        orders, conversions = self.orders.filter(is_known), self.conversions.filter(is_known)
+        conversions = conversions.with_columns(pl.when(withdrawn_s <= now_s).then(withdrawn_s))
+        lost_s = self.lost_s
+        if lost_s is not None and self.losses is not None:
+            unheard = self.losses.filter(pl.col("known_s") > now_s)["click_id"]
+            lost_s = np.where(np.isin(self.click_id, unheard), np.nan, lost_s)
         return replace(
             self,
             now_s=now_s,
-            watermark_s=self.watermark_at(now_s),
-            click_id=self.click_id[first:end],
-            time_s=self.time_s[first:end],
-            segment=self.segment[first:end],
-            conversions=conversions.with_columns(place - first),
-            orders=orders.with_columns(place - first),
-            refunds=refunds.with_columns(place - first),
-            cost=None if self.cost is None else self.cost[first:end],
-            lost_s=None if self.lost_s is None else self.lost_s[first:end],
-            p=None if self.p is None else self.p[first:end],
+            watermark_s=min(self.watermark_s, self.watermarks.at(now_s)),
+            click_id=self.click_id[:end],
+            time_s=self.time_s[:end],
+            segment=self.segment[:end],
+            conversions=self._before_restatements(_worth(conversions, orders), now_s),
+            orders=orders,
+            refunds=self.refunds.filter(pl.col("place") < end, pl.col("refund_time_s") <= now_s),
+            cost=None if self.cost is None else self.cost[:end],
+            lost_s=None if lost_s is None else lost_s[:end],
+            p=None if self.p is None else self.p[:end],
         )
+
+    def _before_restatements(self, conversions: pl.DataFrame, now_s: int) -> pl.DataFrame:
+        """Undo the later changes of amounts. An order whose first amount came later is blank."""
+        if self.restatements is None:
+            return conversions
+        later = self.restatements.filter(pl.col("known_s") > now_s, pl.col("order_s") <= now_s)
+        changes = later.group_by("click_id").agg(pl.sum("change"))
+        ids = conversions.with_columns(click_id=self.click_id[conversions["place"].to_numpy()])
+        value = (pl.col("value") - pl.col("change")).round(6)
+        then = pl.when(pl.col("change").is_null()).then("value").when(value > 0).then(value)
+        joined = ids.join(changes, "click_id", "left", maintain_order="left")
+        return joined.with_columns(then).select(conversions.columns)
 
     def before_further_orders(self) -> pl.DataFrame:
         """Return the conversions with the value of only their first order."""
@@ -130,13 +138,13 @@ class Recent:
 
 
 def read_columns(version: Version, parts: list[Part], table: str, names: list[str]) -> pl.DataFrame:
-    return _scan(version, [part.files[table] for part in parts]).select(names).collect()
+    return scan_files(version, [part.files[table] for part in parts]).select(names).collect()
 
 
 def read_withdrawal_lags_s(version: Version, from_s: int) -> Integers:
     """Return how long each withdrawn conversion had stood, in the parts from this time on."""
     parts = [part for part in version.manifest.parts if part.last_time_s >= from_s]
-    outcomes = _scan(version, [part.files["outcomes"] for part in parts], _OUTCOMES)
+    outcomes = scan_files(version, [part.files["outcomes"] for part in parts], _OUTCOMES)
     withdrawn_s = pl.col("conversion_withdrawn_time_s")
     lags_s = outcomes.filter(withdrawn_s.is_not_null()).select(
         withdrawn_s - pl.col("conversion_known_time_s")
@@ -154,7 +162,9 @@ def read_recent(version: Version, by: list[RawColumn], from_s: int) -> Recent:
     clicks = read_columns(version, parts, "clicks", names)
     skipped = clicks["click_time_s"].search_sorted(from_s)
     clicks = clicks.slice(skipped)
-    outcomes = _scan(version, [part.files["outcomes"] for part in parts], _OUTCOMES).slice(skipped)
+    outcomes = scan_files(version, [part.files["outcomes"] for part in parts], _OUTCOMES).slice(
+        skipped
+    )
     conversions = _conversions(outcomes, clicks["click_time_s"])
     places = conversions["place"]
     converted = pl.DataFrame({"place": places, "click_id": clicks["click_id"].gather(places)})
@@ -174,7 +184,7 @@ def read_recent(version: Version, by: list[RawColumn], from_s: int) -> Recent:
     )
 
 
-def _scan(version: Version, files: list[str], schema: pl.Schema | None = None) -> pl.LazyFrame:
+def scan_files(version: Version, files: list[str], schema: pl.Schema | None = None) -> pl.LazyFrame:
     """Scan stored files in order. A column that a file lacks is null there."""
     return pl.scan_parquet(
         [version.path(name) for name in files],
@@ -226,7 +236,7 @@ def _orders(version: Version, parts: list[Part], converted: pl.DataFrame) -> pl.
     )
     if not has_several:
         return NO_ORDERS
-    counted = _scan(version, files).filter(action=CONVERSION, fate="counted")
+    counted = scan_files(version, files).filter(action=CONVERSION, fate="counted")
     orders = counted.filter(pl.col("click_id").is_duplicated()).select(
         "click_id",
         "value",
@@ -240,7 +250,7 @@ def _orders(version: Version, parts: list[Part], converted: pl.DataFrame) -> pl.
 def _refunds(version: Version, from_s: int, converted: pl.DataFrame) -> pl.DataFrame:
     """Read the refunds that count, of the converted clicks."""
     files = version.manifest.refund_files_since(from_s)
-    stored = _scan(version, files) if files else _REFUNDS.to_frame(eager=False)
+    stored = scan_files(version, files) if files else _REFUNDS.to_frame(eager=False)
     counted = stored.filter(pl.col("fate").is_in(["counted", "capped"])).select(*_REFUNDS).collect()
     return counted.join(converted, "click_id", maintain_order="left").drop("click_id", "fate")
 

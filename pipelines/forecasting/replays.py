@@ -12,12 +12,16 @@ from functools import cache, partial
 
 import numpy as np
 
-from gdfm.pipelines.forecasting.backlogs import usual_cells
+from gdfm.pipelines.forecasting.backlogs import usual_cells, without_lone_backlogs
 from gdfm.pipelines.forecasting.model import Fit, Volatility, fit_model
 from gdfm.pipelines.forecasting.triangle import TINY, Booleans, Floats, Integers, Triangle
 
-STEADY = Volatility(0.04, 0.9)
-VOLATILITIES = (Volatility(0.08, 0.8), STEADY, Volatility(0.2, 0.65), Volatility(0.7, 0.5))
+VOLATILITIES = (
+    Volatility(0.08, 0.8),
+    Volatility(0.04, 0.9),
+    Volatility(0.2, 0.65),
+    Volatility(0.7, 0.5),
+)
 """The first is kept unless another has clearly done better."""
 _CLEAR_GAIN = 0.015
 _BANDS = (-1, 0, 1, 7)
@@ -26,7 +30,9 @@ _USUAL_SDS = np.array([0.1, 0.07, 0.05, 0.08])
 _USUAL_WEIGHT, _MOST_WEIGHT = 0.5, 30
 _CLOSED_SLOTS, _LEAST_PAST = 24, 10
 _LEAST_KNOWN = 0.3
-_MOST_REPLAYS, _MOST_CHOOSING, _MOST_SEGMENTS = 40, 14, 120
+_MOST_REPLAYS = 36
+_MOST_CHOOSING = 9
+_MOST_SEGMENTS = 120
 
 
 @dataclass(frozen=True)
@@ -55,13 +61,12 @@ def band_of(watched: Integers) -> Integers:
     return np.asarray(np.searchsorted(_BANDS, watched, "right") - 1)
 
 
-def nowcast(triangle: Triangle, *, follows_on: bool = False) -> Nowcast:
-    """Fit the model. What `follows_on` from a conversion is a steady share, even in batches."""
-    volatilities, sample = (
-        (STEADY,) if follows_on else VOLATILITIES,
-        triangle.of(_sampled(triangle)),
-    )
-    is_usual = usual_cells(triangle) | follows_on
+def nowcast(triangle: Triangle, *, is_steady: bool = False) -> Nowcast:
+    """Fit the model. What follows on from a conversion, as a refund does, `is_steady`."""
+    volatilities = (None,) if is_steady else VOLATILITIES
+    is_usual = usual_cells(triangle)
+    triangle = without_lone_backlogs(triangle, is_usual)
+    sample = triangle.of(_sampled(triangle))
     replayed = cache(partial(_replay, sample, is_usual))
     origins, best = _origins(triangle), volatilities[0]
     if len(volatilities) > 1:
@@ -108,7 +113,9 @@ def _sampled(triangle: Triangle) -> Integers:
     return np.append(large, small[:: 1 + 2 * len(small) // _MOST_SEGMENTS])
 
 
-def _replay(now: Triangle, is_usual: Booleans, volatility: Volatility, origin: int) -> _Replay:
+def _replay(
+    now: Triangle, is_usual: Booleans, volatility: Volatility | None, origin: int
+) -> _Replay:
     then = now.as_of(origin)
     fit = fit_model(then, volatility, is_usual)
     ahead = max(1, now.exposure.shape[1] - 1 - now.now)
@@ -142,7 +149,7 @@ def _errors(replays: list[_Replay], band: int) -> Floats:
     kinds = [rows[rows[:, 1] >= 1] for rows in kinds]
     rows = np.concatenate([*kinds, np.zeros((0, 8))])
     weight = np.concatenate([[], *(np.full(len(k), _MOST_WEIGHT / max(len(k), 30)) for k in kinds)])
-    came, mean, known, loads = rows[:, 0], rows[:, 1], rows[:, 2], rows[:, 3:]
+    (came, mean, known), loads = rows.T[:3], rows[:, 3:]
     root = np.sqrt(mean + 0.25)  # on this scale a small count is nearly normal
     miss = 2 * root * np.abs(np.sqrt(came + 0.25) - root) * np.sqrt(np.pi / 2)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -84,9 +85,8 @@ class Sums:
     def tables(self, targets: Targets) -> list[pl.DataFrame]:
         """Return the figures of each grouping's rows."""
         entries, final = self._outlook.entries, {}
-        for name, values in outcomes(
-            self._outlook, self._entries, Average(), self._fills_blanks
-        ).items():
+        means = outcomes(self._outlook, self._entries, Average(), self._fills_blanks)
+        for name, values in means.items():
             final[name] = self._seen[name].copy()
             final[name][self._entries] = values[:, 0]
         summed = ("clicks", "cost", "blanks", *SEEN.values())
@@ -111,37 +111,52 @@ class Sums:
 
         A row that cannot change has one draw. Each call gives the same draws.
         """
-        chance = Chance(self._outlook, self.draws)
-        seen = [
-            {n: rows.sum(v)[:, None] for n, v in self._seen.items()} for rows in self._groupings
-        ]
-        is_left = [np.ones(len(rows), bool) for rows in self._groupings]
-        for entries in (
-            blocks_of(self._outlook, self._entries, self.draws) if len(self._entries) else ()
-        ):
+        chance, segment = Chance(self._outlook, self.draws), self._outlook.entries["segment"]
+        tallies = [_Tally(rows, self._seen) for rows in self._groupings]
+        blocks = list(blocks_of(self._outlook, self._entries, self.draws))
+        for entries, following in pairwise([*blocks, None]):
+            assert entries is not None
             final = outcomes(self._outlook, entries, chance, self._fills_blanks)
-            added = {
-                name: values - self._seen[name][entries, None] for name, values in final.items()
-            }
-            for number, rows in enumerate(self._groupings):
-                (column,) = (rows.of_entry[entries] >= 0).nonzero()
-                row, place = np.unique(rows.of_entry[entries][column], return_inverse=True)
-                adder = sparse.csr_array(
-                    (np.ones(len(place)), (place, column)), (len(row), len(entries))
-                )
-                if rows.segment is None:  # these rows go on in the next block
-                    for name, values in added.items():
-                        seen[number][name] = seen[number][name] + np.zeros(self.draws)
-                        seen[number][name][row] += adder @ values
-                else:
-                    is_left[number][row] = False
-                    yield (
-                        number,
-                        row,
-                        {n: seen[number][n][row] + adder @ v for n, v in added.items()},
-                    )
-        for number, left in enumerate(is_left):
-            yield number, left.nonzero()[0], {name: its[left] for name, its in seen[number].items()}
+            added = {name: its - self._seen[name][entries, None] for name, its in final.items()}
+            next_segment = None if following is None else segment[int(following[0])]
+            for number, tally in enumerate(tallies):
+                yield number, *tally.add(entries, added, next_segment)
+        for number, tally in enumerate(tallies):
+            yield number, *tally.unchanged()
+
+
+class _Tally:
+    """Adds blocks of draws up into rows. A row is kept while later blocks may add to it."""
+
+    def __init__(self, rows: Rows, seen: dict[str, Floats]) -> None:
+        self._rows, self._is_untouched = rows, np.ones(len(rows), bool)
+        self._seen = {name: rows.sum(values)[:, None] for name, values in seen.items()}
+        self._kept_rows: Integers = np.zeros(0, int)
+        self._kept: Measures = {}
+
+    def add(
+        self, entries: Integers, added: Measures, next_segment: int | None
+    ) -> tuple[Integers, Measures]:
+        """Add what these entries add to what is seen, and return the rows that are now complete."""
+        of_entry, segment = self._rows.of_entry[entries], self._rows.segment
+        (column,) = (of_entry >= 0).nonzero()
+        row = np.union1d(self._kept_rows, of_entry[column])
+        places = row.searchsorted(of_entry[column]), column
+        adder = sparse.csr_array((np.ones(len(column)), places), (len(row), len(entries)))
+        sums = {name: adder @ values for name, values in added.items()}
+        for name, values in self._kept.items():
+            sums[name][row.searchsorted(self._kept_rows)] += values
+        goes_on = np.full(len(row), next_segment is not None)
+        if segment is not None:
+            goes_on &= segment[row] == next_segment
+        self._kept_rows, self._kept = row[goes_on], {n: its[goes_on] for n, its in sums.items()}
+        self._is_untouched[row] = False
+        done = row[~goes_on]
+        return done, {name: self._seen[name][done] + its[~goes_on] for name, its in sums.items()}
+
+    def unchanged(self) -> tuple[Integers, Measures]:
+        (row,) = self._is_untouched.nonzero()
+        return row, {name: its[row] for name, its in self._seen.items()}
 
 
 def interval(draws: Floats) -> tuple[Floats, Floats]:
@@ -165,8 +180,9 @@ def _from_draws(drawn: Measures, cost: Floats | None, targets: Targets) -> dict[
     figures: dict[str, Floats] = {}
     for name, draws in drawn.items():
         figures |= dict(zip(COLUMNS[name][2:], interval(draws), strict=True))
-    for net in ("", "net_")[: 1 + ("net_conversions" in drawn)] if targets != Targets() else ():
-        assert cost is not None
+    if cost is None or targets == Targets():
+        return figures
+    for net in ("", "net_") if "net_conversions" in drawn else ("",):
         is_met = np.ones((len(cost), 1), bool)
         if targets.least_return:
             is_met = is_met & (drawn[f"{net}value"] >= targets.least_return * cost[:, None])

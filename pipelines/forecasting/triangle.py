@@ -119,6 +119,8 @@ class Triangle:
 
 def total(places: tuple[Integers, ...], sizes: Floats | None, shape: tuple[int, ...]) -> Floats:
     """Return an array of this shape with the sum of the sizes, or the count, at each place."""
-    flat = places[0] if len(places) == 1 else np.ravel_multi_index(places, shape)
+    flat = places[0]
+    for place, length in zip(places[1:], shape[1:], strict=True):
+        flat = flat * np.int64(length) + place
     sums = np.bincount(flat.ravel(), None if sizes is None else sizes.ravel(), prod(shape))
     return sums.astype(np.float64, copy=False).reshape(shape)

@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 from nowcasts import TESTS, lift_of
+from polars.testing import assert_frame_equal
 from sales_log import SPEC, START, end_of, sales_log
 
 from gdfm.data_contracts import GdfmError
-from gdfm.pipelines import forecast, preprocess
+from gdfm.pipelines import append, forecast, preprocess
 from gdfm.pipelines.reports.formats import format_estimate
 
 from helpers import ROOT, real_slice
@@ -216,3 +217,22 @@ def test_the_crm_s_open_deals_bound_its_wins(tmp_path):
 )
 def test_numbers_are_rounded_to_what_they_can_bear(figures, is_count, expected):
     assert format_estimate(*figures, is_count=is_count) == expected
+
+
+def test_as_of_knows_no_loss_and_no_amount_that_came_later(tmp_path):
+    log, then_s = leads(1, 3_000, 60).with_row_index("id"), end_of(50)
+    spec = {"shape": "clicks", "click_time": "at", "conversion_time": "won", "lost_time": "lost"}
+    spec |= {"time_format": "seconds", "features": {"team": "category"}, "pretraining": "9d"}
+    spec |= {"label_window": "45d", "click_id": "id", "value": "amount"}
+    # At first the CRM has no recent loss, and half of the amounts are blank or 1.
+    early = log.filter(then_s >= AT).with_columns(
+        pl.when(pl.col("won") <= then_s).then("won"),
+        pl.when(pl.col("lost") <= end_of(40)).then("lost"),
+        amount=(pl.col("id") % 4).replace_strict({0: None, 1: 1.0}, default=80.0),
+    )
+    data, options = tmp_path / "data", {"grain": "all", "since": "start"}
+    preprocess(spec, early, data, until=then_s, conversions_until=then_s)
+    then = forecast(data, tmp_path / "f.csv", **options)["forecast"]
+    append(data, log.with_columns(amount=80.0), until=end_of(60))
+    as_of = forecast(data, tmp_path / "f.csv", as_of=then_s, **options)["forecast"]
+    assert_frame_equal(as_of, then)

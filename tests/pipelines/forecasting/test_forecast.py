@@ -263,6 +263,14 @@ def test_simple_scaling_is_fair_on_a_log_with_only_dates(tmp_path):
         assert replayed[guess].sum() == pytest.approx(replayed["final"].sum(), rel=0.05)
 
 
+def test_the_delays_outlast_a_long_pause(tmp_path):
+    log = sales_log(160, 1_000).filter((end_of(20) >= AT) | (end_of(159) < AT))
+    preprocess(PLAIN, log, tmp_path / "data", until=end_of(160), conversions_until=end_of(160))
+    made = forecast(tmp_path / "data", tmp_path / "f.csv")
+    truth = log.filter(end_of(159) < AT)["bought"].count()
+    assert made["forecast"]["expected"][-1] == pytest.approx(truth, rel=0.15) and not made["notes"]
+
+
 def test_a_blank_amount_is_an_estimate_and_never_zero(tmp_path):
     log = sales_log(10, 3_000).with_columns(
         bought=pl.when(pl.col("bought").is_not_null()).then(AT + 30),

@@ -136,6 +136,89 @@ def test_downward_corrections_are_expected(made):
     assert pl.Series(truth).is_between(table["low"], table["high"]).sum() >= 9
 
 
+def pulled_on(day):
+    return pl.col("pulled") == START + timedelta(day)
+
+
+ONE = pl.col("campaign") == "001"
+COUNT, VALUE = pl.col("conversions"), pl.col("value")
+GLITCHES = {
+    "a doubled pull": {n: pl.col(n) * (1 + pulled_on(60)) for n in ("conversions", "value")},
+    "one campaign doubled": {"conversions": COUNT * (1 + (pulled_on(64) & ONE))},
+    "a typo": {
+        "conversions": COUNT
+        + 9_000 * (pulled_on(64) & ONE & (pl.col("day") == START + timedelta(60)))
+    },
+    "one campaign blank": {"conversions": pl.when(~(pulled_on(64) & ONE)).then(COUNT)},
+    "the last pull blank": {"conversions": pl.when(~pulled_on(70)).then(COUNT)},
+    "values blank once": {"value": pl.when(~pulled_on(64)).then(VALUE)},
+    "values only lately": {"value": pl.when(pl.col("pulled") > START + timedelta(60)).then(VALUE)},
+    "one campaign has no values": {"value": pl.when(~ONE).then(VALUE)},
+    "clicks blank at last": {
+        "clicks": pl.when(~pulled_on(70) | (pl.col("day") > START + timedelta(68))).then("clicks")
+    },
+}
+
+
+@pytest.mark.parametrize("glitch", GLITCHES)
+def test_a_glitch_in_the_export_changes_little(glitch, made):
+    new, clicks = arrivals(4, size=200)
+    pulls = pulls_of(new, clicks).with_columns(value=30 * COUNT).with_columns(**GLITCHES[glitch])
+    since = str(START + timedelta(DAYS - 14))
+    [row] = made(pulls, REPORT_SPEC | {"value": "value"}, grain="all", since=since)[
+        "forecast"
+    ].to_dicts()
+    assert row["clicks"] == clicks[:, -14:].sum()
+    assert row["expected"] == pytest.approx(new[:, -14:].sum(), rel=0.02)
+    assert row["expected_value"] == pytest.approx(30 * new[:, -14:].sum(), rel=0.02)
+
+
+def test_a_restatement_that_comes_once_is_not_expected_again(made):
+    new, clicks = arrivals(4, size=200)
+    is_inflated = pl.col("pulled") < START + timedelta(63)
+    pulls = pulls_of(new, clicks, back=30).with_columns((COUNT * (1 + 0.3 * is_inflated)).round())
+    assert rest_over_truth(made(pulls), new) == pytest.approx(1, abs=0.2)
+
+
+def test_pulls_shorter_than_the_window_never_look_final(made):
+    new, clicks = arrivals(5, size=200)
+    result = made(pulls_of(new, clicks, back=5), since="start")
+    old, truth = result["forecast"][:40], new[:, :40].sum()
+    assert old["seen"].sum() < old["low"].sum() < truth < old["high"].sum()
+    assert "left the report before" in result["notes"][-1]
+    with pytest.raises(GdfmError, match="no truth for a backtest"):
+        made(pulls_of(new, clicks, back=5), backtest=5)
+
+
+def test_an_account_that_is_pulled_less_often_has_more_to_come(made):
+    new, clicks = arrivals(5, size=200)
+    is_stale = (pl.col("campaign") < "006") & (pl.col("pulled") > START + timedelta(67))
+    table = made(pulls_of(new, clicks).filter(~is_stale))["forecast"]
+    assert table["expected"][-7:-3].sum() == pytest.approx(new[:, -7:-3].sum(), rel=0.03)
+
+
+def test_a_tiny_report_may_leave_out_its_rows_of_none(made):
+    pulls = pulls_of(*arrivals(3, campaigns=3, size=0.4))
+    whole, without = (made(its, NO_CLICKS)["forecast"] for its in (pulls, pulls.filter(COUNT > 0)))
+    assert without["expected"][-7:].to_list() == pytest.approx(whole["expected"][-7:], rel=0.15)
+
+
+def test_the_delays_outlast_a_long_pause(made):
+    new, clicks = arrivals(6, 200, size=200)
+    is_running = pl.col("day").is_between(START + timedelta(60), START + timedelta(197)).not_()
+    table = made(pulls_of(new, clicks).filter(is_running))["forecast"]
+    assert table["expected"][-2:].sum() == pytest.approx(new[:, -2:].sum(), rel=0.1)
+
+
+def test_a_week_in_progress_is_forecast_for_its_clicks_so_far(made):
+    new, clicks = arrivals(9, 73, size=100)
+    days = pulls_of(new, clicks, back=42)
+    is_whole = pl.col("day").dt.truncate("1w") >= pl.col("pulled") - timedelta(42)
+    weeks = days.filter(is_whole).group_by(pl.col("day").dt.truncate("1w"), "pulled", "campaign")
+    table = made(weeks.agg(pl.sum("clicks", "conversions")))["forecast"]
+    assert table["expected"][-1] == pytest.approx(new[:, 70:].sum(), rel=0.08)
+
+
 def test_delays_that_have_changed_are_followed(made):
     new, clicks = arrivals(5, size=200)
     new = held_back(new, REPORTED_IN >= DAYS - 21, 0.4)
@@ -193,6 +276,8 @@ def test_as_of_knows_nothing_later_and_one_pull_says_what_is_needed(tmp_path):
     for command in (lambda: forecast(data, tmp_path / "f.csv"), lambda: report(data)):
         with pytest.raises(GdfmError, match="Export the same report again"):
             command()
+    with pytest.raises(GdfmError, match="0 pull"):
+        forecast(data, tmp_path / "f.csv", as_of=START)
     append(data, pulls.filter(pl.col("pulled").is_between(first, then)))
     early = forecast(data, tmp_path / "f.csv", by=["campaign"])["forecast"]
     append(data, pulls.filter(pl.col("pulled") > then))

@@ -82,7 +82,7 @@ def test_withdrawals_still_to_come_are_allowed_for(lag_days, spec):
         log = pending_feed(spec, seed, lag_days)
         since_s = end_of(70 - days) + 1
         cell = (log.time_s - since_s) // DAY * 10 + log.segment
-        cohorts = cohorts_of_clicks(log.between(0, now_s), since_s)
+        cohorts = cohorts_of_clicks(log.as_of(now_s), since_s)
         outlook = outlook_of(cohorts)
         shown = rows_of(outlook, cohorts.calendar.periods("day", since_s, now_s), np.ones(10, bool))
         [rows] = Sums(outlook, [shown]).tables(Targets())
@@ -144,11 +144,11 @@ def test_a_conversion_is_seen_from_its_report_until_its_withdrawal(spec):
     )
 
     def standing(now_s):
-        return cohorts_of_clicks(log.between(0, now_s), 0).standing.sum().row(0, named=True)
+        return cohorts_of_clicks(log.as_of(now_s), 0).standing.sum().row(0, named=True)
 
     seen = {now_s: standing(now_s)["seen_value"] for now_s in (14, 15, 35, 69, 70, 79, 80, 100)}
     assert seen == {14: 0, 15: 1, 35: 5, 69: 5, 70: 7, 79: 7, 80: 3, 100: 11}
-    pending, rejected = log.between(15, 60), log.between(15, 90)
+    pending, rejected = log.as_of(60), log.as_of(90)
     assert pending.click_id[pending.open].tolist() == [2, 0]
     assert rejected.click_id[rejected.open].tolist() == [0]
     assert (standing(60)["net_seen_value"], standing(90)["net_seen_value"]) == (4, 3)

@@ -6,13 +6,16 @@ import json
 import os
 import re
 import shutil
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import numpy as np
+import polars as pl
 import pytest
 import yaml
+from advertisers import REPORT_SPEC, arrivals, pulls_of
 from matplotlib.image import imread
 from playwright.sync_api import sync_playwright
 
@@ -67,8 +70,7 @@ def brightness(colour):
 
 
 @pytest.fixture(scope="module")
-def visit():
-    """Opens a page, checks that it is whole and inert in every setting, and returns its text."""
+def browser():
     program = (
         os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
     )
@@ -76,30 +78,36 @@ def visit():
         pytest.skip("Chromium is not on the path, and CHROMIUM does not name it")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program)
-
-        def run(path, images=None):
-            with browser.new_context(offline=True) as context:
-                page, requests, complaints = context.new_page(), [], []
-                page.on("request", lambda request: requests.append(request.url))
-                page.on("console", lambda message: complaints.append(message.text))
-                page.goto(path.as_uri())
-                assert page.locator("u, i:not([class])").count() == 0
-                assert page.locator("script").count() == page.locator("#segments").count()
-                assert images in (None, page.locator("img").count())
-                for link in page.evaluate("[...document.links].map(it => it.href.split('#')[0])"):
-                    assert Path(url2pathname(urlsplit(link).path)).is_file()
-                check_print(page)
-                page.evaluate("document.querySelectorAll('details').forEach(it => it.open = true)")
-                check_screens(page)
-                assert len([url for url in requests if not url.startswith("data:")]) == 1
-                assert not complaints and page.title() != "hit"
-                text = page.inner_text("body")
-            assert all(word in text for word in ("Made on 20", "complete up to", "simulated"))
-            assert not re.search(r"\b(nan|None|inf)\b%?\t", text)
-            return text
-
-        yield run
+        yield browser
         browser.close()
+
+
+@pytest.fixture(scope="module")
+def visit(browser):
+    """Opens a page, checks that it is whole and inert in every setting, and returns its text."""
+
+    def run(path, images=None):
+        with browser.new_context(offline=True) as context:
+            page, requests, complaints = context.new_page(), [], []
+            page.on("request", lambda request: requests.append(request.url))
+            page.on("console", lambda message: complaints.append(message.text))
+            page.goto(path.as_uri())
+            assert page.locator("u, i:not([class])").count() == 0
+            assert page.locator("script").count() == page.locator("#segments").count()
+            assert images in (None, page.locator("img").count())
+            for link in page.evaluate("[...document.links].map(it => it.href.split('#')[0])"):
+                assert Path(url2pathname(urlsplit(link).path)).is_file()
+            check_print(page)
+            page.evaluate("document.querySelectorAll('details').forEach(it => it.open = true)")
+            check_screens(page)
+            assert len([url for url in requests if not url.startswith("data:")]) == 1
+            assert not complaints and page.title() != "hit"
+            text = page.inner_text("body")
+        assert all(word in text for word in ("Made on 20", "complete up to", "simulated"))
+        assert not re.search(r"\b(nan|None|inf)\b%?\t", text)
+        return text
+
+    return run
 
 
 def check_print(page):
@@ -158,6 +166,30 @@ def test_the_forecast(data, visit, tmp_path):
     text = visit(tmp_path / "<u>soon.html", images=0)
     assert text.index("Yesterday") < text.index("Every segment") < text.index("Error of this")
     assert "<u>shop" in text and "<u>soon.csv" in text
+
+
+def test_a_marketer_finds_sorts_and_opens_every_campaign(browser, tmp_path):
+    new, clicks = arrivals(0, size=100)
+    new[5] //= 10
+    pulls = pulls_of(new, clicks).with_columns(cost=pl.col("clicks") / 2)
+    is_paused = (pl.col("campaign") == "007") & (pl.col("day") > pl.max("day") - timedelta(9))
+    preprocess(REPORT_SPEC | {"cost": "cost"}, pulls.filter(~is_paused), tmp_path / "data")
+    forecast(tmp_path / "data", tmp_path / "f.csv", by=["campaign"])
+    with browser.new_context(offline=True, viewport={"width": 390, "height": 800}) as context:
+        (page := context.new_page()).goto((tmp_path / "f.html").as_uri())
+        names = page.locator("#segments tbody:visible summary")
+        assert names.count() == 12
+        for _ in range(2):
+            page.get_by_role("button", name="Cost per conversion").click()
+        assert names.all_inner_texts()[::11] == ["005", "007"]
+        cell = page.locator("#segments td[data-title='Cost per conversion']").first
+        assert "worse" in cell.inner_text() and cell.bounding_box()["x"] < 390
+        page.get_by_role("searchbox").fill("007")
+        assert (
+            names.all_inner_texts() == ["007"] and not page.locator("#segments svg:visible").count()
+        )
+        names.click()
+        assert page.locator("#segments svg:visible").count() == 1
 
 
 REAL = {
