@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdfm.pipelines.forecasting.cohorts import Cohorts
-from gdfm.pipelines.forecasting.triangle import Floats, Integers, total
+from gdfm.pipelines.forecasting.nowcasting.triangle import Floats, Integers, total
 
 _MEMORY_SLOTS = 28
 _SPREAD_PRIOR = 10

@@ -10,12 +10,12 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.forecasting.cohorts import Cohorts
-from gdfm.pipelines.forecasting.history import History
+from gdfm.pipelines.forecasting.inputs.history import History
+from gdfm.pipelines.forecasting.nowcasting.triangle import TINY, Floats
 from gdfm.pipelines.forecasting.outlook import Outlook, outlook_of
+from gdfm.pipelines.forecasting.output.table import labelled
 from gdfm.pipelines.forecasting.periods import Periods
 from gdfm.pipelines.forecasting.sums import COLUMNS, Rows, Sums, Targets, rows_of
-from gdfm.pipelines.forecasting.table import labelled
-from gdfm.pipelines.forecasting.triangle import TINY, Floats
 
 MANY = 10
 """Coverage is given apart for the rows that expect this many conversions."""

@@ -7,8 +7,8 @@ import polars as pl
 from scipy import sparse
 
 from gdfm.pipelines.forecasting.cohorts import Cohorts, check_cell_count
+from gdfm.pipelines.forecasting.nowcasting.triangle import TINY, Floats, Integers, total
 from gdfm.pipelines.forecasting.outlook import Outlook
-from gdfm.pipelines.forecasting.triangle import TINY, Floats, Integers, total
 
 
 def by_conversion_date(outlook: Outlook, cohorts: Cohorts, grain: str, since_s: int) -> Outlook:

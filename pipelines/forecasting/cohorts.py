@@ -11,9 +11,16 @@ from numpy.typing import NDArray
 
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DAY_S
-from gdfm.pipelines.forecasting.gaps import spread_over_gaps
+from gdfm.pipelines.forecasting.nowcasting.gaps import spread_over_gaps
+from gdfm.pipelines.forecasting.nowcasting.triangle import (
+    TINY,
+    Counts,
+    Floats,
+    Integers,
+    Triangle,
+    total,
+)
 from gdfm.pipelines.forecasting.periods import Calendar
-from gdfm.pipelines.forecasting.triangle import TINY, Counts, Floats, Integers, Triangle, total
 
 MEMORY_SLOTS = 56
 """The model learns from the open slots, and from this many before them."""

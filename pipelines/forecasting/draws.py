@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gdfm.pipelines.forecasting.nowcasting.triangle import TINY, Floats, Integers
 from gdfm.pipelines.forecasting.outlook import Outlook, ToCome
-from gdfm.pipelines.forecasting.triangle import TINY, Floats, Integers
 
 Measures = dict[str, Floats]
 """`conversions`, and any of `value`, `net_conversions` and `net_value`, as [entries, draws]."""

@@ -15,16 +15,16 @@ from gdfm.data_contracts.support.steps import step
 from gdfm.pipelines.forecasting.backtest import accuracy, run_backtest
 from gdfm.pipelines.forecasting.bookings import by_conversion_date
 from gdfm.pipelines.forecasting.costs import with_costs
-from gdfm.pipelines.forecasting.files import Files, files_for
-from gdfm.pipelines.forecasting.history import History, by_names
-from gdfm.pipelines.forecasting.history_of_clicks import history_of_clicks
-from gdfm.pipelines.forecasting.history_of_totals import history_of_totals
+from gdfm.pipelines.forecasting.inputs.history import History, by_names
+from gdfm.pipelines.forecasting.inputs.history_of_clicks import history_of_clicks
+from gdfm.pipelines.forecasting.inputs.history_of_totals import history_of_totals
 from gdfm.pipelines.forecasting.lift import controls_of, with_lift
-from gdfm.pipelines.forecasting.notes import notes_on
 from gdfm.pipelines.forecasting.outlook import outlook_of
-from gdfm.pipelines.forecasting.page import Page, open_days, page_rows
+from gdfm.pipelines.forecasting.output.files import Files, files_for
+from gdfm.pipelines.forecasting.output.notes import notes_on
+from gdfm.pipelines.forecasting.output.page import Page, open_days, page_rows
+from gdfm.pipelines.forecasting.output.table import draws_of, labelled
 from gdfm.pipelines.forecasting.sums import Sums, Targets, rows_of
-from gdfm.pipelines.forecasting.table import draws_of, labelled
 from gdfm.pipelines.options import Forecast
 from gdfm.pipelines.totals import store as totals_store
 from gdfm.pipelines.totals.spend import read_spend

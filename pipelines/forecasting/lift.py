@@ -5,8 +5,8 @@ import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed, suggestion
+from gdfm.pipelines.forecasting.nowcasting.triangle import Integers
 from gdfm.pipelines.forecasting.sums import Rows, Sums, interval
-from gdfm.pipelines.forecasting.triangle import Integers
 from gdfm.pipelines.ingest.table import printable
 
 _MOST_ROWS = 50_000

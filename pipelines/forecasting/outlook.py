@@ -12,8 +12,8 @@ import polars as pl
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 from gdfm.pipelines.forecasting.amounts import Amounts, amounts_of
 from gdfm.pipelines.forecasting.cohorts import Cohorts
-from gdfm.pipelines.forecasting.replays import Nowcast, band_of, best_exposure, nowcast
-from gdfm.pipelines.forecasting.triangle import TINY, Floats, Integers, total
+from gdfm.pipelines.forecasting.nowcasting.replays import Nowcast, band_of, best_exposure, nowcast
+from gdfm.pipelines.forecasting.nowcasting.triangle import TINY, Floats, Integers, total
 
 _MOST_TAKEN, _CLEARLY_LONGER = 0.98, 1.25
 _UNDECIDED_PRIOR = 10

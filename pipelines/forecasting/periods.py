@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from gdfm.data_contracts.support.times import DAY_S, HOUR_S
-from gdfm.pipelines.forecasting.triangle import Integers
+from gdfm.pipelines.forecasting.nowcasting.triangle import Integers
 
 _LENGTHS_S = {"hour": HOUR_S, "day": DAY_S, "week": 7 * DAY_S, "month": 30 * DAY_S}
 

@@ -18,9 +18,9 @@ from gdfm.pipelines.forecasting.draws import (
     outcomes,
     uncertain,
 )
+from gdfm.pipelines.forecasting.nowcasting.triangle import Booleans, Floats, Integers, total
 from gdfm.pipelines.forecasting.outlook import Outlook
 from gdfm.pipelines.forecasting.periods import Periods
-from gdfm.pipelines.forecasting.triangle import Booleans, Floats, Integers, total
 
 COLUMNS = {
     "conversions": ("seen", "expected", "low", "high"),

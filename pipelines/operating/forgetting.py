@@ -20,7 +20,7 @@ from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output, is_ours
 from gdfm.data_contracts.support.publishing import publish_file
 from gdfm.pipelines.engine.local import Engine, open_engine
-from gdfm.pipelines.forecasting.recent import read_columns
+from gdfm.pipelines.forecasting.inputs.recent import read_columns
 from gdfm.pipelines.loading.forgotten import Forgotten
 from gdfm.pipelines.loading.publishing import publish_version
 from gdfm.pipelines.loading.scrubbing import Scrubbed, scrub

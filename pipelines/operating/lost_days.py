@@ -9,7 +9,7 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.times import DAY_S, HOUR_S, format_moment
-from gdfm.pipelines.forecasting.recent import read_columns
+from gdfm.pipelines.forecasting.inputs.recent import read_columns
 
 _LEAST_SHARE = 0.1
 _RULES = (

@@ -12,9 +12,9 @@ from gdfm.data_contracts import GdfmError
 from gdfm.data_contracts.store import Version, open_version, read_manifest
 from gdfm.data_contracts.watermarks import Watermarks
 from gdfm.pipelines import forecast, preprocess
-from gdfm.pipelines.forecasting.from_clicks import cohorts_of_clicks
+from gdfm.pipelines.forecasting.inputs.from_clicks import cohorts_of_clicks
+from gdfm.pipelines.forecasting.inputs.recent import NO_ORDERS, Recent, read_recent
 from gdfm.pipelines.forecasting.outlook import outlook_of
-from gdfm.pipelines.forecasting.recent import NO_ORDERS, Recent, read_recent
 from gdfm.pipelines.forecasting.sums import Sums, Targets, rows_of
 from gdfm.training import train
 

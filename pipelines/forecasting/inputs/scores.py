@@ -13,8 +13,8 @@ import polars as pl
 from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import read_json
-from gdfm.pipelines.forecasting.recent import Recent, read_columns
-from gdfm.pipelines.forecasting.triangle import Floats, Integers
+from gdfm.pipelines.forecasting.inputs.recent import Recent, read_columns
+from gdfm.pipelines.forecasting.nowcasting.triangle import Floats, Integers
 from gdfm.pipelines.reports.comparison.statistics import ORACLES
 from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME, PREDICTIONS_NAME
 

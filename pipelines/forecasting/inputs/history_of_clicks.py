@@ -15,8 +15,8 @@ from gdfm.data_contracts.support.times import DAY_S, HOUR_S, format_duration, fo
 from gdfm.data_contracts.watermarks import Watermarks, describe_feeds, describe_feeds_of
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 from gdfm.pipelines.forecasting.cohorts import Cohorts
-from gdfm.pipelines.forecasting.from_clicks import calendar_of, cohorts_of_clicks, memory_s
-from gdfm.pipelines.forecasting.history import (
+from gdfm.pipelines.forecasting.inputs.from_clicks import calendar_of, cohorts_of_clicks, memory_s
+from gdfm.pipelines.forecasting.inputs.history import (
     SHOWN_S,
     History,
     by_names,
@@ -24,11 +24,11 @@ from gdfm.pipelines.forecasting.history import (
     no_truth,
     table_start_s,
 )
-from gdfm.pipelines.forecasting.later_news import with_later_news
+from gdfm.pipelines.forecasting.inputs.later_news import with_later_news
+from gdfm.pipelines.forecasting.inputs.recent import Recent, read_recent, read_withdrawal_lags_s
+from gdfm.pipelines.forecasting.inputs.scores import with_scores
+from gdfm.pipelines.forecasting.nowcasting.triangle import Integers
 from gdfm.pipelines.forecasting.periods import Periods
-from gdfm.pipelines.forecasting.recent import Recent, read_recent, read_withdrawal_lags_s
-from gdfm.pipelines.forecasting.scores import with_scores
-from gdfm.pipelines.forecasting.triangle import Integers
 from gdfm.pipelines.options import Forecast
 
 _SETTLED_SHARE = 0.99

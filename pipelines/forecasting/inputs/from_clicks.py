@@ -9,9 +9,9 @@ import polars as pl
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.forecasting.cohorts import MEMORY_SLOTS, Cohorts, check_cell_count
+from gdfm.pipelines.forecasting.inputs.recent import Recent
+from gdfm.pipelines.forecasting.nowcasting.triangle import TINY, Floats, Integers, total
 from gdfm.pipelines.forecasting.periods import Calendar
-from gdfm.pipelines.forecasting.recent import Recent
-from gdfm.pipelines.forecasting.triangle import TINY, Floats, Integers, total
 from gdfm.sql.life_table import life_table
 
 _FEWEST_SLOTS, _KNOTS, _SAMPLED_CLICKS = 8, 120, 1_000

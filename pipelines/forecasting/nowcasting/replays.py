@@ -12,9 +12,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from gdfm.pipelines.forecasting.backlogs import usual_cells, without_lone_backlogs
-from gdfm.pipelines.forecasting.model import Fit, Volatility, fit_model
-from gdfm.pipelines.forecasting.triangle import TINY, Booleans, Floats, Integers, Triangle
+from gdfm.pipelines.forecasting.nowcasting.backlogs import usual_cells, without_lone_backlogs
+from gdfm.pipelines.forecasting.nowcasting.model import Fit, Volatility, fit_model
+from gdfm.pipelines.forecasting.nowcasting.triangle import (
+    TINY,
+    Booleans,
+    Floats,
+    Integers,
+    Triangle,
+)
 
 VOLATILITIES = (
     Volatility(0.08, 0.8),

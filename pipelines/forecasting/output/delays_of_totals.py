@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from gdfm.data_contracts.support.times import DAY_S
-from gdfm.pipelines.forecasting.backlogs import usual_cells
-from gdfm.pipelines.forecasting.from_totals import cohorts_of_totals
-from gdfm.pipelines.forecasting.model import fit_model
-from gdfm.pipelines.forecasting.page import MOST_LISTED
-from gdfm.pipelines.forecasting.pulls import group_pulls
-from gdfm.pipelines.forecasting.replays import VOLATILITIES
-from gdfm.pipelines.forecasting.triangle import TINY, Floats, total
+from gdfm.pipelines.forecasting.inputs.from_totals import cohorts_of_totals
+from gdfm.pipelines.forecasting.inputs.pulls import group_pulls
+from gdfm.pipelines.forecasting.nowcasting.backlogs import usual_cells
+from gdfm.pipelines.forecasting.nowcasting.model import fit_model
+from gdfm.pipelines.forecasting.nowcasting.replays import VOLATILITIES
+from gdfm.pipelines.forecasting.nowcasting.triangle import TINY, Floats, total
+from gdfm.pipelines.forecasting.output.page import MOST_LISTED
 from gdfm.pipelines.reports.pages import render_template
 from gdfm.pipelines.totals.store import open_totals
 

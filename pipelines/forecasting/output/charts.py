@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdfm.pipelines.forecasting.triangle import Floats, Integers
+from gdfm.pipelines.forecasting.nowcasting.triangle import Floats, Integers
 
 _HEIGHT, _STEP, _WIDTH = 200, 10, 8
 _ROUND_TOPS = (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10)

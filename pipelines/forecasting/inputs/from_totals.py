@@ -15,11 +15,11 @@ import polars as pl
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.support.times import DAY_S
-from gdfm.pipelines.forecasting.backlogs import unusual_reports
 from gdfm.pipelines.forecasting.cohorts import Cohorts, check_cell_count
+from gdfm.pipelines.forecasting.inputs.pulls import CELL, Pulls, broken_pulls, cleaned_pieces
+from gdfm.pipelines.forecasting.nowcasting.backlogs import unusual_reports
+from gdfm.pipelines.forecasting.nowcasting.triangle import Integers
 from gdfm.pipelines.forecasting.periods import Calendar
-from gdfm.pipelines.forecasting.pulls import CELL, Pulls, broken_pulls, cleaned_pieces
-from gdfm.pipelines.forecasting.triangle import Integers
 
 _EPOCH = date(1970, 1, 1)
 _OFTEN_NONE = 5

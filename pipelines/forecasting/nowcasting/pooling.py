@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import exprel
 
-from gdfm.pipelines.forecasting.triangle import Floats
+from gdfm.pipelines.forecasting.nowcasting.triangle import Floats
 
 _USUAL_WEIGHT = 2.0
 """The usual size of a component counts for as much as this many well-measured rows."""

@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from gdfm.pipelines.forecasting.triangle import TINY, Counts, Floats, Integers, Triangle, total
+from gdfm.pipelines.forecasting.nowcasting.triangle import (
+    TINY,
+    Counts,
+    Floats,
+    Integers,
+    Triangle,
+    total,
+)
 
 _ROUNDS = 100
 

@@ -13,7 +13,7 @@ from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.watermarks import Watermarks
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
 from gdfm.pipelines.forecasting.cohorts import check_segment_count
-from gdfm.pipelines.forecasting.triangle import Floats, Integers
+from gdfm.pipelines.forecasting.nowcasting.triangle import Floats, Integers
 
 NO_ORDERS = pl.DataFrame(
     schema={"place": pl.Int64, "delay_s": pl.Int64, "value": pl.Float64, "known_s": pl.Int64}

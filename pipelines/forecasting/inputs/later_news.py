@@ -7,7 +7,7 @@ import polars as pl
 from gdfm.data_contracts.manifest import files_of
 from gdfm.data_contracts.spec.model import CONVERSION, LOST
 from gdfm.data_contracts.store import Version
-from gdfm.pipelines.forecasting.recent import Recent, scan_files
+from gdfm.pipelines.forecasting.inputs.recent import Recent, scan_files
 
 _ORDER = pl.coalesce("conversion_id", pl.format("{} {}", "join_key", "time_s")).alias("order")
 

@@ -4,7 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gdfm.pipelines.forecasting.triangle import TINY, Booleans, Floats, Integers, Triangle, total
+from gdfm.pipelines.forecasting.nowcasting.triangle import (
+    TINY,
+    Booleans,
+    Floats,
+    Integers,
+    Triangle,
+    total,
+)
 
 _UNUSUAL_RATIO, _UNUSUAL_DEVIATIONS = 2.5, 4.0
 _NEARBY_SLOTS, _FEWEST_TO_COMPARE = 28, 3

@@ -11,8 +11,8 @@ from gdfm.data_contracts.manifest import Input
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.forecasting.cohorts import Cohorts
-from gdfm.pipelines.forecasting.from_totals import cohorts_of_totals
-from gdfm.pipelines.forecasting.history import (
+from gdfm.pipelines.forecasting.inputs.from_totals import cohorts_of_totals
+from gdfm.pipelines.forecasting.inputs.history import (
     SHOWN_S,
     History,
     by_names,
@@ -20,8 +20,8 @@ from gdfm.pipelines.forecasting.history import (
     no_truth,
     table_start_s,
 )
+from gdfm.pipelines.forecasting.inputs.pulls import Pulls, group_pulls
 from gdfm.pipelines.forecasting.periods import Calendar, Periods
-from gdfm.pipelines.forecasting.pulls import Pulls, group_pulls
 from gdfm.pipelines.options import Forecast
 from gdfm.pipelines.totals.store import open_totals, read_manifest
 

@@ -4,8 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gdfm.pipelines.forecasting.pooling import Factors, pooled_factors
-from gdfm.pipelines.forecasting.triangle import TINY, Booleans, Floats, Integers, Triangle, total
+from gdfm.pipelines.forecasting.nowcasting.pooling import Factors, pooled_factors
+from gdfm.pipelines.forecasting.nowcasting.triangle import (
+    TINY,
+    Booleans,
+    Floats,
+    Integers,
+    Triangle,
+    total,
+)
 
 _ROUNDS = 4
 _SEGMENT_HALF_LIFE = 21
