@@ -4,5 +4,7 @@
 2. `outlook` fits the model of `nowcasting/` to each kind of event, and says what is to come.
    `amounts` and `costs` add the money, and `bookings` moves it all to the dates of conversions.
 3. `draws` draws the final figures jointly, `sums` adds them up into rows, `lift` compares them.
-4. `output/` writes the tables and the page. `backtest` repeats the first three steps for past days.
+4. `table` labels the rows, and `output/` writes them with the page.
+
+`backtest` repeats the first three steps for past days.
 """

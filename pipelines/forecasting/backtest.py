@@ -11,11 +11,11 @@ from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.forecasting.cohorts import Cohorts
 from gdfm.pipelines.forecasting.inputs.history import History
-from gdfm.pipelines.forecasting.nowcasting.triangle import TINY, Floats
+from gdfm.pipelines.forecasting.nowcasting.triangle import TINY, Floats, total
 from gdfm.pipelines.forecasting.outlook import Outlook, outlook_of
-from gdfm.pipelines.forecasting.output.table import labelled
 from gdfm.pipelines.forecasting.periods import Periods
 from gdfm.pipelines.forecasting.sums import COLUMNS, Rows, Sums, Targets, rows_of
+from gdfm.pipelines.forecasting.table import labelled
 
 MANY = 10
 """Coverage is given apart for the rows that expect this many conversions."""
@@ -81,32 +81,17 @@ def _replay(cohorts: Cohorts, days: Periods, final: Cohorts) -> list[pl.DataFram
 
 
 def _truth(final: Cohorts, column: str, rows: Rows, segments: pl.DataFrame) -> pl.Series:
-    def names(frame: pl.DataFrame) -> pl.Series:
-        is_named = frame.width and rows.segment is not None
-        return (
-            frame.to_struct().struct.json_encode()
-            if is_named
-            else pl.Series([""] * max(1, len(frame)))
-        )
-
-    period = rows.periods.of(final["time_s"])
-    known = pl.DataFrame(
-        {
-            "period": period,
-            "segment": names(final.segments)[final["segment"]],
-            "sum": final.seen[column],
-        }
+    """Return the final figure of each row. Its segments were numbered without the later ones."""
+    period, shape = (
+        rows.periods.of(final["time_s"]) + 1,
+        (final.segment_count, len(rows.periods) + 2),
     )
-    wanted = pl.DataFrame(
-        {
-            "period": rows.period,
-            "segment": names(segments)[rows.period * 0 if rows.segment is None else rows.segment],
-        }
-    )
-    sums = known.group_by("period", "segment").sum()
-    return wanted.join(sums, ["period", "segment"], "left", maintain_order="left")["sum"].fill_null(
-        0
-    )
+    sums = total((final["segment"], period), final.seen[column], shape)[:, 1:-1]
+    if rows.segment is None or not segments.width:
+        return pl.Series(sums.sum(axis=0)[rows.period])
+    numbers = {names: number for number, names in enumerate(final.segments.iter_rows())}
+    segment = np.array([numbers[names] for names in segments.iter_rows()])
+    return pl.Series(sums[segment[rows.segment], rows.period])
 
 
 def _usual_share(cohorts: Cohorts, outlook: Outlook, column: str, rows: Rows) -> Floats:
@@ -117,11 +102,8 @@ def _usual_share(cohorts: Cohorts, outlook: Outlook, column: str, rows: Rows) ->
     )
     n, is_closed = triangle.by_lag(triangle.counts), triangle.last_lag == triangle.lags - 1
     is_closed[: -cohorts.lags - _SCALING_SLOTS] = False
-    by_lag = (
-        n[is_closed].sum(axis=0)
-        if n[is_closed].any()
-        else outlook.to_come["conversions"].nowcast.fit.fw.sum(axis=0)
-    )
+    if not (by_lag := n[is_closed].sum(axis=0)).any():
+        by_lag = outlook.to_come["conversions"].nowcast.fit.fw.sum(axis=0)
     age = round((cohorts.now_s - cohorts.watermark_s) / cohorts.slot_s) - cohorts["slot"]
     share = (by_lag.cumsum() / by_lag.sum())[age.clip(0, cohorts.lags - 1)]
     seen, whole = (np.bincount(rows.period, rows.sum(its * exposure)) for its in (share, 1))

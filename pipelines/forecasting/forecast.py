@@ -23,8 +23,8 @@ from gdfm.pipelines.forecasting.outlook import outlook_of
 from gdfm.pipelines.forecasting.output.files import Files, files_for
 from gdfm.pipelines.forecasting.output.notes import notes_on
 from gdfm.pipelines.forecasting.output.page import Page, open_days, page_rows
-from gdfm.pipelines.forecasting.output.table import draws_of, labelled
 from gdfm.pipelines.forecasting.sums import Sums, Targets, rows_of
+from gdfm.pipelines.forecasting.table import draws_of, labelled
 from gdfm.pipelines.options import Forecast
 from gdfm.pipelines.totals import store as totals_store
 from gdfm.pipelines.totals.spend import read_spend

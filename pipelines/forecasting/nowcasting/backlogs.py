@@ -14,7 +14,9 @@ from gdfm.pipelines.forecasting.nowcasting.triangle import (
 )
 
 _UNUSUAL_RATIO, _UNUSUAL_DEVIATIONS = 2.5, 4.0
-_NEARBY_SLOTS, _FEWEST_TO_COMPARE = 28, 3
+_NEARBY_SLOTS = 28
+_FEWEST_TO_COMPARE = 3
+_FEWEST_FOR_A_LONE_ONE = 7
 
 
 def unusual_reports(triangle: Triangle) -> tuple[Booleans, Booleans]:
@@ -49,31 +51,31 @@ def usual_cells(triangle: Triangle) -> Booleans:
 
 def without_lone_backlogs(triangle: Triangle, is_usual: Booleans) -> Triangle:
     """Scale down a segment's one report that added far more than any other of its reports."""
-    counts, reports = triangle.counts, triangle.reports
+    counts, reports, exposure = triangle.counts, triangle.reports, triangle.exposure
+    if len(reports) <= _FEWEST_FOR_A_LONE_ONE:
+        return triangle
     is_late = triangle.lags_between(0, triangle.last_lag) & is_usual
-    n, report = triangle.by_lag(counts) * is_late, reports.searchsorted(triangle.reported_in)
-    shape = len(triangle.exposure), len(reports) + 1
-    cells = counts.segment, report[counts.slot, counts.lag]
-    seen = total(cells, counts.size * is_late[counts.slot, counts.lag], shape)
-    # What a segment would add if it had its share of what all segments did.
-    rates = n / (triangle.exposure.sum(axis=0)[:, None] + TINY)
-    slot = np.broadcast_to(np.arange(len(n))[:, None], n.shape)
-    by_lag = (
-        rates.sum(axis=0)
-        * is_late
-        / (is_late * (triangle.exposure.sum(axis=0) > 0)[:, None]).sum(axis=0).clip(min=1)
+    report, shape = reports.searchsorted(triangle.reported_in), (len(exposure), len(reports) + 1)
+    cells, is_counted = (
+        (counts.segment, report[counts.slot, counts.lag]),
+        is_late[counts.slot, counts.lag],
     )
-    usual = triangle.exposure @ total((slot, report), np.maximum(rates, by_lag), (len(n), shape[1]))
+    seen = total(cells, counts.size * is_counted, shape)
+
+    # A segment usually adds its share of what all segments did, or of their mean if that is more.
+    e_all = exposure.sum(axis=0)[:, None]
+    rates = triangle.by_lag(counts) * is_late / (e_all + TINY)
+    mean_rates = is_late * rates.sum(axis=0) / (is_late & (e_all > 0)).sum(axis=0).clip(min=1)
+    slot = np.indices(rates.shape)[0]
+    usual = exposure @ total((slot, report), np.maximum(rates, mean_rates), (len(rates), shape[1]))
     usual *= (seen.sum(axis=1) / (usual.sum(axis=1) + TINY))[:, None]
     ratio, segment = seen / (usual + 1), np.arange(shape[0])
     second, highest = ratio.argsort(axis=1)[:, -2:].T
     most = ratio[segment, second] * (usual[segment, highest] + 1)
-    is_lone = (
-        _exceeds(seen[segment, highest], most) & (highest > 0) & (len(reports) > _NEARBY_SLOTS / 4)
-    )
+    is_lone = _exceeds(seen[segment, highest], most) & (highest > 0)
     factor = np.ones(shape)
     factor[segment[is_lone], highest[is_lone]] = most[is_lone] / seen[segment, highest][is_lone]
-    sizes = counts.size * np.where(is_late[counts.slot, counts.lag], factor[cells], 1)
+    sizes = counts.size * np.where(is_counted, factor[cells], 1)
     return replace(triangle, counts=replace(counts, size=sizes))
 
 

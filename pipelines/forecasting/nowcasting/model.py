@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gdfm.pipelines.forecasting.nowcasting.pooling import Factors, pooled_factors
+from gdfm.pipelines.forecasting.nowcasting.slot_effects import SlotEffects, Volatility
 from gdfm.pipelines.forecasting.nowcasting.triangle import (
     TINY,
     Booleans,
@@ -25,23 +26,10 @@ _WEEKDAY_SD = 0.05
 _DRIFT_SD = 0.07
 _NEIGHBOURS = 0.75
 """The correlation of two stages that follow each other."""
-_LEVEL_PRIOR, _WEEKDAY_PRIOR = 3.0, 20.0
-_KAPPA_OF_ALL, _KAPPA = 0.08, 0.2
-_SURPRISE = 4.0
-"""A slot that is further from its level, in standard deviations, has really moved."""
 _FEWEST_WATCHED = 0.02
 """A lag that a smaller share of the exposure has reached counts as never seen."""
-_FADING, _TREND_DOUBT = 0.8, 1.1
-
-
-@dataclass(frozen=True)
-class Volatility:
-    """How much the totals move from slot to slot. The replays choose among a few of these."""
-
-    tau: float
-    """The relative standard deviation of a slot around the level."""
-    memory: float
-    """The weight that the level gives a slot, over that of the next nearer one."""
+_FADING = 0.8
+_TREND_DOUBT = 1.1
 
 
 @dataclass(frozen=True)
@@ -91,140 +79,137 @@ class Fit:
         later = np.pad(later, ((0, 0), (0, 1), (0, 0)))[slot, after + 1]
         return np.asarray(self.theta[segment, slot, None] * self.ag[segment] * later)
 
-    def mean(self, is_counted: Booleans) -> Floats:
-        """Return μ of every cell, summed over the marked [slots, lags]."""
-        by_stage = (self.fw * is_counted) @ self.triangle.in_stage
-        return np.asarray(self.triangle.exposure * self.theta * (self.ag @ by_stage.T))
-
 
 def fit_model(triangle: Triangle, volatility: Volatility | None, is_usual: Booleans) -> Fit:
     """Fit the model to the [slots, lags] that have been reported, on days that were usual.
 
     Without a volatility the counts are a steady share of the exposure, so θ and g are 1.
     """
-    e, in_stage, stage = triangle.exposure, triangle.in_stage, triangle.stage
-    (segments, slots), stages = e.shape, len(in_stage.T)
-    used = triangle.lags_between(-1, triangle.last_lag) * is_usual * 1.0
-    # A segment that has left the reports would look as if nothing more had come.
-    is_current = triangle.watched == triangle.last_lag
-    counts = triangle.counts.where(is_current[triangle.counts.segment, triangle.counts.slot])
-    n, e_current = triangle.by_lag(counts), e * is_current
-    weekday = (triangle.reported_in % 7, np.broadcast_to(stage, n.shape))
-
-    def fading(half_life: float) -> Floats:
-        """Weigh each [slot, lag] by its report's age. The first report says nothing of when."""
-        back = (triangle.now - np.arange(slots + triangle.lags)).clip(min=0)
-        weight = 0.5 ** (back / half_life) * (back < triangle.now - triangle.reports[0])
-        return np.asarray(used * weight[triangle.reported_in])
-
-    def seen_by_stage(weight: Floats) -> Floats:
-        sizes = counts.size * weight[counts.slot, counts.lag]
-        return total((counts.segment, stage[counts.lag]), sizes, (segments, stages))
-
-    def expected_by_stage(size: Floats, fw: Floats) -> Floats:
-        expected = size @ (fw @ in_stage)
-        expected[:, 0] = (size * triangle.early) @ fw[:, 0]
-        return np.asarray(expected)
-
-    def expected_by_cell(a: Floats, fw: Floats) -> Floats:
-        return np.asarray(a @ (fw @ in_stage).T + a[:, :1] * fw[:, 0] * (triangle.early - 1))
-
-    for_a, for_w, for_g = map(fading, (_SEGMENT_HALF_LIFE, _WEEKDAY_HALF_LIFE, _DRIFT_HALF_LIFE))
-    seen_a = seen_by_stage(for_a)
-    seen_w = total(weekday, n * for_w, (7, stages))
-
-    reached = triangle.reached
-    last_seen_lag = max(0, int((reached > _FEWEST_WATCHED * reached[0]).sum()) - 1)
-    # With no event so far, more are unlikely but not impossible.
-    seen_f = (n * used).sum(axis=0) + 0.5 / triangle.lags * (e.sum(axis=0) @ used > 0)
-    f = _with_tail(seen_f / (e_current.sum(axis=0) @ used + TINY), last_seen_lag)
-    for_theta = used * (np.arange(triangle.lags) + 3.0) ** 3
-    for_theta *= ((for_theta @ f) / (for_theta**2 @ f + TINY))[:, None]  # x varies as a count does
-    x = triangle.by_cell(counts, for_theta)
-    rate, speed, shape, first = _patterns(f, in_stage)
-    w, a, theta = np.ones(n.shape), np.ones((segments, stages)), np.ones(e.shape)
-    of_segments = Factors.start(
-        seen_a,
-        expected_by_stage(e_current, f * for_a),
-        *((_RATE_SD, rate), (_SPEED_SD, speed), (_SHAPE_SD, shape), (_SHAPE_SD, first)),
-    )
-    of_weekdays = Factors.start(
-        seen_w,
-        total(weekday, e_current.sum(axis=0)[:, None] * f * for_w, (7, stages)),
-        *((_WEEKDAY_SD, pattern) for pattern in (rate, shape, first)),
-    )
-    effects = _SlotEffects(triangle, volatility) if volatility else None
-    theta_variance, g = np.zeros(e.shape), np.ones(a.shape)
-
+    fitting = _Fitting(triangle, is_usual)
+    effects = SlotEffects(triangle, volatility) if volatility else None
     for round_number in range(_ROUNDS):
         if round_number:
-            by_lag = ((e_current * theta).T @ a)[:, stage]
-            by_lag[:, 0] = (e_current * theta * triangle.early).T @ a[:, 0]
-            f = _with_tail(seen_f / ((by_lag * w * used).sum(axis=0) + TINY), last_seen_lag)
-            if triangle.is_daily:
-                expected = total(weekday, by_lag * f * for_w, (7, stages))
-                of_weekdays = of_weekdays.updated(seen_w, expected)
-                w = of_weekdays.mean[weekday]
-        expected = expected_by_stage(e_current * theta, f * w * for_a)
-        of_segments = of_segments.updated(seen_a, expected)
-        a = of_segments.mean
-        if effects is None:
-            continue
-        share_seen = expected_by_cell(a, f * w * used) / (a @ ((f * w) @ in_stage).T + TINY)
-        m = e_current * expected_by_cell(a, f * w * for_theta)
-        theta, theta_variance = effects.update(x, m, share_seen.clip(1e-6, 1))
-
-    seen, expected = seen_by_stage(for_g), a * expected_by_stage(e_current * theta, f * w * for_g)
-    if effects:
-        parts = (_DRIFT_SD, rate), (_DRIFT_SD, shape)
-        g = pooled_factors(seen.sum(axis=0)[None], expected.sum(axis=0)[None], *parts)
-        g = g * pooled_factors(seen, expected * g, *parts) if segments > 1 else g
-    covariance = of_segments.covariance + _doubt_of_tail(a, expected > 0)
-    return Fit(triangle, theta, theta_variance, f * w, a * g, covariance, last_seen_lag)
+            fitting.update_f_and_w()
+        fitting.update_a()
+        if effects:
+            fitting.update_theta(effects)
+    return fitting.result(has_drift=bool(effects))
 
 
-class _SlotEffects:
-    """Estimates θ. It keeps the levels, since each round starts from those of the last."""
+class _Fitting:
+    """The factors so far. Each update sets what was seen against what the other factors expect."""
 
-    def __init__(self, triangle: Triangle, volatility: Volatility) -> None:
-        slot = np.arange(triangle.exposure.shape[1])
-        self._tau = volatility.tau
-        self._kernel = (volatility.memory ** (slot / triangle.period))[np.abs(slot[:, None] - slot)]
-        self._same_weekday = (slot[:, None] % 7 == slot % 7) * float(triangle.is_daily)
-        self._weekday, self._common = np.ones(len(slot)), np.ones(len(slot))
-        self._own = np.ones(triangle.exposure.shape)
+    def __init__(self, triangle: Triangle, is_usual: Booleans) -> None:
+        self._triangle = triangle
+        self._used = (triangle.lags_between(-1, triangle.last_lag) & is_usual).astype(np.float64)
+        # A segment that has left the reports would look as if nothing more had come.
+        is_current = triangle.watched == triangle.last_lag
+        counts = triangle.counts.where(is_current[triangle.counts.segment, triangle.counts.slot])
+        self._counts, self._e = counts, triangle.exposure * is_current
+        n, stages, e_all = triangle.by_lag(counts), len(triangle.in_stage.T), self._e.sum(axis=0)
+        self._w, self._a = np.ones(n.shape), np.ones((len(self._e), stages))
+        self._theta, self._theta_variance = np.ones(self._e.shape), np.zeros(self._e.shape)
 
-    def update(self, x: Floats, m: Floats, share_seen: Floats) -> tuple[Floats, Floats]:
-        """Return θ and its relative variance, given m at θ = 1."""
-        x_all, m_all = x.sum(axis=0), (m * self._own).sum(axis=0)
-        share_all = (m_all + TINY) / ((m * self._own / share_seen).sum(axis=0) + TINY / 1e-6)
-        noise = _KAPPA_OF_ALL**2 * (1 - share_all) / share_all
-        self._common, weight = self._level(x_all, m_all * self._weekday, noise, self._common)
-        self._weekday = ((weight * x_all) @ self._same_weekday + _WEEKDAY_PRIOR) / (
-            (weight * m_all * self._common) @ self._same_weekday + _WEEKDAY_PRIOR
+        is_reached = triangle.reached > _FEWEST_WATCHED * triangle.reached[0]
+        self._last_seen_lag = max(0, int(is_reached.sum()) - 1)
+        # With no event so far, more are unlikely but not impossible.
+        unseen = 0.5 / triangle.lags * (triangle.exposure.sum(axis=0) @ self._used > 0)
+        self._seen_f = (n * self._used).sum(axis=0) + unseen
+        self._f = f = _with_tail(self._seen_f / (e_all @ self._used + TINY), self._last_seen_lag)
+        self._rate, speed, self._shape, first = _patterns(f, triangle.in_stage)
+
+        self._for_a = self._fading(_SEGMENT_HALF_LIFE)
+        self._seen_a = self._seen_by_stage(self._for_a)
+        self._of_segments = Factors.start(
+            self._seen_a,
+            self._expected_by_stage(self._for_a),
+            (_RATE_SD, self._rate),
+            (_SPEED_SD, speed),
+            (_SHAPE_SD, self._shape),
+            (_SHAPE_SD, first),
         )
-        theta = self._common * self._weekday
-        own, variance = self._around_level(x_all, m_all * theta, noise)
-        theta = theta * own
-        if len(x) == 1:
-            return theta[None], variance[None]
-        noise = _KAPPA**2 * (1 - share_seen) / share_seen
-        self._own, _ = self._level(x, m * theta, noise, self._own)
-        own, variance = self._around_level(x, m * theta * self._own, noise)
-        return theta * self._own * own, variance
+        self._for_w = self._fading(_WEEKDAY_HALF_LIFE)
+        self._weekday = triangle.reported_in % 7, np.broadcast_to(triangle.stage, n.shape)
+        self._seen_w = self._by_weekday(n)
+        parts = ((_WEEKDAY_SD, pattern) for pattern in (self._rate, self._shape, first))
+        self._of_weekdays = Factors.start(
+            self._seen_w, self._by_weekday(np.outer(e_all, f)), *parts
+        )
 
-    def _level(self, x: Floats, m: Floats, noise: Floats, last: Floats) -> tuple[Floats, Floats]:
-        """Return the ratio of x to m among nearby slots, and the weight of each slot in it."""
-        weight = 1 / (1 + m * last * (self._tau**2 + noise))
-        seen, expected = ((weight * sums) @ self._kernel + _LEVEL_PRIOR for sums in (x, m))
-        return seen / expected, weight
+        weight = self._used * (np.arange(triangle.lags) + 3.0) ** 3
+        # Scaled so that x varies as much as a count does.
+        self._for_theta = weight * ((weight @ f) / (weight**2 @ f + TINY))[:, None]
+        self._x = triangle.by_cell(counts, self._for_theta)
 
-    def _around_level(self, x: Floats, m: Floats, noise: Floats) -> tuple[Floats, Floats]:
-        """Return each slot's own factor, and its relative variance."""
-        usual = self._tau**2 + noise + 1 / (np.maximum(x, m) + TINY)
-        beyond_chance = (np.log((x + 1) / (m + 1)) ** 2 - _SURPRISE**2 * usual).clip(min=0)
-        c = (1 + m * noise) / (self._tau**2 + beyond_chance)
-        return (x + c) / (m + c), self._tau**2 * c / (m + c)
+    def update_f_and_w(self) -> None:
+        size = self._e * self._theta
+        others = (size.T @ self._a)[:, self._triangle.stage]
+        others[:, 0] = (size * self._triangle.early).T @ self._a[:, 0]
+        expected = (others * self._w * self._used).sum(axis=0)
+        self._f = _with_tail(self._seen_f / (expected + TINY), self._last_seen_lag)
+        if self._triangle.is_daily:
+            expected = self._by_weekday(others * self._f)
+            self._of_weekdays = self._of_weekdays.updated(self._seen_w, expected)
+            self._w = self._of_weekdays.mean[self._weekday]
+
+    def update_a(self) -> None:
+        expected = self._expected_by_stage(self._for_a)
+        self._of_segments = self._of_segments.updated(self._seen_a, expected)
+        self._a = self._of_segments.mean
+
+    def update_theta(self, effects: SlotEffects) -> None:
+        whole = self._a @ ((self._f * self._w) @ self._triangle.in_stage).T
+        share_seen = (self._rate_by_cell(self._used) / (whole + TINY)).clip(1e-6, 1)
+        m = self._e * self._rate_by_cell(self._for_theta)
+        self._theta, self._theta_variance = effects.update(self._x, m, share_seen)
+
+    def result(self, *, has_drift: bool) -> Fit:
+        """Fit g to what the other factors leave, and return them all."""
+        weight, a, g = self._fading(_DRIFT_HALF_LIFE), self._a, np.ones(self._a.shape)
+        seen, expected = self._seen_by_stage(weight), a * self._expected_by_stage(weight)
+        parts = (_DRIFT_SD, self._rate), (_DRIFT_SD, self._shape)
+        if has_drift:
+            g = pooled_factors(seen.sum(axis=0)[None], expected.sum(axis=0)[None], *parts)
+        if has_drift and len(a) > 1:
+            g = g * pooled_factors(seen, expected * g, *parts)
+        return Fit(
+            self._triangle,
+            self._theta,
+            self._theta_variance,
+            self._f * self._w,
+            a * g,
+            self._of_segments.covariance + _doubt_of_tail(a, expected > 0),
+            self._last_seen_lag,
+        )
+
+    def _fading(self, half_life: float) -> Floats:
+        """Weigh each [slot, lag] by its report's age. The first report says nothing of when."""
+        triangle = self._triangle
+        back = (triangle.now - np.arange(sum(self._used.shape))).clip(min=0)
+        weight = 0.5 ** (back / half_life) * (back < triangle.now - triangle.reports[0])
+        return np.asarray(self._used * weight[triangle.reported_in])
+
+    def _by_weekday(self, counts: Floats) -> Floats:
+        return total(self._weekday, counts * self._for_w, (7, self._a.shape[1]))
+
+    def _seen_by_stage(self, weight: Floats) -> Floats:
+        counts = self._counts
+        sizes = counts.size * weight[counts.slot, counts.lag]
+        return total((counts.segment, self._triangle.stage[counts.lag]), sizes, self._a.shape)
+
+    def _expected_by_stage(self, weight: Floats) -> Floats:
+        """Return the weighted sum of μ / a, as [segments, stages]."""
+        size, fw = self._e * self._theta, self._f * self._w * weight
+        expected = size @ (fw @ self._triangle.in_stage)
+        expected[:, 0] = (size * self._triangle.early) @ fw[:, 0]
+        return np.asarray(expected)
+
+    def _rate_by_cell(self, weight: Floats) -> Floats:
+        """Return the weighted sum of μ / (e θ), as [segments, slots]."""
+        fw, a, triangle = self._f * self._w * weight, self._a, self._triangle
+        return np.asarray(
+            a @ (fw @ triangle.in_stage).T + a[:, :1] * fw[:, 0] * (triangle.early - 1)
+        )
 
 
 def _patterns(f: Floats, in_stage: Floats) -> tuple[Floats, Floats, Floats, Floats]:
@@ -234,7 +219,12 @@ def _patterns(f: Floats, in_stage: Floats) -> tuple[Floats, Floats, Floats, Floa
     score = 1 + np.log(1 - share.cumsum() + share / 2 + 1e-4)
     speed = (share * score) @ in_stage / (share @ in_stage + TINY)
     distance = np.abs(stage[:, None] - stage)
-    return distance * 0 + 1.0, np.outer(speed, speed), _NEIGHBOURS**distance, np.diag(stage == 0)
+    return (
+        np.ones(distance.shape),
+        np.outer(speed, speed),
+        _NEIGHBOURS**distance,
+        np.diag(stage == 0),
+    )
 
 
 def _doubt_of_tail(a: Floats, is_seen: Booleans) -> Floats:
@@ -242,10 +232,9 @@ def _doubt_of_tail(a: Floats, is_seen: Booleans) -> Floats:
 
     The more its delays depart from the others', the less those tell about its tail.
     """
-    seen_stages = (is_seen * np.arange(a.shape[1])).max(axis=1, keepdims=True)
-    trend = np.log(a / np.take_along_axis(a, seen_stages, 1)) * (
-        np.arange(a.shape[1]) > seen_stages
-    )
+    stage = np.arange(a.shape[1])
+    last_seen = (is_seen * stage).max(axis=1, keepdims=True)
+    trend = np.log(a / np.take_along_axis(a, last_seen, 1)) * (stage > last_seen)
     trend = _TREND_DOUBT * trend.clip(-1.5, 1.5)
     return np.asarray(trend[:, :, None] * trend[:, None])
 

@@ -13,7 +13,8 @@ from functools import cache, partial
 import numpy as np
 
 from gdfm.pipelines.forecasting.nowcasting.backlogs import usual_cells, without_lone_backlogs
-from gdfm.pipelines.forecasting.nowcasting.model import Fit, Volatility, fit_model
+from gdfm.pipelines.forecasting.nowcasting.model import Fit, fit_model
+from gdfm.pipelines.forecasting.nowcasting.slot_effects import Volatility
 from gdfm.pipelines.forecasting.nowcasting.triangle import (
     TINY,
     Booleans,
@@ -152,9 +153,12 @@ def _errors(replays: list[_Replay], band: int) -> Floats:
     """Return φ and the σ at which the absolute misses are as large as a normal variable's."""
     by_kind = [_sums(its, its.band == band) for its in replays if (its.band == band).any()]
     kinds = [np.concatenate(rows) for rows in zip(*by_kind, strict=True)]
-    kinds = [rows[rows[:, 1] >= 1] for rows in kinds]
+    kinds = [rows[rows[:, 1] >= 1] for rows in kinds]  # a mean below 1 tells little
     rows = np.concatenate([*kinds, np.zeros((0, 8))])
-    weight = np.concatenate([[], *(np.full(len(k), _MOST_WEIGHT / max(len(k), 30)) for k in kinds)])
+    # The rows of one kind overlap, so together they count as no more than a few dozen.
+    weight = np.concatenate(
+        [[], *(np.full(len(k), min(1, _MOST_WEIGHT / max(1, len(k)))) for k in kinds)]
+    )
     (came, mean, known), loads = rows.T[:3], rows[:, 3:]
     root = np.sqrt(mean + 0.25)  # on this scale a small count is nearly normal
     miss = 2 * root * np.abs(np.sqrt(came + 0.25) - root) * np.sqrt(np.pi / 2)

@@ -1,1 +1,1 @@
-"""The tables and the pages that a forecast writes."""
+"""The files that a forecast writes, and its pages."""

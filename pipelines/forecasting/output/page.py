@@ -19,9 +19,9 @@ from gdfm.pipelines.forecasting.outlook import Outlook
 from gdfm.pipelines.forecasting.output.charts import bars
 from gdfm.pipelines.forecasting.output.figures import figures_of, with_changes, with_verdicts
 from gdfm.pipelines.forecasting.output.files import Files
-from gdfm.pipelines.forecasting.output.table import whole_counts
 from gdfm.pipelines.forecasting.periods import Calendar, Periods
 from gdfm.pipelines.forecasting.sums import COLUMNS, Rows, rows_of
+from gdfm.pipelines.forecasting.table import whole_counts
 from gdfm.pipelines.options import Forecast
 from gdfm.pipelines.reports.about import about
 from gdfm.pipelines.reports.pages import render_template
