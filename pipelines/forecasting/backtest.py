@@ -33,23 +33,29 @@ class Backtest:
     """All segments together, over all the days that were then open."""
 
 
-def run_backtest(history: History, final: Cohorts) -> Backtest:
-    made = []
+def run_backtest(history: History, outlook: Outlook) -> Backtest:
+    """Judge the replays by the present, of which `outlook` tells what is not final yet."""
+    final, made = history.cohorts, []
+    unknown = np.where(outlook.to_come["conversions"].mean > 0, np.nan, 0)
+    truths = {name: seen + unknown for name, seen in final.seen.items()}
     with progress("Replaying", len(history.replays), "day") as advance:
         for now_s, days in history.replays:
             if cohorts := history.cohorts_then(now_s):
-                made.append(_replay(cohorts, days, final))
+                made.append(_replay(cohorts, days, final, truths))
             advance(1)
     if not sum(len(days) for days, *_ in made):
         raise GdfmError(
-            "None of those days has a click, and any report before it. Give --backtest more days."
+            "None of those days has a click, a report before it, and a final figure. Give "
+            "--backtest more days."
         )
     return Backtest(
         *(pl.concat(frames, how="diagonal_relaxed") for frames in zip(*made, strict=True))
     )
 
 
-def _replay(cohorts: Cohorts, days: Periods, final: Cohorts) -> list[pl.DataFrame]:
+def _replay(
+    cohorts: Cohorts, days: Periods, final: Cohorts, truths: dict[str, Floats]
+) -> list[pl.DataFrame]:
     outlook, last_s = outlook_of(cohorts), int(days.edges_s[-1]) - 1
     each = np.ones(cohorts.segment_count, bool)
 
@@ -70,23 +76,24 @@ def _replay(cohorts: Cohorts, days: Periods, final: Cohorts) -> list[pl.DataFram
         for measure, suffix in _SUFFIXES.items():
             if (seen := COLUMNS[measure][0]) in table:
                 share = _usual_share(cohorts, outlook, "value" if suffix else "count", rows)
-                truth = _truth(final, seen, rows, cohorts.segments)
+                truth = _truth(final, truths[seen], rows, cohorts.segments)
                 columns += table[COLUMNS[measure]].get_columns()
                 columns += [
                     (table[seen] / share).alias(f"scaled{suffix}"),
                     truth.alias(f"final{suffix}"),
                 ]
-        frames.append(labelled(pl.DataFrame(columns), rows, cohorts.segments))
+        judged = labelled(pl.DataFrame(columns).fill_nan(None), rows, cohorts.segments)
+        frames.append(judged.drop_nulls("final"))
     return frames
 
 
-def _truth(final: Cohorts, column: str, rows: Rows, segments: pl.DataFrame) -> pl.Series:
+def _truth(final: Cohorts, truth: Floats, rows: Rows, segments: pl.DataFrame) -> pl.Series:
     """Return the final figure of each row. Its segments were numbered without the later ones."""
     period, shape = (
         rows.periods.of(final["time_s"]) + 1,
         (final.segment_count, len(rows.periods) + 2),
     )
-    sums = total((final["segment"], period), final.seen[column], shape)[:, 1:-1]
+    sums = total((final["segment"], period), truth, shape)[:, 1:-1]
     if rows.segment is None or not segments.width:
         return pl.Series(sums.sum(axis=0)[rows.period])
     numbers = {names: number for number, names in enumerate(final.segments.iter_rows())}

@@ -77,6 +77,7 @@ def make_forecast(options: Forecast, files: Files) -> dict[str, Any]:
 
     outlook, segments, calendar = outlook_of(cohorts), cohorts.segments, cohorts.calendar
     notes = [*notes_on(cohorts, outlook, options, since_s), *history.notes]
+    backtest = run_backtest(history, outlook) if history.replays else None
     if options.date_of == "conversion":
         outlook = by_conversion_date(outlook, cohorts, options.grain, since_s)
         calendar = replace(calendar, week_start=None)
@@ -100,7 +101,6 @@ def make_forecast(options: Forecast, files: Files) -> dict[str, Any]:
             tables[name] = with_lift(tables[name], rows[name], sums, controls)
 
     table = labelled(tables["table"], rows["table"], segments)
-    backtest = run_backtest(history, cohorts) if history.replays else None
     figures = accuracy(backtest) if backtest else None
     warnings = [*options._warnings, *history.warnings]
     page = Page(history, options, segments, rows, tables).render(

@@ -12,7 +12,9 @@ from dataclasses import is_dataclass
 from functools import partial, wraps
 from typing import Any, Literal
 
-os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it on import
+# Prefect reads these on import. The second is for the server that a flow starts if there is none.
+os.environ.setdefault("DO_NOT_TRACK", "1")
+os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
 
 from prefect import Flow, flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact

@@ -2,6 +2,9 @@
 
 import datetime as dt
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -129,3 +132,14 @@ def test_a_long_cell_in_an_unused_column(cell, row, writer, tmp_path):
     getattr(log, writer)(tmp_path / "log")
     summary = preprocess(SPEC, tmp_path / "log", tmp_path / "data")["summary"]
     assert (summary["clicks"], summary["conversions"]) == (50, log["sold"].count())
+
+
+def test_the_server_that_a_flow_starts_for_itself_sends_no_analytics():
+    code = (
+        "import gdfm.pipelines.flows, prefect.settings as settings;"
+        "print(settings.get_current_settings().server.analytics_enabled)"
+    )
+    environment = {name: its for name, its in os.environ.items() if "ANALYTICS" not in name}
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], env=environment).strip() == b"False"
+    )

@@ -120,7 +120,6 @@ def _cohorts(pulls: Pulls, broken: pl.DataFrame, clock: _Clock) -> Cohorts:
         for name, its in (("series", table["series"]), ("segment", segment))
     }
     week_start = (_EPOCH + timedelta(rows["day"][0])).weekday() if clock.period_days > 1 else None
-    window_days = -(-totals.label_window_s // DAY_S)
     return Cohorts(
         pulls.segments[segment.unique().sort()] if pulls.segments.width else pulls.segments,
         table.drop("day").with_columns(**dense),
@@ -130,9 +129,17 @@ def _cohorts(pulls: Pulls, broken: pl.DataFrame, clock: _Clock) -> Cohorts:
         watermark_s=(clock.now + 1 - clock.behind) * DAY_S - 1,
         now_s=(rows.select(pl.max("pulled")).item() + 1 - clock.behind) * DAY_S - 1,
         slot_s=DAY_S,
-        lags=max(1, window_days + clock.period_days + clock.behind - clock.finish),
+        lags=_lags(table, totals.label_window_s, clock),
         reports=clock.good_days.astype(np.int64) - clock.now,
     )
+
+
+def _lags(table: pl.DataFrame, window_s: int, clock: _Clock) -> int:
+    """Count the lags until a period is final."""
+    lags = -(-window_s // DAY_S) + clock.period_days + clock.behind - clock.finish
+    # A report of "the last 30 days" drops each day just before a window of 30 days would end.
+    longest, oldest = table.select(pl.max("watched"), -pl.min("slot")).row(0)
+    return max(1, lags - int(longest == lags - 2 < oldest))
 
 
 def _table(pulls: Pulls, broken: pl.DataFrame, clock: _Clock) -> pl.DataFrame:

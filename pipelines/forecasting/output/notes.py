@@ -34,7 +34,7 @@ def notes_on(cohorts: Cohorts, outlook: Outlook, options: Forecast, since_s: int
     if (is_left & (cohorts["time_s"] >= since_s)).any():
         notes.append(
             "Some periods left the report before their label window ended, so what they brought "
-            "later stays an estimate. Pull the whole window, or shorten `label_window`."
+            "later stays an estimate. Pull the whole window, or shorten the label window."
         )
     if "withdrawals" in outlook.to_come:
         notes.append(

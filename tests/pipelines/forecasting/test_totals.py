@@ -190,6 +190,14 @@ def test_pulls_shorter_than_the_window_never_look_final(made):
         made(pulls_of(new, clicks, back=5), backtest=5)
 
 
+def test_the_last_14_days_are_enough_for_a_window_of_14(made):
+    new, clicks = arrivals(5, size=200)
+    result = made(pulls_of(new, clicks, back=14), backtest=3)
+    old = result["forecast"][:-13]
+    assert old["expected"].to_list() == old["seen"].to_list() and not result["notes"]
+    assert result["backtest"]["final"].to_list() == old["seen"][-3:].to_list()
+
+
 def test_an_account_that_is_pulled_less_often_has_more_to_come(made):
     new, clicks = arrivals(5, size=200)
     is_stale = (pl.col("campaign") < "006") & (pl.col("pulled") > START + timedelta(67))
