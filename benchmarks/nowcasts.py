@@ -1,7 +1,9 @@
 """Forecasts from daily totals: the German nowcast hub's score, Criteo Search, size, and lift."""
 
 import argparse
+from concurrent.futures import ProcessPoolExecutor
 from datetime import date, timedelta
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -117,10 +119,18 @@ def print_lift(out: Path, seeds: int) -> None:
         )
 
 
+def prepare_large_report(window: int, data: Path) -> None:
+    report = pulls_of(*arrivals(0, 90, 1_000, 10, window + 1))
+    report = report.with_columns(value=40 * pl.col("conversions"), cost=pl.col("clicks") / 2)
+    spec = REPORT_SPEC | {"label_window": f"{window}d", "value": "value", "cost": "cost"}
+    preprocess(spec, report, data)
+
+
 def print_size(out: Path) -> None:
+    """A process inherits the peak memory of its parent, so this one must stay small."""
     for window in (30, 90):
-        report = pulls_of(*arrivals(0, 90, 1_000, 10, window + 1))
-        preprocess(REPORT_SPEC | {"label_window": f"{window}d"}, report, data := out / f"{window}d")
+        with ProcessPoolExecutor(1, get_context("spawn")) as other:
+            other.submit(prepare_large_report, window, data := out / f"{window}d").result()
         words = ["forecast", data, "--by", "campaign", "--since", "start", "--out", out / "f.csv"]
         print(f"1,000 segments, 90 daily pulls, W of {window} days:", measure(GDFM, *words))
 
@@ -133,17 +143,17 @@ def main() -> None:
     parser.add_argument(
         "--every", type=int, default=1, help="score only each Nth of the hub's days"
     )
-    parser.add_argument("--seeds", type=int, default=40, help="for each test of lift")
+    parser.add_argument("--seeds", type=int, default=60, help="for each test of lift")
     options = parser.parse_args()
     with TemporaryDirectory() as folder:
+        if "size" in options.only:
+            print_size(Path(folder))
         if "hub" in options.only:
             print_hub(options.logs, Path(folder), options.every)
         if "criteo" in options.only:
             print_criteo(options.logs, Path(folder))
         if "lift" in options.only:
             print_lift(Path(folder), options.seeds)
-        if "size" in options.only:
-            print_size(Path(folder))
 
 
 if __name__ == "__main__":

@@ -140,6 +140,5 @@ def test_the_server_that_a_flow_starts_for_itself_sends_no_analytics():
         "print(settings.get_current_settings().server.analytics_enabled)"
     )
     environment = {name: its for name, its in os.environ.items() if "ANALYTICS" not in name}
-    assert (
-        subprocess.check_output([sys.executable, "-c", code], env=environment).strip() == b"False"
-    )
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert printed.strip() == "False"

@@ -30,6 +30,7 @@ _FEWEST_WATCHED = 0.02
 """A lag that a smaller share of the exposure has reached counts as never seen."""
 _FADING = 0.8
 _TREND_DOUBT = 1.1
+_YOUNG_DOUBT = 2.0
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,7 @@ class _Fitting:
             self._theta_variance,
             self._f * self._w,
             a * g,
-            self._of_segments.covariance + _doubt_of_tail(a, expected > 0),
+            _with_doubt_of_tail(self._of_segments.covariance, a, expected > 0),
             self._last_seen_lag,
         )
 
@@ -227,16 +228,18 @@ def _patterns(f: Floats, in_stage: Floats) -> tuple[Floats, Floats, Floats, Floa
     )
 
 
-def _doubt_of_tail(a: Floats, is_seen: Booleans) -> Floats:
-    """Return the covariance to add where a young segment's trend is carried into unseen stages.
+def _with_doubt_of_tail(covariance: Floats, a: Floats, is_seen: Booleans) -> Floats:
+    """Widen the covariance of each young segment, whose trend is carried into unseen stages.
 
-    The more its delays depart from the others', the less those tell about its tail.
+    Its few slots cannot tell a change of speed from one of θ, which the fit of a takes as known.
+    And the more its delays depart from the others', the less those tell about its tail.
     """
     stage = np.arange(a.shape[1])
     last_seen = (is_seen * stage).max(axis=1, keepdims=True)
     trend = np.log(a / np.take_along_axis(a, last_seen, 1)) * (stage > last_seen)
     trend = _TREND_DOUBT * trend.clip(-1.5, 1.5)
-    return np.asarray(trend[:, :, None] * trend[:, None])
+    widening = np.where(last_seen < last_seen.max(), _YOUNG_DOUBT, 1)[..., None]
+    return np.asarray(covariance * widening + trend[:, :, None] * trend[:, None])
 
 
 def _with_tail(f: Floats, last_seen_lag: int) -> Floats:
