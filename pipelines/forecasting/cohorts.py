@@ -25,7 +25,7 @@ from gdfm.pipelines.forecasting.periods import Calendar
 MEMORY_SLOTS = 56
 """The model learns from the open slots, and from this many before them."""
 _LONGEST_MEMORY_SLOTS = 500
-MOST_SEGMENTS, MOST_CELLS = 100_000, 20_000_000
+MOST_SEGMENTS, MOST_CELLS = 250_000, 50_000_000
 STANDING = ("seen", "seen_value", "blanks", "net_seen", "net_seen_value", "net_blanks")
 
 
