@@ -10,11 +10,12 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.forecasting.cohorts import Cohorts
+from gdfm.pipelines.forecasting.draws import COLUMNS
 from gdfm.pipelines.forecasting.inputs.history import History
 from gdfm.pipelines.forecasting.nowcasting.triangle import TINY, Floats, total
 from gdfm.pipelines.forecasting.outlook import Outlook, outlook_of
 from gdfm.pipelines.forecasting.periods import Periods
-from gdfm.pipelines.forecasting.sums import COLUMNS, Rows, Sums, Targets, rows_of
+from gdfm.pipelines.forecasting.sums import Rows, Sums, Targets, rows_of
 from gdfm.pipelines.forecasting.table import labelled
 
 MANY = 10

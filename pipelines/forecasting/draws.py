@@ -10,12 +10,14 @@ from gdfm.pipelines.forecasting.outlook import Outlook, ToCome
 Measures = dict[str, Floats]
 """`conversions`, and any of `value`, `net_conversions` and `net_value`, as [entries, draws]."""
 
-SEEN = {
-    "conversions": "seen",
-    "value": "seen_value",
-    "net_conversions": "net_seen",
-    "net_value": "net_seen_value",
+COLUMNS = {
+    "conversions": ("seen", "expected", "low", "high"),
+    "value": ("seen_value", "expected_value", "value_low", "value_high"),
+    "net_conversions": ("net_seen", "net_expected", "net_low", "net_high"),
+    "net_value": ("net_seen_value", "net_expected_value", "net_value_low", "net_value_high"),
 }
+"""The table's columns for each measure: what is seen, its mean, and the ends of its interval."""
+SEEN = {measure: names[0] for measure, names in COLUMNS.items()}
 _DRAWS, _FEWEST_DRAWS, _MOST_IN_ALL, _MOST_IN_A_BLOCK = 1_000, 200, 4 * 10**7, 5 * 10**5
 _GUESS_SD = 0.5
 """The error of a curve's unseen tail, in all segments and again in each."""

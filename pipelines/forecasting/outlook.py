@@ -101,9 +101,8 @@ def outlook_of(cohorts: Cohorts) -> Outlook:
             exposure = exposure + total(
                 (cohorts.events[kind]["cohort"].to_numpy(),), sizes, worth.shape
             )
-        to_come[f"{kind}_value"] = _taken_back(
-            cohorts, kind, sizes / _typical(sizes), exposure / _typical(sizes)
-        )
+        unit = _typical(sizes)
+        to_come[f"{kind}_value"] = _taken_back(cohorts, kind, sizes / unit, exposure / unit)
     return Outlook(entries.with_columns(amount=amount), to_come, amounts, further_size)
 
 

@@ -9,6 +9,7 @@ import polars as pl
 from scipy import sparse
 
 from gdfm.pipelines.forecasting.draws import (
+    COLUMNS,
     SEEN,
     Average,
     Chance,
@@ -22,12 +23,6 @@ from gdfm.pipelines.forecasting.nowcasting.triangle import Booleans, Floats, Int
 from gdfm.pipelines.forecasting.outlook import Outlook
 from gdfm.pipelines.forecasting.periods import Periods
 
-COLUMNS = {
-    "conversions": ("seen", "expected", "low", "high"),
-    "value": ("seen_value", "expected_value", "value_low", "value_high"),
-    "net_conversions": ("net_seen", "net_expected", "net_low", "net_high"),
-    "net_value": ("net_seen_value", "net_expected_value", "net_value_low", "net_value_high"),
-}
 TAIL = 0.05
 
 

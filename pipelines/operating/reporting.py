@@ -6,7 +6,6 @@ from gdfm.data_contracts.store import PAGE, REPORT, is_totals
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.data_contracts.support.publishing import publish_file
-from gdfm.pipelines.forecasting.output.delays_of_totals import delays_page
 from gdfm.pipelines.options import Report
 from gdfm.pipelines.reports.about import about, link_back
 from gdfm.pipelines.reports.delays import render_page
@@ -19,6 +18,8 @@ def report(options: Report) -> Path:
     root = Path(options.data).expanduser()
     folder = root / REPORT if options.out is None else Path(options.out).expanduser()
     if is_totals(root):
+        from gdfm.pipelines.forecasting.output.delays_of_totals import delays_page
+
         return _publish(delays_page(root), folder)
     connection, version = open_dataset(root)
     with connection:

@@ -30,9 +30,8 @@ def validate_totals(folder: Path) -> dict[str, Any]:
         == 0,
         "the pulls are the manifest's": pl.n_unique("reported_on") == manifest.summary["pulls"],
     }
-    failed = [
-        name for name, holds in checks.items() if not totals.reports.select(holds.all()).item()
-    ]
+    reports = totals.reports
+    failed = [name for name, holds in checks.items() if not reports.select(holds.all()).item()]
     if failed:
         raise GdfmError(f"{folder} fails the check that {failed[0]}. Copy or prepare it again.")
     warnings = {f"totals_{number}": text for number, text in enumerate(totals.warnings, start=1)}

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gdfm.pipelines.forecasting.sums import COLUMNS
+from gdfm.pipelines.forecasting.draws import COLUMNS
 from gdfm.pipelines.reports.formats import format_amount, format_estimate
 
 Row = dict[str, Any]

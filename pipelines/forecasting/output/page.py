@@ -13,6 +13,7 @@ import polars as pl
 from gdfm.data_contracts.support.times import DAY_S, HOUR_S
 from gdfm.pipelines.forecasting.backtest import MANY, Backtest
 from gdfm.pipelines.forecasting.cohorts import Cohorts
+from gdfm.pipelines.forecasting.draws import COLUMNS
 from gdfm.pipelines.forecasting.inputs.history import History
 from gdfm.pipelines.forecasting.nowcasting.triangle import total
 from gdfm.pipelines.forecasting.outlook import Outlook
@@ -20,7 +21,7 @@ from gdfm.pipelines.forecasting.output.charts import bars
 from gdfm.pipelines.forecasting.output.figures import figures_of, with_changes, with_verdicts
 from gdfm.pipelines.forecasting.output.files import Files
 from gdfm.pipelines.forecasting.periods import Calendar, Periods
-from gdfm.pipelines.forecasting.sums import COLUMNS, Rows, rows_of
+from gdfm.pipelines.forecasting.sums import Rows, rows_of
 from gdfm.pipelines.forecasting.table import whole_counts
 from gdfm.pipelines.options import Forecast
 from gdfm.pipelines.reports.about import about
