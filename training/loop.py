@@ -23,7 +23,7 @@ from gdfm.training.methods import METHODS
 from gdfm.training.methods.base import Method
 from gdfm.training.networks.adaptive import Blend
 from gdfm.training.networks.inference import Function, evaluate
-from gdfm.training.networks.models import Scores
+from gdfm.training.networks.models import Scores, score_names
 from gdfm.training.optimize.adaptive import dense_parameters
 from gdfm.training.optimize.learner import DivergedError, Learner
 from gdfm.training.optimize.pretraining import Setup
@@ -126,9 +126,13 @@ def _is_built_in(method: Method) -> bool:
 def _score(
     setup: Setup, scores: Scores, clicks: Clicks | None, journal: Position, where: str
 ) -> None:
-    mine = (clicks.click_id, evaluate(scores, clicks.features, setup.device)) if clicks else None
-    shares = filter(None, setup.ranks.each(mine))
-    click_id, p = (np.concatenate(column) for column in zip(*shares, strict=True))
+    if clicks:
+        click_id, p = clicks.click_id, evaluate(scores, clicks.features, setup.device)
+    else:  # other ranks hold them all
+        click_id, p = np.empty(0, np.int64), np.empty((0, len(score_names(setup.spec))), np.float32)
+    if setup.ranks.is_joined:
+        mine = [torch.tensor(click_id), torch.tensor(p, dtype=torch.float32)]
+        click_id, p = (column.numpy() for column in setup.ranks.rows_of_all(mine))
     if not np.isfinite(p).all():
         raise DivergedError(f"Scores stopped being finite in {where}. Lower learning_rate.")
     order = np.argsort(click_id, kind="stable")

@@ -1,6 +1,7 @@
 """The processes of one `torchrun`. Each has its own share of the clicks, and the first writes."""
 
 import atexit
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,6 +44,33 @@ class Ranks:
             return [count]
         return self.total(count * (torch.arange(self.count) == self.index)).tolist()
 
+    def rows_of_all(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Return each tensor with the rows of every rank, in order, and without gradients.
+
+        A rank's tensors share a device and a number of rows, which may be 0. Their types and other
+        dimensions must be those of the other ranks. The counts travel between the hosts, so that
+        none waits for its GPU, and then all the rows travel as one block of bytes.
+        """
+        if not (self.is_joined and tensors):
+            return tensors
+        rows = len(tensors[0])
+        if any(len(tensor) != rows for tensor in tensors):
+            raise ValueError(f"The tensors differ in their rows: {[len(t) for t in tensors]}.")
+        counts = self.counts(rows)
+        widths = [math.prod(t.shape[1:]) * t.element_size() for t in tensors]
+        # A gather takes blocks of one size.
+        mine = tensors[0].new_zeros((max(counts), sum(widths)), dtype=torch.uint8)
+        for place, tensor in zip(mine[:rows].split(widths, dim=1), tensors, strict=True):
+            place.copy_(_flat_copy(tensor).view(torch.uint8).view_as(place))
+        blocks = [torch.empty_like(mine) for _ in counts]
+        if mine.numel():
+            distributed.all_gather(blocks, mine)
+        joined = torch.cat([block[:count] for block, count in zip(blocks, counts, strict=True)])
+        return [
+            _flat_copy(part).view(tensor.dtype).view(sum(counts), *tensor.shape[1:])
+            for part, tensor in zip(joined.split(widths, dim=1), tensors, strict=True)
+        ]
+
     def each(self, value: Value) -> list[Value]:
         """Every rank's value, in order."""
         values = [value] * self.count
@@ -57,6 +85,13 @@ class Ranks:
             distributed.broadcast_object_list(values, src=0)
         first: Value = values[0]
         return first
+
+
+def _flat_copy(tensor: Tensor) -> Tensor:
+    """Only a tensor that is dense and aligned can be viewed as another type."""
+    flat = tensor.new_empty(tensor.numel())
+    flat.view_as(tensor).copy_(tensor.detach())
+    return flat
 
 
 def check_all_alike(runs: list[dict[str, Any]]) -> None:
