@@ -28,6 +28,7 @@ class Log:
     clicks: Clicks
     scored: np.ndarray
     """The ids of the clicks that count."""
+    click_files: list[Path]
 
     @classmethod
     def of(cls, data: Path) -> "Log":
@@ -35,7 +36,14 @@ class Log:
         clicks = Clicks.concatenate([dataset.read(g) for g in dataset.row_groups(0, 2**62)])
         is_late_enough = clicks.time_s >= scoring_start_s(dataset.manifest)
         counts = is_late_enough & (clicks.time_s <= dataset.last_mature_s)
-        return cls(dataset.spec, clicks, np.flatnonzero(counts))
+        files = [dataset.version.checked_path(p.files["clicks"]) for p in dataset.manifest.parts]
+        return cls(dataset.spec, clicks, np.flatnonzero(counts), files)
+
+    def exact_ids(self) -> dict[str, np.ndarray]:
+        """Number the raw values of each id in the order of their first clicks. A blank is one."""
+        raw = pl.scan_parquet(self.click_files, hive_partitioning=False).with_row_index("_row")
+        codes = (pl.min("_row").over(name).rank("dense").alias(name) for name in self.spec.ids)
+        return {column.name: column.to_numpy() - 1 for column in raw.select(codes).collect()}
 
     @property
     def first_half(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """`sequential` under `adaptive` against its peers, on four real logs and three simulated shocks.
 
 It needs the extra `benchmarks`. What is in its folder already is not made again.
+The intervals are 95%, from a bootstrap over blocks of time, and those of differences are paired.
 """
 
 import argparse
@@ -10,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
+from bootstrap import losses, resampled_metrics
+from lightgbm_rates import lightgbm_rates_scores
 from peers import Log, lightgbm_scores, online_logistic_scores
 from real_logs import FOLDER, LOGS, SHOCK_CLICKS_A_DAY, prepare
 from shocks import SHOCKS, ratios_by_segment, simulate_shock
@@ -23,7 +26,7 @@ RUNS = {
     "pretrain": ("pretrain", "adaptive", {}),
     **{f"{method}-tuned": (method, "tuned", {}) for method in ("sequential", "fnw", "esdfm")},
 }
-PEERS = ("lightgbm-mature", "lightgbm-exposure", "online-logistic")
+PEERS = ("lightgbm-mature", "lightgbm-exposure", "lightgbm-rates", "online-logistic")
 ABLATIONS = {
     **{
         f"no-{key}": ("sequential", "adaptive", {key: False})
@@ -34,7 +37,6 @@ ABLATIONS = {
         method: (method, "adaptive", {}) for method in ("vanilla", "fnw", "esdfm", "gdfm", "oracle")
     },
 }
-_BLOCKS, _RESAMPLES = 20, 4_000
 
 
 def scores(entry: str, log: Log, folder: Path, options: argparse.Namespace) -> list[np.ndarray]:
@@ -43,6 +45,8 @@ def scores(entry: str, log: Log, folder: Path, options: argparse.Namespace) -> l
         if not (path := folder / f"{entry}.parquet").exists():
             if entry == "online-logistic":
                 p = online_logistic_scores(log, folder)
+            elif entry == "lightgbm-rates":
+                p = lightgbm_rates_scores(log, options.threads)
             else:
                 is_young = entry.endswith("exposure")
                 p = lightgbm_scores(log, takes_young_clicks=is_young, threads=options.threads)
@@ -58,30 +62,35 @@ def scores(entry: str, log: Log, folder: Path, options: argparse.Namespace) -> l
     return found
 
 
-def block_losses(y: np.ndarray, seeds: list[np.ndarray]) -> np.ndarray:
-    losses = np.mean([-np.log(np.where(y, p, 1 - p).clip(1e-7)) for p in seeds], axis=0)
-    return np.array([block.mean() for block in np.array_split(losses, _BLOCKS)])
-
-
 def print_table(name: str, log: Log, folder: Path, found: dict[str, list[np.ndarray]]) -> None:
     y, half = log.clicks.label[log.scored] > 0, len(log.first_half)
     print(f"\n{name}: {len(y):,} scored clicks, {y.sum():,} conversions\n")
-    columns = ["AUC", "Log loss", "Over ours", "Mean p / y", "Second half", "Seconds"]
+    columns = ["AUC", "Less ours", "Log loss", "Less ours", "Mean p / y", "Its interval"]
+    columns += ["First half", "Second half", "Seconds"]
     columns += ["By segment, a day later"] * (name in SHOCKS)
     print(f"| | {' | '.join(columns)} |\n" + "| --- " * (1 + len(columns)) + "|")
-    draws = np.random.default_rng(0).integers(_BLOCKS, size=(_RESAMPLES, _BLOCKS))
+    drawn = {entry: resampled_metrics(y, seeds) for entry, seeds in found.items()}
+
+    def auc_and_loss(seeds: list[np.ndarray], rows: slice) -> tuple[str, str]:
+        auc = np.mean([roc_auc_score(y[rows], p[rows]) for p in seeds])
+        return f"{auc:.4f}", f"{np.mean([losses(y[rows], p[rows]) for p in seeds]):.5f}"
+
+    def interval(draws: np.ndarray, form: str) -> str:
+        return " to ".join(format(end, form) for end in np.nanquantile(draws, [0.025, 0.975]))
+
+    def less_ours(entry: str, metric: str, form: str) -> str:
+        if entry == OURS or OURS not in drawn:
+            return ""
+        return interval(drawn[entry][metric] - drawn[OURS][metric], form)
+
     for entry, seeds in found.items():
-        losses, metrics = block_losses(y, seeds), folder / f"{entry}-seed0" / "metrics.json"
-        excess = losses - block_losses(y, found.get(OURS, seeds))
-        low, high = np.quantile(excess[draws].mean(axis=1), [0.025, 0.975])
-        auc, later_auc = (
-            np.mean([roc_auc_score(y[start:], p[start:]) for p in seeds]) for start in (0, half)
-        )
+        metrics = folder / f"{entry}-seed0" / "metrics.json"
+        auc, loss = auc_and_loss(seeds, slice(None))
         cells = [
-            *(entry, f"{auc:.4f}", f"{losses.mean():.5f}"),
-            f"{low:+.5f} to {high:+.5f}" if excess.any() else "",
-            f"{np.mean(seeds) / y.mean():.2f}",
-            f"{later_auc:.4f}, {losses[_BLOCKS // 2 :].mean():.5f}",
+            *(entry, auc, less_ours(entry, "auc", "+.4f")),
+            *(loss, less_ours(entry, "log_loss", "+.5f")),
+            *(f"{np.mean(seeds) / y.mean():.2f}", interval(drawn[entry]["calibration"], ".2f")),
+            *(", ".join(auc_and_loss(seeds, rows)) for rows in (slice(half), slice(half, None))),
             f"{json.loads(metrics.read_text())['seconds']:.0f}" if metrics.exists() else "",
         ]
         if name in SHOCKS:
