@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gdfm.data_contracts.spec import fields
 from gdfm.data_contracts.support.options import REQUIRED, Option, flag_name, options_of
-from gdfm.pipelines.cli import COMMANDS
+from gdfm.pipelines.cli import COMMANDS, command_name
 from gdfm.pipelines.cli.theory import TOPICS
 
 _NOTE = "<!-- Written by `make docs`. Change the declarations, not this page. -->"
@@ -18,7 +18,7 @@ def commands() -> Iterator[str]:
         "Each also takes `--help`, and `-q` for no progress. Most are a function of the same name "
         "in `gdfm.pipelines`, whose arguments have underscores."
     )
-    named = {its.__name__.lower(): its for its in COMMANDS}
+    named = {command_name(its): its for its in COMMANDS}
     named |= {f"theory {its.__name__.lower()}": its for its in TOPICS}
     for name, declaration in named.items():
         options = list(options_of(declaration))

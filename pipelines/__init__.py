@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gdfm.pipelines.operating.refreshing import refresh
     from gdfm.pipelines.operating.reporting import report
     from gdfm.pipelines.operating.status import status
+    from gdfm.pipelines.own_model.table import training_set
     from gdfm.pipelines.reports.comparison.compare import compare
     from gdfm.pipelines.serving.exporting import export
     from gdfm.pipelines.serving.predictor import Predictor
@@ -37,6 +38,7 @@ __all__ = [
     "rollback",
     "simulate",
     "status",
+    "training_set",
     "validate",
 ]
 __getattr__ = lazy_exports(
@@ -57,6 +59,7 @@ __getattr__ = lazy_exports(
         "rollback": "serving.registry",
         "simulate": "simulation",
         "status": "operating.status",
+        "training_set": "own_model.table",
         "validate": "validation.validating",
     },
 )

@@ -277,10 +277,16 @@ class Forecast:
     spend: Annotated[
         AnyPath | None, Flag("costs by day and segment, where the log has none", "FILE")
     ] = None
+    predictions: Annotated[
+        AnyPath | None,
+        Flag("another model's scores in place of a run's: p, and click_id or raw_click_id", "FILE"),
+    ] = None
     _warnings: Sequence[str] = ()
     """To stand before the dataset's own."""
 
     def __post_init__(self) -> None:
+        if self.run and self.predictions:
+            raise GdfmError("--run and --predictions each give the clicks' p. Leave out one.")
         if self.grain not in GRAINS:
             raise GdfmError(f"Unknown grain {self.grain!r}. Choose from: {', '.join(GRAINS)}.")
         if self.backtest is not None and not 1 <= self.backtest <= _MOST_BACKTEST_DAYS:
@@ -299,6 +305,20 @@ class Forecast:
                 "Costs and rates belong to the date of the click, so --date-of conversion does not "
                 "go with --spend, a target or --control."
             )
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Write the weighted table on which a model of your own learns the final rate."""
+
+    data: Data
+    out: Annotated[AnyPath, Flag(".csv or .parquet", "FILE", name="--out")]
+    _: KW_ONLY
+    as_of: Annotated[int | str | None, Flag("use only what was known then", "TIME")] = None
+    run: Annotated[
+        AnyPath | None,
+        Flag("whose p weighs the open clicks (default: the features' recent rates)", "RUN"),
+    ] = None
 
 
 @dataclass(frozen=True)

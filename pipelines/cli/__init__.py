@@ -1,6 +1,7 @@
 """The `gdfm` command."""
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 
 from gdfm.data_contracts.support.command import add_command, run_command
@@ -20,6 +21,7 @@ COMMANDS: dict[type, Callable[..., None]] = {
     options.Forecast: commands.forecast,
     commands.Query: commands.query,
     Train: train_command,
+    options.TrainingSet: commands.training_set,
     options.Predict: commands.predict,
     options.Export: commands.export,
     options.Refresh: commands.refresh,
@@ -35,6 +37,11 @@ COMMANDS: dict[type, Callable[..., None]] = {
 }
 
 
+def command_name(declaration: type) -> str:
+    """Return `training-set` for the class `TrainingSet`."""
+    return re.sub(r"\B(?=[A-Z])", "-", declaration.__name__).lower()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="gdfm",
@@ -47,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return subparsers.add_parser(name, help=description, description=description)
 
     for declaration, command in COMMANDS.items():
-        name = declaration.__name__.lower()
+        name = command_name(declaration)
         add_command(subparser(name, declaration.__doc__), declaration, command)
     theory.add_topics(subparser("theory", theory.__doc__))
     return run_command(parser, argv)

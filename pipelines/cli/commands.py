@@ -49,6 +49,11 @@ def forecast(**options: Any) -> None:
     print(summaries.describe_forecast(pipelines.forecast(**options)))
 
 
+def training_set(**options: Any) -> None:
+    result = pipelines.training_set(**options)
+    print(summaries.describe_training_set(result, Path(options["out"])))
+
+
 def predict(**options: Any) -> None:
     result = pipelines.predict(**options)
     scored = result["clicks"] - result["bad_rows"]

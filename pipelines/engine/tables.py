@@ -33,6 +33,14 @@ def read_table(path: Path, names: list[str] | None = None) -> pl.DataFrame:
     return pl.read_parquet(path, columns=names, glob=False, hive_partitioning=False)
 
 
+def hashes_as_text(values: pl.Series) -> pl.Series:
+    """Spell a stored column of the kind `hash` as the log did. Any other stays as it is."""
+    if values.dtype != pl.UInt32:
+        return values
+    texts = {number: f"{number:08x}" for number in values.drop_nulls().unique()}
+    return values.replace_strict(texts, default=None, return_dtype=pl.String)
+
+
 def with_declared_columns(rows: pl.DataFrame, columns: list[Column]) -> pl.DataFrame:
     """Select these columns in their declared types, as nulls where `rows` lack them."""
     return pl.DataFrame(

@@ -108,6 +108,11 @@ def clock_values(source: str, local_time_s: Wholes) -> Wholes:
     return (local_time_s // DAY_S + _WEEKDAY_OF_1970) % 7
 
 
+def clock_input(source: str, click_time_s: pl.Series, zone: str) -> pl.Series:
+    """Return `click_hour` or `click_weekday` of these clicks."""
+    return pl.Series(source, clock_values(source, _local_time_s(click_time_s, zone)))
+
+
 def binned_features(
     engine: Engine, rows: pl.DataFrame, spec: Spec, rules: dict[str, Rule]
 ) -> list[pl.Expr]:
@@ -127,8 +132,7 @@ def binned_features(
         if feature.kind in ("text", "category"):
             return _text_bins(binning, rows[source], is_category=feature.kind == "category")
         if feature.kind == "clock" and source not in rows:
-            local_time_s = _local_time_s(rows["click_time_s"], spec.time_zone)
-            return _number_bins(binning, pl.Series(clock_values(source, local_time_s)))
+            return _number_bins(binning, clock_input(source, rows["click_time_s"], spec.time_zone))
         return _number_bins(binning, rows[source])
 
     return [pl.lit(binned(feature)).alias(feature.name) for feature in spec.features]

@@ -12,6 +12,7 @@ from gdfm.data_contracts.manifest import Part
 from gdfm.data_contracts.spec.derived import history_inputs
 from gdfm.data_contracts.spec.model import CLICK, CONVERSION, Spec
 from gdfm.data_contracts.spec.naming import delay_name, known_time_name, time_name
+from gdfm.data_contracts.store import Version
 from gdfm.pipelines.engine.tables import read_table
 from gdfm.pipelines.ingest.categories import canonical
 from gdfm.pipelines.ingest.placeholders import is_placeholder
@@ -36,6 +37,19 @@ def read_past(spec: Spec, part: Part, locate: Callable[[str], Path]) -> pl.DataF
     outcomes = pl.scan_parquet(locate(part.files["outcomes"]), glob=False, hive_partitioning=False)
     names = [*map(delay_name, spec.actions), *map(known_time_name, spec.actions), _WITHDRAWN]
     return clicks.hstack(outcomes.select(by_name(names, require_all=False)).collect())
+
+
+def look_up_history(spec: Spec, version: Version, key: str, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return one key's inputs for these rows, from the clicks that a dataset has stored."""
+    times_s, keys = rows["click_time_s"], key_hashes(spec, rows[key])
+    span_s = times_s.sort().gather([0, -1]).to_list()
+    pieces = [pl.DataFrame([keys, times_s]).with_columns(is_asked=True, happened=False)]
+    parts = version.manifest.parts
+    for part in parts_in_reach(spec, parts, *span_s) or parts[:1]:
+        past = happenings(spec, read_past(spec, part, version.path), key)
+        past = past.filter(pl.col("key").is_in(keys.drop_nulls().implode()))
+        pieces.append(past.with_columns(is_asked=False, happened=True))
+    return history_of(spec, key, pl.concat(pieces, how="diagonal"))
 
 
 def key_hashes(spec: Spec, keys: pl.Series) -> pl.Series:

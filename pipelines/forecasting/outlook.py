@@ -67,8 +67,9 @@ class Outlook:
         return replace(self, entries=entries, to_come=to_come)
 
 
-def outlook_of(cohorts: Cohorts) -> Outlook:
-    conversions = _conversions(cohorts)
+def outlook_of(cohorts: Cohorts, *, trusts_p: bool = False) -> Outlook:
+    """Say what is to come. Unless it `trusts_p`, replays choose how far a model's p counts."""
+    conversions = _conversions(cohorts, trusts_p)
     amounts = amounts_of(cohorts) if "seen_value" in cohorts.seen else None
     entries = cohorts.table.select("segment", "series", "time_s", "slot", "room", "^clicks$")
     entries = entries.with_columns(**cohorts.seen)
@@ -106,9 +107,9 @@ def outlook_of(cohorts: Cohorts) -> Outlook:
     return Outlook(entries.with_columns(amount=amount), to_come, amounts, further_size)
 
 
-def _conversions(cohorts: Cohorts) -> ToCome:
+def _conversions(cohorts: Cohorts, trusts_p: bool) -> ToCome:
     """Give each open click the chance p(1 − F) / (1 − pF), or with losses, of winning first."""
-    if 0 < cohorts["p"].min() < 1:
+    if not trusts_p and 0 < cohorts["p"].min() < 1:
         # A model that learns on the stream follows the same noise as θ does, so it may overreact.
         choices = cohorts.with_half_trust(), cohorts
         cohorts = choices[best_exposure([its.conversions_triangle() for its in choices])]

@@ -1,9 +1,12 @@
-"""Refuses to write a table of results in the place of a log or of a stored file."""
+"""Writes a table of results, though never in the place of a log or of a stored file."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import polars as pl
+import pyarrow.parquet as pq
 
 from gdfm.data_contracts import store
 from gdfm.data_contracts.spec.model import Spec
@@ -12,6 +15,7 @@ from gdfm.data_contracts.support.output import Kind, check_is_local, is_ours
 from gdfm.pipelines.engine.local import open_engine
 from gdfm.pipelines.ingest.computed.planning import names_behind
 from gdfm.pipelines.ingest.reading import open_table
+from gdfm.pipelines.reports.spreadsheets import as_plain_text
 from gdfm.pipelines.sources.finding import find_sources
 from gdfm.pipelines.totals import store as totals
 
@@ -27,6 +31,27 @@ def check_table_file(path: Path, spec: Spec, folders: list[Path], ours: Iterable
     is_result = set(ours) <= set(columns)
     if _was_read(path, folders) or (not is_result and (is_like_a_log or _is_stored(path))):
         raise GdfmError(f"{path} belongs to a log, its dataset or a run. Give another file.")
+
+
+@contextmanager
+def writing_table(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
+    """Yield a function that adds rows to this CSV or Parquet file."""
+    writers: list[pq.ParquetWriter] = []
+    with path.open("wb") as file:
+
+        def write(rows: pl.DataFrame) -> None:
+            if path.suffix.lower() == ".csv":
+                as_plain_text(rows).write_csv(file, include_header=not file.tell())
+                return
+            table, texts = rows.to_arrow(), rows.select(pl.col(pl.String)).columns
+            writers[:] = writers or [pq.ParquetWriter(file, table.schema, use_dictionary=texts)]
+            writers[0].write_table(table)
+
+        try:
+            yield write
+        finally:
+            for writer in writers:
+                writer.close()
 
 
 def _was_read(path: Path, folders: list[Path]) -> bool:

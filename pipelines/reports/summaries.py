@@ -9,9 +9,9 @@ from gdfm.data_contracts.manifest import FATES
 from gdfm.data_contracts.store import validation_page
 from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.watermarks import describe_feeds
-from gdfm.pipelines.reports.formats import format_amount, format_estimate
+from gdfm.pipelines.reports.formats import format_amount, format_estimate, format_number
 from gdfm.pipelines.totals.summary import describe_totals
-from gdfm.training.evaluation.summary import METRICS
+from gdfm.training.evaluation.summary import METRICS, POOLED, format_pooled
 
 _FORECAST_ROWS = {
     "Conversions": ("seen", "expected", "low", "high"),
@@ -142,9 +142,22 @@ def describe_forecast(result: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def describe_training_set(result: Mapping[str, Any], out: Path) -> str:
+    lines = [
+        f"Wrote {result['rows']:,} rows for {result['clicks']:,} clicks to {out}",
+        f"{result['open_clicks']:,} clicks are open, and have a row for each label.",
+        f"Label 1 weighs {result['expected']:,.1f} in all, against {result['seen']:,} conversions "
+        "so far.",
+    ]
+    return "\n".join([*lines, *(f"Note: {note}" for note in result["notes"])])
+
+
 def describe_comparison(rows: list[dict[str, Any]], out: Path) -> str:
     def cell(value: float | None, form: str) -> str:
-        return f"{'n/a' if value is None else format(value, form):>10}"
+        return f"{format_number(value, form):>10}"
+
+    def with_interval(value: str, interval: str) -> str:
+        return f"{f'{value} ({interval})' if interval else value:>27}"
 
     titles = [*METRICS.values(), "AUC gap", "Steps", "Seconds"]
     lines = [
@@ -160,4 +173,17 @@ def describe_comparison(rows: list[dict[str, Any]], out: Path) -> str:
         + cell(row["seconds"], ",.0f")
         for row in rows
     ]
-    return "\n".join([*lines, f"Results: {out / 'results.csv'}", f"Page:    {out / 'index.html'}"])
+    lines += [
+        f"From {rows[0]['scored_conversions']:,} conversion(s), with 95% intervals:",
+        f"{'Method':<16}" + "".join(f"{title:>27}" for title in POOLED.values()),
+    ]
+    lines += [
+        f"{row['method']:<16}"
+        + "".join(with_interval(*format_pooled(name, row)) for name in POOLED)
+        for row in rows
+    ]
+    lines += [
+        f"Results: {out / 'results.csv'}, with the table in results.md and results.tex",
+        f"Page:    {out / 'index.html'}",
+    ]
+    return "\n".join(lines)

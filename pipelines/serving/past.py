@@ -11,13 +11,7 @@ from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.store import Version, open_without_lock
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.features.history import (
-    happenings,
-    history_of,
-    key_hashes,
-    parts_in_reach,
-    read_past,
-)
+from gdfm.pipelines.features.history import look_up_history
 from gdfm.pipelines.features.previous_clicks import with_history
 from gdfm.sql.loader import part_tables, render
 from gdfm.training.persistence.model import SavedModel
@@ -54,23 +48,12 @@ class Past:
             try:
                 if self._spec.events_of:
                     return self._with_previous_clicks(engine, version, rows)
-                return rows.hstack([c for key in keys for c in self._history(version, key, rows)])
+                histories = (look_up_history(self._spec, version, key, rows) for key in keys)
+                return rows.hstack([column for history in histories for column in history])
             except (OSError, duckdb.IOException, pl.exceptions.PolarsError):
                 if version.is_current():
                     raise
         return rows
-
-    def _history(self, version: Version, key: str, rows: pl.DataFrame) -> pl.DataFrame:
-        spec, times_s = self._spec, rows["click_time_s"]
-        keys = key_hashes(spec, rows[key])
-        span_s = times_s.sort().gather([0, -1]).to_list()
-        pieces = [pl.DataFrame([keys, times_s]).with_columns(is_asked=True, happened=False)]
-        parts = version.manifest.parts
-        for part in parts_in_reach(spec, parts, *span_s) or parts[:1]:
-            past = happenings(spec, read_past(spec, part, version.path), key)
-            past = past.filter(pl.col("key").is_in(keys.drop_nulls().implode()))
-            pieces.append(past.with_columns(is_asked=False, happened=True))
-        return history_of(spec, key, pl.concat(pieces, how="diagonal"))
 
     def _with_previous_clicks(
         self, engine: Engine, version: Version, rows: pl.DataFrame

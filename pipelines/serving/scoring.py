@@ -1,12 +1,11 @@
 """`gdfm predict`: from files of raw clicks to a file of scores, a chunk at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
-import pyarrow.parquet as pq
 import torch
 
 from gdfm.data_contracts.manifest import Manifest
@@ -25,8 +24,7 @@ from gdfm.pipelines.ingest.rejected_rows import are_totals
 from gdfm.pipelines.ingest.rows import sources_of
 from gdfm.pipelines.ingest.table import Chunk, Parsed, cell, describe_fault, matches
 from gdfm.pipelines.options import Predict
-from gdfm.pipelines.reports.output_files import check_table_file
-from gdfm.pipelines.reports.spreadsheets import as_plain_text
+from gdfm.pipelines.reports.output_files import check_table_file, writing_table
 from gdfm.pipelines.serving.inputs import to_score
 from gdfm.pipelines.serving.predictor import Scorer
 from gdfm.pipelines.sources.finding import find_sources
@@ -81,7 +79,7 @@ def predict(options: Predict) -> dict[str, int]:
         open_engine(scratch) as engine,
         progress("Scoring", sum(source.size for source in sources), "B") as advance,
     ):
-        with _writing(scratch / path.name) as write, _sharing_cores(engine.workers):
+        with writing_table(scratch / path.name) as write, _sharing_cores(engine.workers):
             tasks = (task for source in sources for task in _read(engine, source, scorer, kept))
             for file, file_bytes, scores, parsed in engine.map(score, tasks):
                 if len(faults := parsed.faults):
@@ -205,23 +203,3 @@ def _sharing_cores(workers: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
-    writers: list[pq.ParquetWriter] = []
-    with path.open("wb") as file:
-
-        def write(scores: pl.DataFrame) -> None:
-            if path.suffix.lower() == ".csv":
-                as_plain_text(scores).write_csv(file, include_header=not file.tell())
-                return
-            table = scores.to_arrow()
-            writers[:] = writers or [pq.ParquetWriter(file, table.schema, use_dictionary=False)]
-            writers[0].write_table(table)
-
-        try:
-            yield write
-        finally:
-            for writer in writers:
-                writer.close()

@@ -39,13 +39,23 @@ def _first_learned(clicks: Recent) -> int:
 
 def cohorts_of_clicks(clicks: Recent, since_s: int, grain: str = "day") -> Cohorts:
     """Return the cohorts, which are also cut at `since_s`, and from there by hour at that grain."""
+    return placed_in_cohorts(clicks, since_s, grain)[0]
+
+
+def delay_curve(clicks: Recent) -> Curve:
+    """Return the delay curve of all these clicks, to the second."""
+    return _fine_curve(clicks, _first_learned(clicks))
+
+
+def placed_in_cohorts(clicks: Recent, since_s: int, grain: str = "day") -> tuple[Cohorts, Integers]:
+    """Return the cohorts as `cohorts_of_clicks` does, and each click's row among them."""
     spec, time_s, age_s = clicks.spec, clicks.time_s, clicks.age_s
     learned = _first_learned(clicks)
     slot_s = _slot_length_s(spec, age_s[learned:])
     lags = -(-spec.label_window_s // slot_s) + 1
     cohort, table, segments = _grouped(clicks, slot_s, since_s, grain)
 
-    p, curve = _exposure(clicks), _fine_curve(clicks, learned)
+    p, curve = exposure_of(clicks), _fine_curve(clicks, learned)
     phase_s = age_s % slot_s
     phases_s = _sample(phase_s[learned : time_s.searchsorted(clicks.watermark_s, "right")])
     usual = curve(phases_s[:, None] + slot_s * np.arange(lags)).mean(axis=0)
@@ -73,7 +83,7 @@ def cohorts_of_clicks(clicks: Recent, since_s: int, grain: str = "day") -> Cohor
             cost=summed(np.nan_to_num(clicks.cost)), costed=summed(1 - np.isnan(clicks.cost))
         )
     recent_s = _sample(time_s[time_s.searchsorted(clicks.watermark_s - spec.label_window_s) :])
-    return Cohorts(
+    cohorts = Cohorts(
         segments,
         table,
         _events(clicks, cohort, slot_s),
@@ -86,6 +96,7 @@ def cohorts_of_clicks(clicks: Recent, since_s: int, grain: str = "day") -> Cohor
         np.arange(min(0, table["slot"].to_numpy().min()) - 1, 1),
         partial(_pace, curve, recent_s),
     )
+    return cohorts, cohort
 
 
 def _slot_length_s(spec: Spec, ages_s: Integers) -> int:
@@ -126,7 +137,7 @@ def _grouped(
     return (is_used.cumsum() - 1)[key], table, segments
 
 
-def _exposure(clicks: Recent) -> Floats:
+def exposure_of(clicks: Recent) -> Floats:
     """Return each click's p, or its segment's mean if it has none, or 1 without a model."""
     if clicks.p is None or (is_unscored := np.isnan(clicks.p)).all():
         return np.ones(len(clicks))

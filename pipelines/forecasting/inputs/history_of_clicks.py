@@ -25,6 +25,7 @@ from gdfm.pipelines.forecasting.inputs.history import (
     table_start_s,
 )
 from gdfm.pipelines.forecasting.inputs.later_news import with_later_news
+from gdfm.pipelines.forecasting.inputs.predictions import check_coverage, with_predictions
 from gdfm.pipelines.forecasting.inputs.recent import Recent, read_recent, read_withdrawal_lags_s
 from gdfm.pipelines.forecasting.inputs.scores import with_scores
 from gdfm.pipelines.forecasting.nowcasting.triangle import Integers
@@ -43,18 +44,24 @@ def history_of_clicks(version: Version, options: Forecast) -> History:
     days = _closed_days(version, options.backtest, lags_s, now_s) if options.backtest else None
 
     # Each replay has its own past, withdrawals reach further back, and so do a day's bookings.
-    learned_s = _watched_until_s(manifest, int(days.edges_s[0]) if days else now_s)
+    learned_s = _learned_from_s(manifest, int(days.edges_s[0]) if days else now_s, lags_s)
     booked_s = spec.label_window_s * (options.date_of == "conversion")
-    from_s = min(learned_s - memory_s(spec) - 2 * int(lags_s.max(initial=0)), since_s - booked_s)
+    from_s = min(learned_s, since_s - booked_s)
     now = then = _read_past_any_pause(version, by, from_s)
 
-    is_past, method, notes = now_s < manifest.end_s, None, []
+    is_past, scored, notes = now_s < manifest.end_s, None, []
     if options.run:
         run = Path(options.run).expanduser()
         scored = with_scores(now, version, run, is_for_the_past=is_past or bool(days))
-        now, then, method = scored.now, scored.then, scored.method
-        if days and len(with_p := _scored_days(days, then)) < len(days):
-            notes.append(f"The backtest has only the {len(with_p)} day(s) that the run has scored.")
+    elif options.predictions:
+        scored = with_predictions(now, version, options.predictions)
+    if scored:
+        now, then = scored.now, scored.then
+        who, flag = ("run", "--run") if options.run else ("file", "--predictions")
+        if days and len(with_p := _scored_days(days, then, who, flag)) < len(days):
+            notes.append(
+                f"The backtest has only the {len(with_p)} day(s) that the {who} has scored."
+            )
             days = with_p
     replays = (
         [(int(days.edges_s[n + 1]) - 1, days.part(n, n + 1)) for n in range(len(days))]
@@ -62,9 +69,8 @@ def history_of_clicks(version: Version, options: Forecast) -> History:
         else []
     )
     if moments_s := [moment_s for moment_s, _ in replays] + ([now_s] if is_past else []):
-        then = with_later_news(then, version)
+        then = _with_known_times(then, version, moments_s)
         if lag_s := _unrecorded_lag_s(manifest, moments_s[0]):
-            then = _with_first_lag(then, manifest, moments_s)
             notes.append(
                 "The log does not say when its older conversions were reported, so they are taken "
                 f"to have come {format_duration(lag_s)} late, as the first load found."
@@ -82,6 +88,8 @@ def history_of_clicks(version: Version, options: Forecast) -> History:
         feeds = describe_feeds(reach | {"evidence": "as it was then"}, spec.time_zone)
     if not len(now) or (options.date_of == "click" and since_s > now.time_s[-1]):
         raise GdfmError(f"--since {options.since} is after the last click of {version.folder}.")
+    if options.predictions:
+        notes += check_coverage(now, options.predictions, is_for_the_past=bool(moments_s))
     return History(
         version.folder,
         spec,
@@ -94,20 +102,52 @@ def history_of_clicks(version: Version, options: Forecast) -> History:
         feeds,
         _notes(now, manifest) + notes,
         [column.source or column.name for column in by],
-        method,
+        scored.method if scored else None,
     )
 
 
-def _now_and_since_s(version: Version, options: Forecast) -> tuple[int, int]:
+def clicks_as_known(version: Version, as_of: int | str | None, run: Path | None) -> Recent:
+    """Return the clicks that a forecast at this time learns from, with any run's scores."""
+    manifest, now_s = version.manifest, _now_s(version, as_of)
+    open_s = _watched_until_s(manifest, now_s) - manifest.spec.label_window_s
+    lags_s = read_withdrawal_lags_s(version, open_s - SHOWN_S - WITHDRAWAL_MEMORY_S)
+    clicks = _read_past_any_pause(version, [], _learned_from_s(manifest, now_s, lags_s))
+    is_past = now_s < manifest.end_s
+    if run:
+        scored = with_scores(clicks, version, run, is_for_the_past=is_past)
+        clicks = scored.then if is_past else scored.now
+    return _with_known_times(clicks, version, [now_s]).as_of(now_s) if is_past else clicks
+
+
+def _learned_from_s(manifest: Manifest, moment_s: int, withdrawal_lags_s: Integers) -> int:
+    longest_s = int(withdrawal_lags_s.max(initial=0))
+    return _watched_until_s(manifest, moment_s) - memory_s(manifest.spec) - 2 * longest_s
+
+
+def _with_known_times(clicks: Recent, version: Version, moments_s: list[int]) -> Recent:
+    """Add what it takes to say what was known at these past moments, which are in order."""
+    clicks = with_later_news(clicks, version)
+    if _unrecorded_lag_s(version.manifest, moments_s[0]):
+        return _with_first_lag(clicks, version.manifest, moments_s)
+    return clicks
+
+
+def _now_s(version: Version, as_of: int | str | None) -> int:
     manifest, spec = version.manifest, version.manifest.spec
     calendar, first_s, now_s = calendar_of(spec), manifest.parts[0].first_time_s, manifest.end_s
-    if options.as_of is not None:
-        now_s = min(now_s, moment_of("--as-of", options.as_of, calendar))
+    if as_of is not None:
+        now_s = min(now_s, moment_of("--as-of", as_of, calendar))
     if _watermark_at(manifest, now_s) < first_s:
         raise GdfmError(
             f"By {format_moment(now_s, spec.time_zone)}, the conversions of {version.folder} end "
             f"before its first click, so nothing can be forecast.\n{describe_feeds_of(manifest)}"
         )
+    return now_s
+
+
+def _now_and_since_s(version: Version, options: Forecast) -> tuple[int, int]:
+    manifest, spec, now_s = version.manifest, version.manifest.spec, _now_s(version, options.as_of)
+    calendar, first_s = calendar_of(spec), manifest.parts[0].first_time_s
     since_s = _watched_until_s(manifest, now_s) - spec.label_window_s - SHOWN_S + 1
     if options.since is not None:
         since_s = moment_of("--since", options.since, calendar)
@@ -160,14 +200,14 @@ def _closed_days(version: Version, most: int, lags_s: Integers, now_s: int) -> P
     return days.part(max(0, closed - most), closed)
 
 
-def _scored_days(days: Periods, log: Recent) -> Periods:
-    """Return the days from the one on which a run's scores start."""
+def _scored_days(days: Periods, log: Recent, who: str, flag: str) -> Periods:
+    """Return the days from the one on which the scores start."""
     assert log.p is not None
     first = days.of(np.append(log.time_s[~np.isnan(log.p)], days.edges_s[-1])[:1])[0]
     if first >= len(days):
         raise GdfmError(
-            "The run has scored no day that has closed, so a backtest could not judge it. Leave "
-            "out --backtest or --run."
+            f"The {who} has scored no day that has closed, so a backtest could not judge it. "
+            f"Leave out --backtest or {flag}."
         )
     return days.part(max(0, int(first)), len(days))
 

@@ -30,8 +30,9 @@ _NEARLY_ALL = 0.75
 
 
 def history_of_totals(folder: Path, options: Forecast) -> History:
-    if options.run or options.grain == "hour":
-        flag = "--run" if options.run else "--grain hour"
+    if options.run or options.predictions or options.grain == "hour":
+        scores = {"--run": options.run, "--predictions": options.predictions}
+        flag = next((flag for flag, given in scores.items() if given), "--grain hour")
         raise GdfmError(f"{flag} needs a log of clicks, and {folder} holds a report's totals.")
     pulls, manifest = group_pulls(open_totals(folder), by_names(options)), read_manifest(folder)
     totals, own_clock = pulls.totals, Calendar(manifest.spec.time_zone)

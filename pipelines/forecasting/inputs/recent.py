@@ -12,6 +12,7 @@ from gdfm.data_contracts.spec.model import CONVERSION, COST, VALUE, RawColumn, S
 from gdfm.data_contracts.store import Version
 from gdfm.data_contracts.watermarks import Watermarks
 from gdfm.data_contracts.withdrawals import WITHDRAWAL_MEMORY_S
+from gdfm.pipelines.engine.tables import hashes_as_text
 from gdfm.pipelines.forecasting.cohorts import check_segment_count
 from gdfm.pipelines.forecasting.nowcasting.triangle import Floats, Integers
 
@@ -152,6 +153,11 @@ def read_withdrawal_lags_s(version: Version, from_s: int) -> Integers:
     return lags_s.collect().to_series().to_numpy().clip(0, WITHDRAWAL_MEMORY_S)
 
 
+def read_conversions(version: Version, part: Part, click_time_s: pl.Series) -> pl.DataFrame:
+    """Read one part's conversions, in the form of `Recent.conversions`."""
+    return _conversions(scan_files(version, [part.files["outcomes"]], _OUTCOMES), click_time_s)
+
+
 def read_recent(version: Version, by: list[RawColumn], from_s: int) -> Recent:
     """Read the clicks from this time on, in segments by the values of these columns."""
     manifest, spec = version.manifest, version.manifest.spec
@@ -268,11 +274,7 @@ def _segments(clicks: pl.DataFrame, by: list[RawColumn]) -> tuple[Integers, pl.D
     check_segment_count(count := codes.max() + 1)
     firsts = np.maximum.accumulate(codes).searchsorted(np.arange(count))
     segments = clicks[firsts].select(column.name for column in by)
-    segments = segments.with_columns(
-        pl.Series(c.name, [None if n is None else f"{n:08x}" for n in segments[c.name]], pl.String)
-        for c in by
-        if c.kind == "hash"
-    )
+    segments = pl.DataFrame([hashes_as_text(values) for values in segments])
     order = segments.select(pl.arg_sort_by(segments.get_columns(), nulls_last=True)).to_series()
     return np.argsort(order.to_numpy())[codes], segments[order]
 

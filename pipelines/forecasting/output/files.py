@@ -53,9 +53,10 @@ class Files:
 
 def files_for(options: Forecast, spec: Spec) -> Files:
     """Name the files, and refuse to write over a log, a stored file or a page of the user's."""
-    table, draws, data, run, spend = (
+    written = options.out, options.draws
+    table, draws, data, run, spend, predictions = (
         None if name is None else Path(name).expanduser()
-        for name in (options.out, options.draws, options.data, options.run, options.spend)
+        for name in (*written, options.data, options.run, options.spend, options.predictions)
     )
     assert table
     files, folders = Files(table, draws), [folder for folder in (data, run) if folder]
@@ -63,9 +64,11 @@ def files_for(options: Forecast, spec: Spec) -> Files:
         check_table_file(path, spec, folders, ("period", "expected"))
     if draws:
         check_table_file(draws, spec, folders, ("period", "draw"))
-    paths = [path.resolve() for path in (table, files.backtest, draws, spend) if path]
+    paths = [path.resolve() for path in (table, files.backtest, draws, spend, predictions) if path]
     if len(set(paths)) < len(paths):
-        raise GdfmError("--out, its backtest, --draws and --spend each need a file of their own.")
+        raise GdfmError(
+            "--out, its backtest, --draws, --spend and --predictions each need a file of their own."
+        )
     if files.page.exists() and not (files.page.is_file() and _OUR_PAGE in files.page.read_bytes()):
         raise GdfmError(
             f"The page would replace {files.page}, which is no forecast. Give the forecast's file "
