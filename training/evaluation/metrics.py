@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Scores = NDArray[np.float32]
+from gdfm.training.evaluation.intervals import (
+    SMALLEST_P,
+    Scores,
+    auc_interval,
+    calibration_interval,
+    log_loss_interval,
+)
 
-_SMALLEST_P = np.finfo(np.float32).eps
 _MEANS = ("auc", "pr_auc", "log_loss", "class_log_loss")
 
 
@@ -36,14 +41,12 @@ def ranking_metrics(positives: Scores, negatives: Scores) -> dict[str, float | N
 
 def log_loss(positives: Scores, negatives: Scores) -> float:
     of_truth = np.concatenate([positives, 1 - negatives.astype(np.float64)])
-    return float(-np.log(of_truth.clip(_SMALLEST_P, 1 - _SMALLEST_P)).mean())
+    return float(-np.log(of_truth.clip(SMALLEST_P, 1 - SMALLEST_P)).mean())
 
 
 def _reliability(positives: Scores, negatives: Scores) -> list[dict[str, float]]:
-    """Mean p and mean y in each tenth of the clicks by score. Sorts its inputs."""
+    """Mean p and mean y in each tenth of the clicks by score. The scores must be sorted."""
     step = 1 + len(negatives) // 100_000  # a sample is enough to place the edges
-    positives.sort()
-    negatives.sort()
     edges = np.quantile(
         np.concatenate([positives[::step], negatives[::step]]), np.arange(1, 10) / 10
     )
@@ -59,6 +62,17 @@ def _reliability(positives: Scores, negatives: Scores) -> list[dict[str, float]]
         for ones, zeros in zip(*tenths, strict=True)
         if (clicks := len(ones) + len(zeros))
     ]
+
+
+def _intervals(
+    pooled: dict[str, float | None], calibration: float | None, positives: Scores, negatives: Scores
+) -> dict[str, list[float] | None]:
+    auc, loss, counts = pooled["auc"], pooled["log_loss"], (len(positives), len(negatives))
+    return {
+        "auc": None if auc is None else auc_interval(auc, positives, negatives),
+        "log_loss": None if loss is None else log_loss_interval(loss, positives, negatives),
+        "calibration": None if calibration is None else calibration_interval(calibration, *counts),
+    }
 
 
 class Scorer:
@@ -96,22 +110,37 @@ class Scorer:
             self.windows[-1]["class_log_loss"] = log_loss(of_truth, negatives)
 
     def summary(self) -> dict[str, Any]:
-        """Means over windows, weighted by clicks, as in the paper; and the pooled values."""
+        """Means over windows, weighted by clicks, as in the paper; and the pooled values.
+
+        The `intervals` are of the pooled values. One is None where its metric is.
+        """
         if not self.windows:
             unknown = dict.fromkeys(_MEANS[:3])
-            counts = dict.fromkeys(("scored_clicks", "windows", "one_class_windows"), 0)
-            return {**unknown, "pooled": unknown, "calibration": None, "reliability": [], **counts}
+            counts = ("scored_clicks", "scored_conversions", "windows", "one_class_windows")
+            return {
+                **unknown,
+                "pooled": unknown,
+                "calibration": None,
+                "intervals": dict.fromkeys(("auc", "log_loss", "calibration")),
+                "reliability": [],
+                **dict.fromkeys(counts, 0),
+            }
         clicks = sum(window["clicks"] for window in self.windows)
         conversions = sum(window["conversions"] for window in self.windows)
         positives, negatives = np.concatenate(self._positives), np.concatenate(self._negatives)
-        pooled = ranking_metrics(positives, negatives)
+        positives.sort()
+        negatives.sort()
+        pooled = ranking_metrics(positives, negatives) | {"log_loss": self._mean("log_loss")}
         expected_conversions = sum(window["mean_p"] * window["clicks"] for window in self.windows)
+        calibration = expected_conversions / conversions if conversions else None
         return {
             **{name: self._mean(name) for name in _MEANS if name in self.windows[0]},
-            "pooled": pooled | {"log_loss": self._mean("log_loss")},
-            "calibration": expected_conversions / conversions if conversions else None,
+            "pooled": pooled,
+            "calibration": calibration,
+            "intervals": _intervals(pooled, calibration, positives, negatives),
             "reliability": _reliability(positives, negatives),
             "scored_clicks": clicks,
+            "scored_conversions": conversions,
             "windows": len(self.windows),
             "one_class_windows": sum(window["auc"] is None for window in self.windows),
         }
