@@ -21,6 +21,10 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 Format = Annotated[str, Flag("", name="--format", choices=("table", "csv", "json"))]
 
 
+def format_number(value: float | None, form: str) -> str:
+    return "n/a" if value is None else format(value, form)
+
+
 def format_amount(amount: float | None) -> str:
     """Whole numbers, but for those that are small."""
     if amount is None:

@@ -7,7 +7,7 @@ import jinja2
 
 from gdfm.data_contracts.support.times import format_duration, format_moment
 from gdfm.data_contracts.watermarks import describe_feeds_of
-from gdfm.pipelines.reports.formats import format_amount
+from gdfm.pipelines.reports.formats import format_amount, format_number
 
 _MOST_CHARACTERS = 300
 
@@ -31,7 +31,7 @@ _PAGES.filters.update(
     feeds=describe_feeds_of,
     shortened=shortened,
     amount=format_amount,
-    number=lambda value, form: "n/a" if value is None else format(value, form),
+    number=format_number,
 )
 
 

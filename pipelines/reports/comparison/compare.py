@@ -20,6 +20,7 @@ from gdfm.pipelines.reports.comparison.descriptions import describe_method, desc
 from gdfm.pipelines.reports.comparison.outside import judge_outside_scores
 from gdfm.pipelines.reports.comparison.page import render_page
 from gdfm.pipelines.reports.comparison.statistics import ORACLES, SeedResult, conclusion, summarise
+from gdfm.pipelines.reports.comparison.tables import as_latex, as_markdown, results_table
 from gdfm.training.evaluation.summary import METRICS
 from gdfm.training.methods import METHODS, find_method
 from gdfm.training.methods.base import Method
@@ -86,9 +87,15 @@ def write_comparison(
         )
         writer.writeheader()
         writer.writerows(run.metrics for seeds in runs.values() for run in seeds)
-    page = render_page(setup, runs, descriptions, out)
-    (scratch / "index.html").write_text(page, encoding="utf-8")
-    publish_together(scratch, out, ["results.csv", "index.html"])
+    table = results_table(setup.spec.name, runs)
+    texts = {
+        "results.md": as_markdown(table),
+        "results.tex": as_latex(table),
+        "index.html": render_page(setup, runs, descriptions, out),
+    }
+    for name, text in texts.items():
+        (scratch / name).write_text(text, encoding="utf-8")
+    publish_together(scratch, out, ["results.csv", *texts])
 
 
 def _choose(methods: str | Sequence[str | type[Method]], references: bool) -> list[type[Method]]:

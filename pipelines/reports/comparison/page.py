@@ -24,8 +24,9 @@ from gdfm.pipelines.reports.comparison.statistics import (
     summarise,
     sums_from,
 )
+from gdfm.pipelines.reports.comparison.tables import results_table
 from gdfm.pipelines.reports.pages import render_template
-from gdfm.training.evaluation.summary import METRICS
+from gdfm.training.evaluation.summary import METRICS, POOLED, format_pooled
 from gdfm.training.optimize.pretraining import Setup
 
 _MOST_POINTS, _CONVERSIONS_IN_A_POINT = 25, 30
@@ -42,6 +43,9 @@ def render_page(
         example=runs[baseline][0].metrics,
         titles=METRICS,
         rows=summarise(runs),
+        table=results_table(setup.spec.name, runs),
+        pooled_titles=POOLED,
+        format_pooled=format_pooled,
         descriptions=descriptions,
         has_one_seed=has_one_seed(runs),
         published=published_results(setup.dataset.manifest),

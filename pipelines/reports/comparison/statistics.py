@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gdfm.data_contracts.support.names import listed
-from gdfm.training.evaluation.summary import METRICS
+from gdfm.training.evaluation.summary import METRICS, POOLED
 
 ORACLES = ("oracle", "oracle-replay")
 BLOCKS = 20
@@ -25,7 +25,10 @@ class SeedResult:
 
 
 def summarise(runs: dict[str, list[SeedResult]]) -> list[dict[str, Any]]:
-    """Return each method's mean, deviation over seeds and relative performance, by metric."""
+    """Return each method's mean, deviation over seeds and relative performance, by metric.
+
+    The `pooled` metrics and the ends of their `intervals` are means over seeds.
+    """
     rows = {
         method: {
             "method": method,
@@ -35,6 +38,14 @@ def summarise(runs: dict[str, list[SeedResult]]) -> list[dict[str, Any]]:
             **{
                 name: _spread(seeds, name)["mean"]
                 for name in ("calibration", "stream_steps", "seconds")
+            },
+            "scored_conversions": int(seeds[0].windows["conversions"].sum()),
+            "pooled": {
+                name: _mean([run.metrics["pooled"][name] for run in seeds]) for name in METRICS
+            },
+            "intervals": {
+                name: _mean([run.metrics.get("intervals", {}).get(name) for run in seeds])
+                for name in POOLED
             },
         }
         for method, seeds in runs.items()
@@ -143,6 +154,11 @@ def conclusion(runs: dict[str, list[SeedResult]]) -> str:
         f"{best} leads, but cannot be told apart from {listed(level, 6)}: its log loss is {lead}. "
         f"It is ahead of {behind}."
     )
+
+
+def _mean(values: list[Any]) -> Any:
+    """Average numbers, or lists of them place by place. The mean is None if any of them is."""
+    return None if None in values else np.mean(values, axis=0).tolist()
 
 
 def _spread(seeds: list[SeedResult], name: str) -> dict[str, float | None]:

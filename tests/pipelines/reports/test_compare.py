@@ -55,6 +55,12 @@ def test_a_comparison_pretrains_once_a_seed_and_repeats_nothing(criteo_data, tmp
     aucs = [float(results["gdfm", seed]["auc"]) for seed in "01"]
     assert f"{np.mean(aucs):.4f} <small>± {np.std(aucs, ddof=1):.4f}" in text
     assert "Published" not in text
+    for name in ("results.md", "results.tex"):
+        assert f"{np.mean(aucs):.4f}" in (out / name).read_text()
+    runs = [json.loads((out / f"runs/gdfm-seed{n}/metrics.json").read_text()) for n in "01"]
+    for first, second in zip(*(run["intervals"].values() for run in runs), strict=True):
+        low, high = np.add(first, second) / 2
+        assert f"{low:.4f} to {high:.4f}" in text or f"{low:.3f} to {high:.3f}" in text
     sources = re.findall(r'src(?:set)?="([^"]*)"', text)
     assert {source[:19] for source in sources} == {"data:image/svg+xml;"}
 
