@@ -17,8 +17,9 @@ from gdfm.pipelines import preprocess, training_set
 from gdfm.training import train
 
 DAY = ((pl.col("click_time_s") - START_S) // DAY_S).alias("day")
-PARAMETERS = {"objective": "binary", "min_data_in_leaf": 200, "num_leaves": 15, "verbose": -1}
-"""As in docs/own-model.md."""
+# As in docs/own-model.md.
+PARAMETERS = {"objective": "binary", "num_leaves": 7, "min_data_in_leaf": 200, "verbose": -1}
+PARAMETERS |= {"lambda_l2": 100, "cat_smooth": 100}
 
 
 def jump_log(clicks_a_day: int, seed: int, slowness: int) -> pl.DataFrame:
@@ -80,10 +81,15 @@ def main() -> None:
     parser.add_argument("--clicks-a-day", type=int, default=10_000)
     parser.add_argument("--seeds", type=int, default=3)
     options, found = parser.parse_args(), []
-    for slowness in (1, 8):
-        for seed in range(options.seeds):
+    for seed in range(options.seeds):
+        for slowness in (1, 8):
             with TemporaryDirectory() as folder:
                 found += measure(Path(folder), options.clicks_a_day, seed, slowness)
+        print(f"After {seed + 1} seed(s):")
+        show(found)
+
+
+def show(found: list[dict]) -> None:
     figures = pl.DataFrame(found).group_by("slowness", "days_after", "weights", maintain_order=True)
     with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=200, float_precision=3):
         print(
@@ -93,7 +99,8 @@ def main() -> None:
                 highest=pl.max("lightgbm"),
                 newest_day=pl.mean("newest_day"),
                 worst_day=pl.max("worst_day"),
-            )
+            ),
+            flush=True,
         )
 
 

@@ -71,8 +71,7 @@ def _clicks_with_chances(
     stands = np.zeros(len(recent), bool)
     stands[_standing(recent.conversions, None)] = True
     past_s = now_s if now_s < manifest.end_s else None
-    # A click that came late has an id from a later load.
-    load = next((its for its in manifest.loads if its.clicks_until_s >= now_s), manifest.loads[-1])
+    next_click_id = _next_click_id(manifest, past_s)
     parts = [part for part in manifest.parts if part.first_time_s <= now_s]
     with progress("Writing", len(parts), "part") as advance:
         for part in parts:
@@ -86,10 +85,16 @@ def _clicks_with_chances(
             first = recent.time_s.searchsorted(part.first_time_s)
             places = slice(first, first + is_recent.sum())
             weight[is_recent], is_seen[is_recent] = chances[places], stands[places]
-            is_known = (times_s <= now_s) & (clicks["click_id"] < load.next_click_id)
+            is_known = (times_s <= now_s) & (clicks["click_id"] < next_click_id)
             clicks = clicks.with_columns(pl.Series(WEIGHT, weight)).filter(is_known)
             yield clicks, int(is_seen[is_known.to_numpy()].sum())
             advance(1)
+
+
+def _next_click_id(manifest: Manifest, past_s: int | None) -> int:
+    """Return the first id after those of the load that reached this time. A late click has one."""
+    loads = (its for its in manifest.loads if past_s is not None and its.clicks_until_s >= past_s)
+    return next(loads, manifest.loads[-1]).next_click_id
 
 
 def _standing(conversions: pl.DataFrame, past_s: int | None) -> pl.Series:

@@ -46,13 +46,19 @@ def read_predictions(version: Version, file: AnyPath, first_s: int, last_s: int)
     spec, highest = version.manifest.spec, version.manifest.next_click_id - 1
     with TemporaryDirectory() as scratch, open_engine(Path(scratch)) as engine:
         sources = find_sources(file).sources
-        id_column = _id_column(engine, sources[0], spec)
-        rows = _read_scores(engine, sources, id_column, file)
-    clicks, are_the_log_s = _ids_of_clicks(version, first_s, last_s), id_column.source != _OURS
+        id_columns = _id_columns(engine, sources[0], spec)
+        rows = _read_scores(engine, sources, id_columns, file)
+    clicks, are_the_log_s = _ids_of_clicks(version, first_s, last_s), id_columns[0].source != _OURS
+
+    def joined(kind: str, ids: pl.Series) -> pl.Series:
+        scores = pl.DataFrame({kind: ids, "p": rows["p"]}).unique(kind, keep="last")
+        return clicks.join(scores, kind, "left", maintain_order="left")["p"]
 
     def reading(kind: str, ids: pl.Series) -> Reading:
-        scores = pl.DataFrame({kind: ids, "p": rows["p"]}).unique(kind, keep="last")
-        p = clicks.join(scores, kind, "left", maintain_order="left")["p"]
+        p = joined(kind, ids)
+        if "ours" in rows:
+            by_ours = joined(_OURS, to_whole_numbers(rows["ours"]))
+            p = p.zip_with(clicks[kind].is_not_null(), by_ours)
         return Reading(clicks[_OURS], clicks[kind], p.to_numpy())
 
     readings = []
@@ -85,21 +91,26 @@ def _layout(*columns: RawColumn) -> Spec:
     return Spec("scores", 0, 0, [0], 0, [], list(columns), [], [])
 
 
-def _id_column(engine: Engine, source: Source, spec: Spec) -> RawColumn:
-    """Choose the log's ids where the file names them as such, since those cannot be mistaken."""
+def _id_columns(engine: Engine, source: Source, spec: Spec) -> list[RawColumn]:
+    """Choose the log's ids where the file names them as such, since those cannot be mistaken.
+
+    A training set has ours beside them, which still name a click whose own id is forgotten.
+    """
     column = RawColumn("id", "key" if spec.has_click_ids else "integer", "", source=_OURS)
     table = open_table(engine, source, _layout(column, _P))
     own = [c.source for c in spec.id_columns if spec.has_click_ids and c.name in spec.click_key]
     names = [name for name in [_THE_LOG_S] * bool(own) + own if not matches(name, [_OURS])]
-    return replace(
-        column, source=next((name for name in names if table and table.has(name)), _OURS)
-    )
+    name = next((name for name in names if table and table.has(name)), _OURS)
+    if name == _THE_LOG_S and table and table.has(_OURS):
+        either = replace(column, optional=True)
+        return [replace(either, source=name), replace(either, name="ours")]
+    return [replace(column, source=name)]
 
 
 def _read_scores(
-    engine: Engine, sources: list[Source], id_column: RawColumn, file: AnyPath
+    engine: Engine, sources: list[Source], id_columns: list[RawColumn], file: AnyPath
 ) -> pl.DataFrame:
-    layout, pieces = _layout(id_column, _P), []
+    layout, pieces = _layout(*id_columns, _P), []
     for source in sources:
         for log, chunk in read_log(engine, source, layout):
             parsed = log.typed(chunk.split(), layout)
@@ -114,9 +125,9 @@ def _read_scores(
             pieces.append(rows.with_columns(pl.col("p").cast(pl.Float32)))
     if not pieces:
         raise GdfmError(f"{file} is empty.")
-    rows = pl.concat(pieces)
-    if len(twice := rows["id"].filter(rows["id"].is_duplicated())):
-        raise GdfmError(f"{file} has {id_column.source} {printable(str(twice[0]))} more than once.")
+    rows, name = pl.concat(pieces), id_columns[0].source
+    if len(twice := rows["id"].filter(rows["id"].is_duplicated()).drop_nulls()):
+        raise GdfmError(f"{file} has {name} {printable(str(twice[0]))} more than once.")
     return rows
 
 
