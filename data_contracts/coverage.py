@@ -1,4 +1,4 @@
-"""Whether a dataset is long enough to train on."""
+"""Whether a dataset is long enough to train on, and to judge a model by."""
 
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.support.times import format_duration
@@ -16,47 +16,50 @@ def _earliest_scoring_s(manifest: Manifest) -> int:
     return spec.stream_start_s + (spec.label_window_s if manifest.protocol == "strict" else 0)
 
 
-def why_too_short(manifest: Manifest, *, needs_scores: bool = True) -> str | None:
-    """What is missing, and the remedy. A run that will be resumed can get its scores later.
-
-    So can one whose log is long enough, and only lacks the conversions that lag.
-    """
-    spec = manifest.spec
-
-    def age(time_s: int) -> str:
-        return format_duration(time_s - spec.valid_from_s)
-
-    first_s, last_s = manifest.parts[0].first_time_s, manifest.parts[-1].last_time_s
-    start_s = _earliest_scoring_s(manifest)
-    last_mature_s = manifest.end_s - spec.label_window_s
-    closing_s = spec.stream_start_s + spec.label_window_s
-    are_labels_closed = manifest.complete_until >= closing_s - 1
-    if first_s >= spec.stream_start_s:
-        cause = f"pretraining takes the first {age(spec.stream_start_s)}, which hold no click"
-    elif not needs_scores or (manifest.end_s >= closing_s and not are_labels_closed):
-        if are_labels_closed:
-            return None
-        cause = (
-            f"the pretraining labels close {age(closing_s)} into the log, and conversions are "
-            f"known only up to {age(manifest.complete_until)}"
+def why_untrainable(manifest: Manifest, *, needs_final_labels: bool) -> str | None:
+    """Say what pretraining lacks, and the remedy."""
+    spec, start_s = manifest.spec, manifest.spec.stream_start_s
+    length, known = (_age(manifest, time_s) for time_s in (start_s, manifest.complete_until))
+    if manifest.parts[0].first_time_s >= start_s:
+        return (
+            f"pretraining takes the first {length}, which hold no click.\n"
+            "Lengthen `pretraining` in the spec, or give a later `start`."
         )
-    elif last_s < start_s:
-        cause = f"under {manifest.protocol}, scoring starts {age(start_s)} into the log"
-    elif not any(
+    if manifest.complete_until < start_s - 1:
+        return (
+            f"pretraining takes the first {length}, and conversions are known only up to {known}.\n"
+            "Add more of the log, or shorten `pretraining` in the spec."
+        )
+    closing_s = start_s + spec.label_window_s
+    if needs_final_labels and manifest.complete_until < closing_s - 1:
+        return (
+            f"it pretrains on final labels, which close {_age(manifest, closing_s)} into the log, "
+            f"and conversions are known only up to {known}.\nAdd more of the log, or train "
+            "`sequential` under the preset `adaptive`, which needs none."
+        )
+    return None
+
+
+def why_unscored(manifest: Manifest) -> str | None:
+    """Say why no click can be judged by its final label yet, and when the first can."""
+    spec, start_s = manifest.spec, _earliest_scoring_s(manifest)
+    last_mature_s = manifest.complete_until - spec.label_window_s
+    if any(
         part.last_time_s >= start_s and max(part.first_time_s, start_s) <= last_mature_s
         for part in manifest.parts
     ):
-        cause = (
-            f"a click is scored once it has been watched for {format_duration(spec.label_window_s)}"
-            f", scoring starts {age(start_s)} into the log, and outcomes are known only up to "
-            f"{age(manifest.complete_until)}"
-        )
-    else:
         return None
-    remedy = "Prepare more of the log, or up to a later time."
-    if needs_scores and manifest.protocol == "strict" and not spec.is_fully_observed:
-        remedy = (
-            f"Training needs more than {age(start_s + spec.label_window_s)} of log: the "
-            "pretraining and two label windows. Add more, or shorten those in the spec."
-        )
-    return f"{cause}. Its clicks run from {age(first_s)} to {age(last_s)}.\n{remedy}"
+    window, last_s = format_duration(spec.label_window_s), manifest.parts[-1].last_time_s
+    cause = (
+        f"Scoring starts {_age(manifest, start_s)} into the log, and a label is final after "
+        f"{window}. The clicks run up to {_age(manifest, last_s)}, and the conversions up to "
+        f"{_age(manifest, manifest.complete_until)}. The first metrics need more than "
+        f"{_age(manifest, start_s + spec.label_window_s)}."
+    )
+    if manifest.parts[0].first_time_s > last_mature_s:
+        cause += f" No click is {window} old yet, so p assumes how many conversions come late."
+    return cause
+
+
+def _age(manifest: Manifest, time_s: int) -> str:
+    return format_duration(max(0, time_s - manifest.spec.valid_from_s))

@@ -34,7 +34,9 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def send(values: Tensor, device: torch.device) -> Tensor:
     """From pinned memory the host need not wait for the copy."""
-    return values.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else values
+    if device.type == "cuda" and values.is_cpu:
+        return values.pin_memory().to(device, non_blocking=True)
+    return values
 
 
 def reuse_freed_memory() -> None:

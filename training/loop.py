@@ -85,8 +85,9 @@ def run_stream(
     method, scores, ranks = trainer.method, Scores(trainer.average.model), setup.ranks
     dataset = setup.dataset.only(ranks.own) if ranks.is_joined else setup.dataset
     cache = _cache(setup, method, scratch)
+    device = torch.device("cpu") if method._selects_on_host else setup.device
     stream = Stream(
-        dataset, method.schedule(), setup.device, cache, journal.window, setup.until_s, seen_version
+        dataset, method.schedule(), device, cache, journal.window, setup.until_s, seen_version
     )
 
     def score_and_learn(window: Window) -> None:
@@ -97,7 +98,7 @@ def run_stream(
             revealed = stream.nothing if window.revealed is None else window.revealed
             # Random numbers follow from the seed and the window, so a checkpoint needs none.
             with setup.seeded("torch", window.index):
-                rows = method.select(revealed) if revealed else revealed
+                rows = method.select(revealed) if revealed else revealed._sent_to(setup.device)
                 trainer.learner.learn(rows, setup.rng("window", window.index), where)
                 method.learn_auxiliaries(revealed, setup.rng("auxiliaries", window.index), where)
             trainer.average.update()

@@ -7,15 +7,14 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
+from gdfm.data_contracts.coverage import why_unscored, why_untrainable
 from gdfm.data_contracts.store import read_manifest
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import sha256_of, write_json
@@ -25,19 +24,16 @@ from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.publishing import publish_together
 from gdfm.data_contracts.support.steps import step
 from gdfm.training.data.dataset import Dataset
-from gdfm.training.data.reveals import Reveals
-from gdfm.training.data.stream import check_long_enough
 from gdfm.training.devices import find_device, reuse_freed_memory
 from gdfm.training.evaluation.scoring import score_predictions
 from gdfm.training.loop import Trainer, run_stream
 from gdfm.training.methods import METHODS, find_method
 from gdfm.training.methods.base import Method
-from gdfm.training.methods.baselines import final_label_loss
-from gdfm.training.networks.adaptive import Blend
 from gdfm.training.networks.models import ConversionModel, score_names
 from gdfm.training.optimize.learner import DivergedError
-from gdfm.training.optimize.pretraining import Setup, fit_once, pretrain
+from gdfm.training.optimize.pretraining import Setup
 from gdfm.training.optimize.ranks import Ranks, check_all_alike, join_ranks
+from gdfm.training.optimize.starting import pretrain_model
 from gdfm.training.optimize.worth import fit_worth
 from gdfm.training.options import Train
 from gdfm.training.persistence.journal import CHECKPOINT_NAME, UNFINISHED, Journal, Position
@@ -95,7 +91,7 @@ def train(options: Train) -> dict[str, Any]:
         check_all_alike(ranks.each(identity))
         if checkpoint:
             check_continues(checkpoint, setup, identity)
-        check_can_train(setup, method_class, needs_scores=not resume)
+        check_can_train(setup, method_class)
         is_wanted = options.force or (resume and not checkpoint)
         metrics = finished_metrics(folder, identity) if ranks.is_first and not is_wanted else None
         if metrics:
@@ -133,8 +129,10 @@ def make_setup(
     return Setup(dataset, make_settings(preset, changes or {}), seed, found, preset)
 
 
-def check_can_train(setup: Setup, method: type[Method], *, needs_scores: bool = True) -> None:
-    check_long_enough(setup.dataset, needs_scores=needs_scores)
+def check_can_train(setup: Setup, method: type[Method]) -> None:
+    ages_s = method._under(setup.settings)._pretraining_ages_s(setup)
+    if cause := why_untrainable(setup.dataset.manifest, needs_final_labels=not ages_s):
+        raise GdfmError(f"{setup.dataset.root} is too short to train {method.name} on: {cause}")
     if setup.spec.classes and not method.takes_classes:
         able = ", ".join(name for name, other in METHODS.items() if other.takes_classes)
         raise GdfmError(
@@ -156,7 +154,8 @@ def _run(
     fitted = dict(checkpoint.content["pretrained"]) if checkpoint else {}
     setup = replace(setup, settings=replace(setup.settings, **method.fixed_settings), fitted=fitted)
     header = identify(setup, method) | {"preset": setup.preset}
-    model = pretrained() if pretrained else pretrain_model(setup)
+    setup = replace(setup, open_ages_s=method._under(setup.settings)._pretraining_ages_s(setup))
+    model = pretrained() if pretrained and not setup.open_ages_s else pretrain_model(setup)
     started = time.perf_counter()
     trainer = Trainer(prepare_method(setup, method, model), setup)
     seen_version = (checkpoint.content if checkpoint else header)["dataset_version_id"]
@@ -196,6 +195,8 @@ def _run(
         **scorer.summary(),
         **trainer.method.details(),
     }
+    if not metrics["scored_clicks"]:
+        metrics["not_scored"] = why_unscored(setup.dataset.manifest)
     pq.write_table(pa.Table.from_pylist(scorer.windows), scratch / WINDOWS_NAME)
     save_run(setup, trainer, journal, metrics, scratch, out)
     return metrics
@@ -216,31 +217,6 @@ def _restore(checkpoint: Checkpoint, setup: Setup, trainer: Trainer) -> None:
             f"{checkpoint.path} does not fit {trainer.method.name} as it is now ({error}).\n"
             "Train it into a new folder."
         ) from error
-
-
-@step(may_retry=True)
-def pretrain_model(setup: Setup) -> ConversionModel:
-    label_counts = setup.counts()[0, 0].sum(dim=0)
-    model = pretrain(
-        setup,
-        "conversion model",
-        lambda: ConversionModel(setup.spec.features, setup.settings, label_counts, setup.spec),
-        final_label_loss,
-    )
-    if isinstance(blend := model.features[-1], Blend):
-        if setup.settings.linear_part:
-            fit_once(setup, "linear part", blend.linear, partial(_fit_linear_part, blend))
-            blend.share.fill_(0.5)
-        blend.is_streaming = True
-    return model
-
-
-def _fit_linear_part(blend: Blend, rows: Reveals, is_first: bool) -> None:
-    """Each class of conversion against none."""
-    classes = torch.arange(1, blend.linear.mean.shape[1] + 1, device=rows.features.device)
-    label = rows.final_label[:, None]
-    row, output = ((label == 0) | (label == classes)).nonzero(as_tuple=True)
-    blend.linear.fit(rows.features[row], output, rows.final_label[row] > 0, sets_priors=is_first)
 
 
 @step(may_retry=True)

@@ -40,6 +40,9 @@ class Settings:
     delays_learn: bool = True
     drift: float = 2e-4
     level_drift: float = 0.01
+    crosses: int = 0
+    orthogonal_rate: float = 0.0
+    reveals_per_click: float = 0.0
 
     def to_dict(self) -> dict[str, Any]:
         """Without what only `adaptive` reads, unless that is on."""
@@ -76,11 +79,15 @@ PRESETS = {
     ),
     "adaptive": Settings(
         embedding_size=8,
-        embedding_std=0.02,
+        embedding_std=0.008,
         hidden_sizes=(128, 64),
         weight_decay=0.0,
-        average_windows=6.0,
+        average_windows=8.0,
         adaptive=True,
+        embedding_rate=0.02,
+        crosses=6,
+        orthogonal_rate=0.007,
+        reveals_per_click=2.0,
     ),
 }
 DEFAULT_METHODS = {"paper": "gdfm", "strict": "sequential"}

@@ -18,7 +18,8 @@ from gdfm.training.methods.weights import conditional_entropy, describe_terms
 from gdfm.training.networks.inference import evaluate
 from gdfm.training.networks.models import ActionModel
 from gdfm.training.optimize.pretraining import Setup, pretrain
-from gdfm.training.run import make_setup, pretrain_model
+from gdfm.training.optimize.starting import pretrain_model
+from gdfm.training.run import make_setup
 
 __all__ = ["Recovery", "action_weights", "entropy_simulation", "recover", "recoverability"]
 

@@ -96,10 +96,10 @@ def _suggest_pretraining(span_s: int, window_s: int, draft: Draft) -> None:
         pretraining_s = usual_s
         needed_s = pretraining_s + 2 * window_s
         shortage = (
-            f"The log is too short to train on. It has {format_duration(span_s)} of clicks, and "
-            f"needs more than {format_duration(needed_s)}: the pretraining and two label windows. "
-            f"Add at least {format_duration(max(60, needed_s - span_s))}. Queries and reports work "
-            "now. A shorter label_window would train, but count real conversions as none."
+            f"The default model trains on it, but its metrics need more than "
+            f"{format_duration(needed_s)}: the pretraining and two label windows. That is "
+            f"{format_duration(max(60, needed_s - span_s))} more. A shorter label_window would "
+            "bring them sooner, but count real conversions as none."
         )
         note += f" {shortage}"
     draft.set("pretraining", write_duration(pretraining_s), note)

@@ -23,7 +23,8 @@ from gdfm.pipelines.ingest.values import cleaned
 from gdfm.pipelines.validation.leaks import LEAKING_SHARE, certain_share
 
 _NUMBER_BINS = 32
-_BINS_PER_VALUE, _SPARE_BINS = 4, 100
+_BINS_PER_VALUE, _SPARE_BINS = 4, 1_000
+"""Values that come after pretraining are hashed, and should seldom meet."""
 _MOST_BINS = min(150_000, MAX_ALL_BINS // MAX_FEATURES)
 _ENOUGH_CLICKS = 100
 _FEW_NAMES = 3

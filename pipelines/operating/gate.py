@@ -2,6 +2,9 @@
 
 Their labels are far from final. But a click that converts at all has done so by its latest reveal
 with a chance F, known from recent closed clicks, so a model predicts p · F for that reveal.
+
+In a short log the pretraining clicks stand in for closed ones. Nobody knows yet what they will end
+at, so each model's p is scaled to what they have reached.
 """
 
 import math
@@ -14,6 +17,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
+from numpy.typing import NDArray
 
 from gdfm.data_contracts.likely_delays import likely_delays_s
 from gdfm.data_contracts.manifest import Manifest
@@ -80,12 +84,11 @@ def judge_candidate(
         return result
 
     base_rate = (closed["delay_s"].count() + 0.5) / (len(closed) + 1)
+    are_open = version.manifest.complete_until - spec.label_window_s < spec.stream_start_s - 1
     for name, model in models.items():
-        is_alike = model and model.spec.classes == spec.classes
-        bins = _bins_for(model, version.manifest, young) if model and is_alike else None
-        if model and bins is not None:
-            features = bins.cast(pl.Int32).to_numpy(order="c")
-            p = evaluate(model.scores, features, torch.device("cpu"))[:, 0]
+        if (p := _scores(model, version.manifest, young)) is not None:
+            if are_open and (earlier := _scores(model, version.manifest, closed)) is not None:
+                p = p * base_rate / earlier.mean()
             young = young.with_columns(pl.Series(name, p, pl.Float64))
         else:
             young, result["rival"] = young.with_columns(pl.lit(base_rate).alias(name)), _CONSTANT
@@ -119,6 +122,7 @@ def _read_clicks(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, 
     manifest = version.manifest
     spec, until_s = manifest.spec, manifest.complete_until
     closed_s = min(until_s - spec.label_window_s, manifest.parts[-1].last_time_s)
+    closed_s = max(closed_s, spec.stream_start_s - 1)
 
     def clicks(from_s: int, to_s: int) -> pl.DataFrame:
         parts = [p for p in manifest.parts if p.last_time_s >= from_s and p.first_time_s <= to_s]
@@ -146,6 +150,18 @@ def _read_clicks(data: Path, after_s: int) -> tuple[pl.DataFrame, pl.DataFrame, 
     with connection:
         young = clicks(after_s + 1, until_s - spec.revealing_times_s[0])
         return young, clicks(closed_s - spec.pretraining_s, closed_s), version
+
+
+def _scores(
+    model: SavedModel | None, manifest: Manifest, clicks: pl.DataFrame
+) -> NDArray[np.float32] | None:
+    """Return the model's p, or None if it cannot score these clicks."""
+    if not model or model.spec.classes != manifest.spec.classes:
+        return None
+    if (bins := _bins_for(model, manifest, clicks)) is None:
+        return None
+    features = bins.cast(pl.Int32).to_numpy(order="c")
+    return evaluate(model.scores, features, torch.device("cpu"))[:, 0]
 
 
 def _raw_inputs(manifest: Manifest) -> list[RawColumn]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from gdfm.data_contracts.coverage import why_too_short
+from gdfm.data_contracts.coverage import why_unscored, why_untrainable
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.support.names import listed
 from gdfm.pipelines.engine.local import Engine
@@ -121,6 +121,10 @@ def _crowded_bins(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
 
 
 def _too_short(manifest: Manifest) -> Caution | None:
-    cause = why_too_short(manifest)
-    summary = "The log is too short to train on."
-    return Caution("too_short", summary, cause[0].upper() + cause[1:]) if cause else None
+    if cause := why_untrainable(manifest, needs_final_labels=False):
+        return Caution(
+            "too_short", "The log is too short to train on.", cause[0].upper() + cause[1:]
+        )
+    cause = why_unscored(manifest)
+    summary = "The log is too short to judge a model by, though the default one trains on it."
+    return Caution("too_short", summary, cause) if cause else None

@@ -102,10 +102,9 @@ def test_a_large_log_pretrains_for_one_epoch(criteo_data, tmp_path):
 @pytest.mark.parametrize(
     ("days", "options", "message"),
     [
-        ((1, 2), {}, "scoring starts 10 d into the log"),
         ((11, 12), {}, "first 10 d, which hold no click"),
-        ((1, 12), {"protocol": "strict"}, "scoring starts 40 d into the log"),
-        ((1, 12), {"until": "35d"}, "known only up to 35 d"),
+        ((1, 2), {"until": "8d"}, "first 10 d, and conversions are known only up to 8 d"),
+        ((1, 12), {"until": "35d"}, "close 40 d into the log.*\n.*`sequential`"),
     ],
 )
 def test_a_short_log_says_what_is_missing(days, options, message, tmp_path):

@@ -1,6 +1,6 @@
 """What a method may ask of the stream, and what it gets."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ class Schedule:
     """When these actions happen."""
     final_label: bool = False
     """Also hand over the label, known or not. Only an oracle may ask for it."""
+    _follows_pretraining: bool = field(default=False, repr=False)
+    """Also the pretraining clicks, for a method that saw them only up to the stream's start."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,9 @@ class Reveals:
         """The rows at these positions from 0, several times faster than by indexing."""
         return Reveals(*(getattr(self, c.name).index_select(0, rows) for c in fields(self)))
 
+    def _sent_to(self, device: torch.device) -> "Reveals":
+        return Reveals(*(send(getattr(self, column.name), device) for column in fields(self)))
+
 
 def reveal(
     clicks: Clicks,
@@ -94,4 +99,4 @@ def reveal(
         "final_label": (clicks.label if final_label else np.full(len(clicks), UNKNOWN)).astype(int),
         "frozen": clicks.frozen,
     }
-    return Reveals(**{name: send(torch.from_numpy(a), device) for name, a in columns.items()})
+    return Reveals(**{name: torch.from_numpy(a) for name, a in columns.items()})._sent_to(device)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gdfm.data_contracts.coverage import scoring_start_s, why_too_short
+from gdfm.data_contracts.coverage import scoring_start_s
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.training.data.cache import FrozenCache
 from gdfm.training.data.dataset import UNKNOWN, Clicks, Dataset, RowGroup
@@ -33,11 +33,6 @@ class Window:
     """Otherwise more may yet come in it, and nothing is revealed."""
     is_catching_up: bool = False
     """Whether some of what the run has missed is left for later windows."""
-
-
-def check_long_enough(dataset: Dataset, *, needs_scores: bool = True) -> None:
-    if cause := why_too_short(dataset.manifest, needs_scores=needs_scores):
-        raise GdfmError(f"{dataset.root} is too short to train on: {cause}")
 
 
 class Stream:
@@ -65,7 +60,8 @@ class Stream:
         )
         self._timetable = make_timetable(dataset.manifest, first_window, until_s)
         self._from_s = self._timetable.from_s
-        self._missed = find_missed(dataset, self._timetable, seen_version)
+        self._first_s = spec.valid_from_s if schedule._follows_pretraining else spec.stream_start_s
+        self._missed = find_missed(dataset, self._timetable, seen_version, self._first_s)
         if self._missed and cache and self._missed.clicks:
             self._missed.clicks.frozen = cache.compute(self._missed.clicks)
 
@@ -118,7 +114,7 @@ class Stream:
     def _feeds(self) -> list["_Feed"]:
         dataset, spec = self._dataset, self._dataset.spec
         # Under `paper`, the later reveals of pretraining clicks enter the stream too.
-        first_s = spec.valid_from_s if dataset.manifest.protocol == "paper" else spec.stream_start_s
+        first_s = spec.valid_from_s if dataset.manifest.protocol == "paper" else self._first_s
 
         def feed(reach_s: int, offset_s: int, action: int | None) -> _Feed:
             groups = dataset.row_groups(max(first_s, self._from_s - reach_s), self._before_s)
@@ -167,8 +163,7 @@ class Stream:
         clicks = Clicks.concatenate(groups)
         entry = np.repeat(entries, [len(group) for group in groups])
         elapsed_s = np.concatenate(times_s) - clicks.time_s
-        rows, actions = (clicks.known_s >= now_s).nonzero()
-        clicks.delay_s[rows, actions], clicks.snapshots[rows, :, actions] = UNKNOWN, 0
+        clicks.hide_unreported(now_s)
         if self._schedule.at_actions:  # in an order that does not depend on the row groups
             order = np.lexsort((clicks.click_id, entry))
             order = order[~self._are_of_hidden_actions(clicks, entry)[order]]

@@ -40,9 +40,8 @@ def describe_run(metrics: Mapping[str, Any], out: Path) -> str:
         f"Run: {out} (metrics.json, predictions.parquet, model.pt)",
     ]
     if not metrics["scored_clicks"]:
-        lines[1:-1] = [
-            "No scored click has a final label yet. Carry on when they have, to get metrics."
-        ]
+        cause = metrics.get("not_scored") or "No scored click has a final label yet."
+        lines[1:-1] = [f"The model can be used, but has no metrics. {cause}"]
     return "\n".join(lines)
 
 

@@ -23,6 +23,8 @@ class Method(ABC):
     """Whether it can learn a multi-class outcome."""
     _is_unbiased_at_each_age: ClassVar[bool] = False
     """Whether the reveals of any one age alone lead to the true rate, which a `Level` needs."""
+    _selects_on_host: ClassVar[bool] = False
+    """Whether `select` and `learn_auxiliaries` get their rows on the host, and send them on."""
 
     model: nn.Module
     """Bins to log q(y|x). It is trained with `loss`, scores the clicks, and is saved."""
@@ -55,6 +57,11 @@ class Method(ABC):
     def _under(cls, settings: Settings) -> type["Method"]:
         """The class that does its work under these settings."""
         return cls
+
+    @classmethod
+    def _pretraining_ages_s(cls, setup: Setup) -> list[int]:
+        """List its reveals' ages, if it pretrains on those and needs no final label."""
+        return []
 
     def _end_window(self) -> None:  # noqa: B027
         """Called after each complete window, also one with no rows."""

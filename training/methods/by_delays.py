@@ -1,4 +1,7 @@
-"""Sequential under `adaptive`: the same likelihood, with delays that keep learning by segment."""
+"""Sequential under `adaptive`: the same likelihood, with delays that keep learning by segment.
+
+It needs no final label, also to pretrain. It picks its rows on the host, and sends only those on.
+"""
 
 from dataclasses import replace
 
@@ -8,13 +11,15 @@ from torch import Tensor
 
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.training.data.reveals import Reveals, Schedule
+from gdfm.training.data.sampling import NewsSample
+from gdfm.training.devices import send
 from gdfm.training.methods.base import Method
-from gdfm.training.networks.delays import DelayCurves
 from gdfm.training.networks.models import ConversionModel
-from gdfm.training.optimize.pretraining import Setup, fit_once
+from gdfm.training.optimize.likelihood import label_so_far, news_loss
+from gdfm.training.optimize.pretraining import Setup
+from gdfm.training.optimize.starting import pretrain_delays
 
 _FIRST_SHARE_OF_WINDOW, _GROWTH, _MOST_AGES = 8, 4, 8
-_RULED_OUT = -50.0
 _PAST_A_PAUSE_S = 5 * DAY_S
 
 
@@ -28,48 +33,51 @@ def reveal_ages_s(stream_window_s: int, label_window_s: int) -> list[int]:
 class SequentialByDelays(Method):
     name = "sequential"
     _is_unbiased_at_each_age = True
+    _selects_on_host = True
 
     def __init__(self, model: ConversionModel, setup: Setup) -> None:
         super().__init__(model, setup)
-        self._ranks = setup.ranks
-        self._ages = reveal_ages_s(self.spec.stream_window_s, self.spec.label_window_s)
-        if self.spec.classes:  # a conversion shows its class only at a revealing time
-            self._ages = self.spec.revealing_times_s
+        self._ranks, self._device = setup.ranks, setup.device
+        self._ages, self._goes_on = self._pretraining_ages_s(setup), bool(setup.open_ages_s)
+        self._curves = pretrain_delays(setup, self._ages)
+        per_click = _reveals_per_click(setup)
+        self._sample = NewsSample(self._ages, self._curves.usual, per_click, setup.seed)
+
+    @classmethod
+    def _pretraining_ages_s(cls, setup: Setup) -> list[int]:
+        spec = setup.spec
+        ages_s = reveal_ages_s(spec.stream_window_s, spec.label_window_s)
+        if spec.classes:  # a conversion shows its class only at a revealing time
+            ages_s = spec.revealing_times_s
         if setup.dataset.manifest.loads[0].has_pauses:  # earlier reveals show only the weekday
-            first_s = min(_PAST_A_PAUSE_S, self.spec.label_window_s)
-            later = [age_s for age_s in self._ages if age_s > first_s]
-            self._ages = [first_s] * (not self.spec.classes or first_s in self._ages) + later
-        self._curves = DelayCurves(self.spec, self._ages, self.settings.drift).to(setup.device)
-        fit_once(setup, "delay curves", self._curves, self._fit_delays)
+            first_s = min(_PAST_A_PAUSE_S, spec.label_window_s)
+            later = [age_s for age_s in ages_s if age_s > first_s]
+            ages_s = [first_s] * (not spec.classes or first_s in ages_s) + later
+        return ages_s
 
     def schedule(self) -> Schedule:
-        return Schedule(offsets_s=tuple(self._ages))
+        return Schedule(offsets_s=tuple(self._ages), _follows_pretraining=self._goes_on)
 
     def select(self, rows: Reveals) -> Reveals:
-        """One row for each click with news: its latest reveal, with the `entry` of its first."""
-        _, click = rows.click_id.unique(return_inverse=True)
-        first, last = (
-            torch.zeros_like(click).scatter_reduce(0, click, rows.entry, end, include_self=False)
-            for end in ("amin", "amax")
-        )
-        has_news = ~rows.converted | (self._curves.step_of(rows.delay_s[:, 0]) >= first[click])
-        return replace(rows, entry=first[click])[(rows.entry == last[click]) & has_news]
+        """Give a sampled click one row: its latest reveal, with the `entry` of its first."""
+        columns = (rows.click_id, rows.entry, rows.delay_s[:, 0])
+        kept, first = map(torch.from_numpy, self._sample.pick(*(c.numpy() for c in columns)))
+        return replace(rows._take(kept), entry=first)._sent_to(self._device)
 
     def loss(self, rows: Reveals) -> Tensor:
-        steps = torch.stack([rows.entry, self._curves.step_of(rows.elapsed_s) + 1], dim=1)
-        log_waiting = (-self._curves(rows.features).gather(1, steps)).log1p().clamp(min=_RULED_OUT)
-        label = rows.seen[:, :, 0].amax(dim=1) if self.spec.classes else rows.converted
-        fading = (-self.settings.beta * rows.elapsed_s / self.spec.label_window_s).exp()
-        return news_loss(self.model(rows.features), log_waiting, label.long(), fading)
+        label = label_so_far(rows, self.spec)
+        chance = self._sample.chances[rows.entry, self._curves.step_of(rows.elapsed_s)]
+        fading = (rows.elapsed_s * (-self.settings.beta / self.spec.label_window_s)).exp()
+        weights = torch.where(label > 0, fading, fading / chance)
+        reached = self._curves.reached(rows, rows.entry)
+        return news_loss(self.model(rows.features), reached, label, weights)
 
     def learn_auxiliaries(self, rows: Reveals, rng: np.random.Generator, where: str) -> None:
         if not self.settings.delays_learn:
             return
-        rows = rows[rows.converted & (rows.entry > 0)]
-        shares = self._ranks.each(
-            [t.cpu() for t in (rows.features, rows.delay_s[:, 0], rows.entry)]
-        )
-        pooled = [torch.cat(same).to(rows.entry.device) for same in zip(*shares, strict=True)]
+        taken = (rows.converted & (rows.entry > 0)).nonzero()[:, 0]
+        columns = (rows.features, rows.delay_s[:, 0], rows.entry, rows.age_s)
+        pooled = self._ranks.rows_of_all([send(c[taken], self._device) for c in columns])
         if len(pooled[0]):
             self._curves.learn(*pooled)
 
@@ -79,21 +87,11 @@ class SequentialByDelays(Method):
     def _end_window(self) -> None:
         self._curves.end_window()
 
-    def _fit_delays(self, rows: Reveals, is_first: bool) -> None:
-        rows = rows[rows.converted]
-        self._curves.fit(rows.features, rows.delay_s[:, 0], sets_priors=is_first)
 
-
-def news_loss(log_q: Tensor, log_waiting: Tensor, label: Tensor, weights: Tensor) -> Tensor:
-    """−log P(what is seen now) + log P(no conversion before), but for terms without q.
-
-    log_q        [rows, y]
-    log_waiting  [rows, 2]: log(1 − F) at the click's reveal before, and at this one
-    label        [rows]: the class of a conversion that has been seen, and else 0
-    """
-    log_converts = (
-        log_q[:, 1:].logsumexp(dim=1, keepdim=True) if log_q.shape[1] > 2 else log_q[:, 1:]
-    )
-    before, now = torch.logaddexp(log_q[:, :1], log_converts + log_waiting).unbind(dim=1)
-    now = torch.where(label > 0, log_q.gather(1, label[:, None])[:, 0], now)
-    return ((before - now) * weights).mean()
+def _reveals_per_click(setup: Setup) -> float:
+    """A small log keeps more of them, since a step costs about the same until its batch is full."""
+    spec, settings = setup.spec, setup.settings
+    if not settings.reveals_per_click:
+        return np.inf
+    clicks_in_a_window = setup.pretraining_clicks() * spec.stream_window_s / spec.pretraining_s
+    return max(settings.reveals_per_click, settings.batch_size / clicks_in_a_window / 2)

@@ -5,6 +5,7 @@ which wins on little data, and a deep one, which wins on much. The blend follows
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +14,10 @@ from torch.nn import functional
 from gdfm.data_contracts.spec.model import Feature, Spec
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.training.networks.beliefs import Beliefs
+from gdfm.training.networks.crosses import crossed, with_crosses
 from gdfm.training.networks.features import FieldEmbedding
 from gdfm.training.networks.level import Level
+from gdfm.training.networks.sums import Distinct
 from gdfm.training.networks.tape import Blending, Lookup, tape_for
 from gdfm.training.settings import Settings
 
@@ -41,11 +44,12 @@ class SparseEmbedding(FieldEmbedding):
         return values.flatten(1)
 
     def learn(self, index: Tensor, gradients: Tensor, rate: float) -> None:
-        rows, places = index.unique(return_inverse=True)
-        total = gradients.new_zeros(len(rows), gradients.shape[1])
-        total.scatter_add_(0, places[:, None].expand_as(gradients), gradients)
-        self.squares[rows] = squares = self.squares[rows] + total.square().mean(dim=1)
-        self.weight[rows] -= rate * total * squares.rsqrt()[:, None]
+        rows = Distinct.of(index, len(self.weight))
+        total = rows.total(gradients)
+        squares = rows.read(self.squares) + total.square().mean(dim=1)
+        rows.write(self.squares, squares)
+        moved = rows.read(self.weight).addcmul_(total, squares.rsqrt()[:, None], value=-rate)
+        rows.write(self.weight, moved)
 
 
 def steady_layers(features: Sequence[Feature], settings: Settings) -> list[nn.Module]:
@@ -63,15 +67,20 @@ class Blend(nn.Module):
     share: Tensor
     """Of the deep part."""
     share_variance: Tensor
+    crosses: Tensor | None
+    """Both parts get these pairs of features too."""
 
-    def __init__(self, spec: Spec, settings: Settings, start: Tensor) -> None:
+    def __init__(
+        self, spec: Spec, settings: Settings, start: Tensor, crosses: Tensor | None
+    ) -> None:
         super().__init__()
         self._settings, self._window_days = settings, spec.stream_window_s / DAY_S
         self.deep = nn.Linear(settings.hidden_sizes[-1], len(start))
         self.deep.weight.data.zero_()
         self.deep.bias.data.copy_(start)
-        self.linear = Beliefs(spec.features, start, settings.drift)
+        self.linear = Beliefs(with_crosses(spec.features, crosses), start, settings.drift)
         self.level = Level(spec, len(start), settings.level_drift)
+        self.register_buffer("crosses", crosses)
         self.register_buffer("share", torch.ones(()))
         self.register_buffer("share_variance", torch.tensor(_SHARE_VARIANCE))
         self.is_streaming = False
@@ -121,9 +130,12 @@ class Blend(nn.Module):
 class BlendedFeatures(nn.Sequential):
     """Bins to the last hidden layer, and after it the blend's logits."""
 
+    def hidden_weights(self) -> list[Tensor]:
+        return [layer.weight for layer in self if isinstance(layer, nn.Linear)]
+
     def forward(self, bins: Tensor) -> Tensor:
         *layers, blend = self
-        hidden = bins
+        hidden = bins = crossed(bins, cast(Blend, blend).crosses)
         for layer in layers:
             hidden = layer(hidden)
         return torch.cat([hidden, blend(hidden, bins)], dim=1)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gdfm.data_contracts.spec.model import Feature
+from gdfm.training.networks.sums import Distinct, add_at
 
 _USUAL_PRIOR, _INTERCEPT_PRIOR = 0.1, 4.0
 _USUAL_PRIOR_WEIGHT = 3
@@ -57,14 +58,18 @@ class Beliefs(nn.Module):
         self.mean[-1], self.prior[-1] = start, _INTERCEPT_PRIOR
 
     def forward(self, bins: Tensor) -> Tensor:
-        return functional.embedding(self._rows(bins), self.mean).sum(dim=1) + self.mean[-1]
+        return self.effects(bins).sum(dim=1) + self.mean[-1]
+
+    def effects(self, bins: Tensor) -> Tensor:
+        """Return the weights as [rows, fields, outputs]."""
+        return functional.embedding(self._rows(bins), self.mean)
 
     def learn(self, bins: Tensor, output: Tensor, slope: Tensor, curvature: Tensor) -> None:
         """One Newton step, from the loss's derivatives by each row's logit of that `output`."""
         design = self._design(bins, output)
         variance = self._variance_now(design.weights)
         change = design.solve(curvature, -design.total(slope), 1 / variance, _STEP_ITERATIONS)
-        self.mean.view(-1)[design.weights] += change
+        design.weights.write(self.mean.view(-1), design.weights.read(self.mean.view(-1)) + change)
         # A row whose other weights are unsure tells less about each.
         information = curvature / (1 + curvature * design.logits(variance))
         self._remember(design.weights, 1 / variance + design.total(information))
@@ -92,7 +97,7 @@ class Beliefs(nn.Module):
         `sets_priors` finds how much each field matters (MacKay, 1992).
         """
         design = self._design(bins, output)
-        before = self.mean.view(-1)[design.weights]
+        before = design.weights.read(self.mean.view(-1))
         change, rounds = torch.zeros_like(before), _FIRST_ROUNDS + _PRIOR_ROUNDS * sets_priors
         for number in range(rounds + last_rounds):
             slope, curvature = derivatives(design.logits(before + change))
@@ -102,7 +107,7 @@ class Beliefs(nn.Module):
             information = design.total(curvature)
             if _FIRST_ROUNDS <= number < rounds:
                 self._set_priors(design.weights, change, information / (information + precision))
-        self.mean.view(-1)[design.weights] += change
+        design.weights.write(self.mean.view(-1), before + change)
         self._remember(design.weights, precision + information)
 
     def _rows(self, bins: Tensor) -> Tensor:
@@ -110,27 +115,28 @@ class Beliefs(nn.Module):
 
     def _design(self, bins: Tensor, output: Tensor) -> "_Design":
         rows = functional.pad(self._rows(bins), (0, 1), value=len(self.mean) - 1)
-        return _Design(*(rows * self.mean.shape[1] + output[:, None]).unique(return_inverse=True))
+        weights = rows * self.mean.shape[1] + output[:, None]
+        return _Design(Distinct.of(weights.view(-1), self.mean.numel()), weights.shape)
 
-    def _prior_of(self, weights: Tensor) -> Tensor:
+    def _prior_of(self, weights: Distinct) -> Tensor:
         """Each weight's place among the priors."""
         outputs = self.mean.shape[1]
-        table = torch.bucketize(weights // outputs, self.ends, right=True)
-        return table * outputs + weights % outputs
+        table = torch.bucketize(weights.keys, self.ends * outputs, right=True)
+        return table if outputs == 1 else table * outputs + weights.keys % outputs
 
-    def _variance_now(self, weights: Tensor) -> Tensor:
-        days = self.today.float() - self.used_day.view(-1)[weights]
-        grown = self.variance.view(-1)[weights] + self._drift * days
-        return grown.minimum(self.prior.view(-1)[self._prior_of(weights)])
+    def _variance_now(self, weights: Distinct) -> Tensor:
+        days = self.today.float() - weights.read(self.used_day.view(-1))
+        grown = weights.read(self.variance.view(-1)) + self._drift * days
+        return grown.minimum(self.prior.view(-1).index_select(0, self._prior_of(weights)))
 
-    def _remember(self, weights: Tensor, precision: Tensor) -> None:
-        self.variance.view(-1)[weights] = 1 / precision
-        self.used_day.view(-1)[weights] = self.today.float()
+    def _remember(self, weights: Distinct, precision: Tensor) -> None:
+        weights.write(self.variance.view(-1), 1 / precision)
+        weights.write(self.used_day.view(-1), self.today.float().expand_as(precision))
 
-    def _set_priors(self, weights: Tensor, values: Tensor, known_share: Tensor) -> None:
-        place, zeros = self._prior_of(weights), torch.zeros_like(self.prior).view(-1)
-        squares = zeros.index_add(0, place, values**2) + _USUAL_PRIOR_WEIGHT * _USUAL_PRIOR
-        known = zeros.index_add(0, place, known_share) + _USUAL_PRIOR_WEIGHT
+    def _set_priors(self, weights: Distinct, values: Tensor, known_share: Tensor) -> None:
+        place, known = self._prior_of(weights), torch.full_like(self.prior, _USUAL_PRIOR_WEIGHT)
+        squares = add_at(known.view(-1) * _USUAL_PRIOR, place, values**2)
+        known = add_at(known.view(-1), place, known_share)
         self.prior[:-1] = (squares / known).view_as(self.prior)[:-1]
 
 
@@ -138,17 +144,15 @@ class Beliefs(nn.Module):
 class _Design:
     """The 0/1 matrix X of which row uses which weight."""
 
-    weights: Tensor
-    """The distinct ones."""
-    places: Tensor
-    """[rows, fields], among those."""
+    weights: Distinct
+    shape: torch.Size
+    """[rows, fields]"""
 
     def logits(self, values: Tensor) -> Tensor:
-        return values.index_select(0, self.places.view(-1)).view_as(self.places).sum(dim=1)
+        return values.index_select(0, self.weights.places).view(self.shape).sum(dim=1)
 
     def total(self, by_row: Tensor) -> Tensor:
-        spread = by_row[:, None].expand_as(self.places).reshape(-1)
-        return by_row.new_zeros(len(self.weights)).scatter_add_(0, self.places.view(-1), spread)
+        return self.weights.total(by_row[:, None].expand(self.shape).reshape(-1))
 
     def solve(self, curvature: Tensor, pull: Tensor, precision: Tensor, iterations: int) -> Tensor:
         """(Xᵀ·curvature·X + precision)⁻¹·pull, by conjugate gradients.
@@ -158,10 +162,14 @@ class _Design:
         diagonal, tiny = precision + self.total(curvature), torch.finfo(pull.dtype).tiny
         change, direction = torch.zeros_like(pull), pull / diagonal
         size = pull @ direction
-        for _ in range(iterations):
-            effect = precision * direction + self.total(curvature * self.logits(direction))
-            length = size / (direction @ effect + tiny)
-            change, pull = change + length * direction, pull - length * effect
-            size, size_before = pull @ (pull / diagonal), size
-            direction = pull / diagonal + size / (size_before + tiny) * direction
+        for left in reversed(range(iterations)):
+            logits = self.logits(direction)
+            by_row, by_weight = curvature * logits, precision * direction
+            length = size / (by_row @ logits + by_weight @ direction + tiny)
+            change.addcmul_(length, direction)
+            if left:
+                pull = pull - length * (by_weight + self.total(by_row))
+                scaled = pull / diagonal
+                size, size_before = pull @ scaled, size
+                direction = scaled.addcmul_(size / (size_before + tiny), direction)
         return change

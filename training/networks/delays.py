@@ -10,68 +10,84 @@ from torch.nn import functional
 
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.times import DAY_S
+from gdfm.training.data.reveals import Reveals
 from gdfm.training.networks.beliefs import Beliefs
+from gdfm.training.networks.level import Level
+from gdfm.training.settings import Settings
 
 _MOST_BINS = 8_192
-_SWING_DRIFT = 0.05
-_SWING_LASTS_S = DAY_S / 2
-_SETTLING = 0.04
-"""How much of a swing becomes usual in a day, in logits."""
+_FALL, _HIGHEST_LOGIT = 0.7, 1.0
+"""Until a click has reached an age, its late share is taken as this much below the one before."""
 
 
 class DelayCurves(nn.Module):
-    """A change in all clicks' delays, as in a sale, is first taken for a swing that will pass.
+    """When people decide sooner, as in a sale, all late shares of that time's clicks fall together.
 
-    A late share is known only of old clicks, whose swing says little of today's.
+    So the first ones tell of those to come, and quicker conversions are not taken for more of them.
     """
 
     ages_s: Tensor
-    swing: Tensor
-    swing_variance: Tensor
+    usual: Tensor
+    """The mean curve of the pretraining clicks that converted."""
 
-    def __init__(self, spec: Spec, ages_s: list[int], drift: float) -> None:
+    def __init__(self, spec: Spec, ages_s: list[int], settings: Settings) -> None:
         super().__init__()
-        self._window_days = spec.stream_window_s / DAY_S
-        self.late_shares = Beliefs(spec.features, torch.zeros(len(ages_s) - 1), drift, _MOST_BINS)
+        self._window_days, start = spec.stream_window_s / DAY_S, torch.zeros(len(ages_s) - 1)
+        self.late_shares = Beliefs(spec.features, start, settings.drift, _MOST_BINS)
+        self.slowness = Level(spec, 1, settings.level_drift)
         self.register_buffer("ages_s", torch.tensor(ages_s))
-        self.register_buffer("swing", torch.zeros(len(ages_s) - 1))
-        self.register_buffer("swing_variance", torch.zeros(len(ages_s) - 1))
+        self.register_buffer("usual", torch.linspace(0, 1, len(ages_s) + 1))
 
-    def forward(self, bins: Tensor) -> Tensor:
-        """F before the first age, and at each: [rows, ages + 1]."""
-        lasting = (-self.ages_s[1:] / _SWING_LASTS_S).exp()
-        log_earlier = functional.logsigmoid(-self.late_shares(bins) - lasting * self.swing)
-        reached = log_earlier.flip(1).cumsum(dim=1).flip(1).exp()
-        return functional.pad(functional.pad(reached, (1, 0)), (0, 1), value=1)
+    def forward(self, bins: Tensor, age_s: Tensor) -> Tensor:
+        """Return F before the first age, and at each: [rows, ages + 1]."""
+        usual = self.late_shares(bins)
+        log_earlier = functional.logsigmoid(-usual - _response(usual) * self.slowness.at(age_s))
+        reached = functional.pad(log_earlier, (0, 1)).flip(1).cumsum(dim=1).flip(1).exp()
+        return functional.pad(reached, (1, 0))
+
+    def reached(self, rows: Reveals, first: Tensor) -> Tensor:
+        """Return F before the age at the place `first`, and at each row's reveal: [rows, 2]."""
+        steps = torch.stack([first, self.step_of(rows.elapsed_s) + 1], dim=1)
+        return self(rows.features, rows.age_s).gather(1, steps)  # type: ignore[no-any-return]
 
     def step_of(self, seconds: Tensor) -> Tensor:
-        """The place of the first age that is at least this."""
+        """Return the place of the first age that is at least this."""
         return torch.bucketize(seconds.contiguous(), self.ages_s)
 
-    def fit(self, bins: Tensor, delay_s: Tensor, *, sets_priors: bool) -> None:
-        """To conversions whose clicks have reached W."""
-        step = self.step_of(delay_s)
+    def fit(self, rows: Reveals, is_first: bool) -> None:
+        """Fit to the conversions among pretraining clicks, as far as each has been watched."""
+        watched = int(self.step_of(rows.elapsed_s).max()) if rows else 0
+        rows, shares = rows[rows.converted], self.late_shares
+        step, last = self.step_of(rows.delay_s[:, 0]), self.step_of(rows.elapsed_s)
         later_steps = torch.arange(1, len(self.ages_s), device=step.device)
-        row, output = (step[:, None] <= later_steps).nonzero(as_tuple=True)
+        is_known = (step[:, None] <= later_steps) & (later_steps <= last[:, None])
+        row, output = is_known.nonzero(as_tuple=True)
         if len(row):
-            self.late_shares.fit(
-                bins[row], output, step[row] == output + 1, sets_priors=sets_priors
-            )
+            shares.fit(rows.features[row], output, step[row] == output + 1, sets_priors=is_first)
+        if not (is_first and rows):
+            return
+        known = shares(rows.features).mean(dim=0)[:watched].tolist()
+        logit = min([_HIGHEST_LOGIT, *known[-1:]])
+        for unknown in range(watched, len(later_steps)):
+            shares.mean[-1, unknown] = logit = logit - _FALL
+            shares.prior[:, unknown] = shares.prior[:, watched - 1]
+        self.usual.copy_(self(rows.features, rows.age_s).mean(dim=0))
 
-    def learn(self, bins: Tensor, delay_s: Tensor, step: Tensor) -> None:
-        """From conversions whose clicks have just reached the age at `step`, from 1."""
-        output, is_late = step - 1, (self.step_of(delay_s) == step).float()
-        usual = self.late_shares(bins).gather(1, output[:, None])[:, 0]
-        p, zeros = (usual + self.swing[output]).sigmoid(), torch.zeros_like(self.swing)
-        information = zeros.index_add(0, output, p * (1 - p))
-        self.swing_variance /= 1 + self.swing_variance * information
-        self.swing += (self.swing_variance * zeros.index_add(0, output, is_late - p)).clamp(-1, 1)
-        p = (usual + self.swing[output]).sigmoid()
-        self.late_shares.learn(bins, output, p - is_late, p * (1 - p))
+    def learn(self, bins: Tensor, delay_s: Tensor, step: Tensor, age_s: Tensor) -> None:
+        """Learn from conversions whose clicks have just reached the age at `step`, from 1."""
+        output, is_late = step[:, None] - 1, (self.step_of(delay_s) == step).float()[:, None]
+        usual = self.late_shares(bins).gather(1, output)
+        response = _response(usual)
+        p = (usual + response * self.slowness.at(age_s)).sigmoid()
+        slope, curvature = p - is_late, p * (1 - p)
+        self.slowness.note(age_s, response * slope, response**2 * curvature)
+        self.late_shares.learn(bins, output[:, 0], slope[:, 0], curvature[:, 0])
 
     def end_window(self) -> None:
         self.late_shares.today += self._window_days
-        self.swing_variance.add_(_SWING_DRIFT * self._window_days).clamp_(max=1)
-        settled = self.swing.clamp(-_SETTLING * self._window_days, _SETTLING * self._window_days)
-        self.late_shares.mean[-1] += settled
-        self.swing -= settled
+        self.slowness.end_window()
+
+
+def _response(logits: Tensor) -> Tensor:
+    """Return how far slowness moves these late shares. A change of pace shows most in the tail."""
+    return (-logits).sigmoid()

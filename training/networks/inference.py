@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from gdfm.training.devices import send
+
 Function = Callable[[Tensor], Tensor]
 
 _BATCH_ROWS = {"cpu": 256, "cuda": 16_384}
@@ -43,7 +45,8 @@ def _run(
     padded[: len(features)] = features
     token = shortcuts.set(known)
     try:
-        outputs = torch.cat([network(b) for b in torch.from_numpy(padded).to(device).split(size)])
+        batches = send(torch.from_numpy(padded), device).split(size)
+        outputs = torch.cat([network(batch) for batch in batches])
     finally:
         shortcuts.reset(token)
     return outputs[: len(features)].cpu().numpy()

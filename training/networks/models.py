@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from gdfm.data_contracts.spec.model import Feature, Spec
 from gdfm.training.networks.adaptive import Blend, BlendedFeatures, steady_layers
+from gdfm.training.networks.crosses import with_crosses
 from gdfm.training.networks.features import FeatureNetwork
 from gdfm.training.settings import Settings
 
@@ -44,16 +45,18 @@ class ConversionModel(nn.Module):
         settings: Settings,
         label_counts: Tensor,
         spec: Spec | None = None,
+        crosses: Tensor | None = None,
     ) -> None:
-        """Only `adaptive` needs the `spec`, for its clock."""
+        """Only `adaptive` takes `crosses`, and needs the `spec`, for its clock."""
         super().__init__()
         start = log_shares(label_counts, dim=0)
         self.features: nn.Sequential
         self.head: nn.Module
         if settings.adaptive:
             assert spec
-            blend = Blend(spec, settings, start[1:] - start[0])
-            self.features = BlendedFeatures(*steady_layers(features, settings), blend)
+            blend = Blend(spec, settings, start[1:] - start[0], crosses)
+            layers = steady_layers(with_crosses(features, crosses), settings)
+            self.features = BlendedFeatures(*layers, blend)
             self.head = _BlendedLogits(len(start) - 1)
         else:
             self.features = FeatureNetwork(features, settings)

@@ -7,22 +7,37 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gdfm.training.data.reveals import Reveals
-from gdfm.training.networks.adaptive import Blend, SparseEmbedding
+from gdfm.training.networks.adaptive import Blend, BlendedFeatures, SparseEmbedding
 from gdfm.training.networks.tape import Blending, Tape, taping
+from gdfm.training.optimize.orthogonal import orthogonalized
 from gdfm.training.optimize.ranks import Ranks
 from gdfm.training.optimize.steppers import Loss, Stepper
 from gdfm.training.settings import Settings
 
 _MOST_EXPOSURE = 4.0
+_FULL_STEP_CONVERSIONS, _MOMENTUM = 40, 0.9
 
-Lesson = tuple[int, list[Tensor]]
-"""A module's number, and what it is to learn from, row by row."""
+Table = SparseEmbedding | Blend
+Lessons = dict[Table, list[list[Tensor]]]
+"""What each is to learn from, in pieces that go row by row."""
 
 
 def dense_parameters(network: nn.Module) -> list[nn.Parameter]:
     """Those that are left to Adam."""
     tables = {id(m.weight) for m in network.modules() if isinstance(m, SparseEmbedding)}
     return [parameter for parameter in network.parameters() if id(parameter) not in tables]
+
+
+def adam_groups(network: nn.Module, settings: Settings) -> list[dict[str, Any]]:
+    """Adam keeps the momentum of the layers that step orthogonally, but does not move them."""
+    layers = [w for its in _orthogonal_networks(network, settings) for w in its.hidden_weights()]
+    others = [p for p in dense_parameters(network) if not any(p is layer for layer in layers)]
+    return [{"params": others}, *[{"params": layers, "lr": 0.0}] * bool(layers)]
+
+
+def _orthogonal_networks(network: nn.Module, settings: Settings) -> list[BlendedFeatures]:
+    blended = [module for module in network.modules() if isinstance(module, BlendedFeatures)]
+    return blended if settings.orthogonal_rate else []
 
 
 class AdaptiveStepper(Stepper):
@@ -38,55 +53,78 @@ class AdaptiveStepper(Stepper):
     ) -> None:
         super().__init__(loss, optimizer)
         self._settings, self._ranks, self._dense = settings, ranks, dense_parameters(network)
-        self._tables = [m for m in network.modules() if isinstance(m, SparseEmbedding | Blend)]
+        self._tables = [m for m in network.modules() if isinstance(m, Table)]
+        self._orthogonal = _orthogonal_networks(network, settings)
 
     def step(self, rows: Reveals, batch: Tensor, batch_rows: int) -> Tensor:
         self._optimizer.zero_grad()
-        loss, lessons = torch.zeros((), device=batch.device), list[Lesson]()
+        loss = torch.zeros((), device=batch.device)
+        lessons: Lessons = {table: [] for table in self._tables}
         if len(batch):  # another rank may hold them all
             taken = rows._take(batch)
             with taping(taken.age_s) as tape:
                 loss = self._loss(taken) * len(batch)
-            lessons = self._differentiate(loss, tape)
+            self._differentiate(loss, tape, lessons)
         if self._ranks.is_joined:
-            lessons = self._of_all_ranks(lessons, batch.device)
+            self._sum_gradients_of_ranks()
         self._optimizer.step()
         with torch.no_grad():
-            for number, table in enumerate(self._tables):
-                if pieces := [tensors for its, tensors in lessons if its == number]:
-                    self._teach(table, [torch.cat(same) for same in zip(*pieces, strict=True)])
+            for network in self._orthogonal:
+                self._step_orthogonally(network, batch_rows)
+            for table, pieces in lessons.items():
+                self._teach(table, pieces)
         return loss.detach()
 
-    def _differentiate(self, loss: Tensor, tape: Tape) -> list[Lesson]:
-        objective, lessons, scale = loss, [], self._settings.batch_size
+    def _differentiate(self, loss: Tensor, tape: Tape, lessons: Lessons) -> None:
+        outputs, slopes, scale = [], [], self._settings.batch_size
         for blending in tape.blendings:
-            if blending.blend in self._tables and (found := _derivatives(loss, blending)):
-                deep_slope, tensors = found
-                objective = objective + (blending.deep * deep_slope).sum()
-                lessons.append((self._tables.index(cast(Blend, blending.blend)), tensors))
-        (objective / scale).backward()
+            if blending.blend in lessons and (found := _derivatives(loss, blending)):
+                outputs.append(blending.deep)
+                slopes.append(found[0] / scale)
+                lessons[blending.blend].append(found[1])
+        torch.autograd.backward([loss / scale, *outputs], [None, *slopes])
         for lookup in tape.lookups:
-            if lookup.table in self._tables and (gradients := lookup.values.grad) is not None:
-                tensors = [lookup.index.flatten(), gradients.flatten(0, -2) * scale]
-                lessons.append((self._tables.index(cast(SparseEmbedding, lookup.table)), tensors))
-        return lessons
+            if lookup.table in lessons and (gradients := lookup.values.grad) is not None:
+                tensors = [lookup.index.flatten(), gradients.flatten(0, -2).mul_(scale)]
+                lessons[lookup.table].append(tensors)
 
-    def _teach(self, table: SparseEmbedding | Blend, tensors: list[Tensor]) -> None:
+    def _step_orthogonally(self, network: BlendedFeatures, rows: int) -> None:
+        """With few conversions the weak directions are noise, so the step shrinks with them."""
+        usual_conversions = cast(Blend, network[-1]).deep.bias.sigmoid().sum() * rows
+        share = (usual_conversions / _FULL_STEP_CONVERSIONS).clamp(max=1)
+        for weight in network.hidden_weights():
+            if weight.grad is not None:
+                ahead = weight.grad.lerp(self._optimizer.state[weight]["exp_avg"], _MOMENTUM)
+                weight.addcmul_(orthogonalized(ahead), share, value=-self._settings.orthogonal_rate)
+
+    def _teach(self, table: Table, pieces: list[list[Tensor]]) -> None:
+        first, *others = pieces or [_no_lesson(table)]
+        tensors = [torch.cat(same) for same in zip(*pieces, strict=True)] if others else first
+        tensors = self._ranks.rows_of_all(tensors)
+        if not len(tensors[0]):
+            return
         if isinstance(table, SparseEmbedding):
             table.learn(tensors[0], tensors[1], self._settings.embedding_rate)
         else:
             bins, ages_s, lead, slope, curvature, linear_slope, linear_curvature = tensors
             table.learn(bins, ages_s, lead, (slope, curvature), (linear_slope, linear_curvature))
 
-    def _of_all_ranks(self, lessons: list[Lesson], device: torch.device) -> list[Lesson]:
-        """Also sums the dense gradients, so that every rank takes the same step."""
-        gradients = [None if p.grad is None else p.grad.cpu() for p in self._dense]
-        mine: Any = gradients, [(n, [tensor.cpu() for tensor in its]) for n, its in lessons]
-        shares = self._ranks.each(mine)
-        for place, parameter in enumerate(self._dense):
-            found = [its[place] for its, _ in shares if its[place] is not None]
-            parameter.grad = torch.stack(found).sum(dim=0).to(device) if found else None
-        return [(n, [t.to(device) for t in its]) for _, theirs in shares for n, its in theirs]
+    def _sum_gradients_of_ranks(self) -> None:
+        """So every rank takes the same step. One that none has a gradient for stays without."""
+        has_one = self._ranks.total(torch.tensor([int(p.grad is not None) for p in self._dense]))
+        used = [p for p, ranks in zip(self._dense, has_one.tolist(), strict=True) if ranks]
+        mine = [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in used]
+        totals = self._ranks.total(torch.cat(mine)).split([*map(len, mine)]) if used else ()
+        for parameter, gradient in zip(used, totals, strict=True):
+            parameter.grad = gradient.view_as(parameter)
+
+
+def _no_lesson(table: Table) -> list[Tensor]:
+    """Return no rows, in the shapes that other ranks may bring."""
+    if isinstance(table, SparseEmbedding):
+        return [table.offsets[:0], table.weight.detach()[:0]]
+    linear = table.linear
+    return [linear.offsets[None][:0], linear.offsets[:0], *[linear.mean[:0]] * 5]
 
 
 def _derivatives(loss: Tensor, blending: Blending) -> tuple[Tensor, list[Tensor]] | None:
@@ -106,7 +144,7 @@ def _derivatives(loss: Tensor, blending: Blending) -> tuple[Tensor, list[Tensor]
     exposure = exposure.nan_to_num().clamp(0, _MOST_EXPOSURE)
     linear, deep = _chances(blending.linear), _chances(blending.deep)
     return slope + exposure * (deep - p), [
-        blending.bins,
+        blending.bins.long(),
         blending.ages_s,
         (blending.deep - blending.linear).detach(),
         slope,

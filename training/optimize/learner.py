@@ -12,7 +12,7 @@ from torch import nn
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.training.data.reveals import Reveals
 from gdfm.training.devices import send
-from gdfm.training.optimize.adaptive import AdaptiveStepper, dense_parameters
+from gdfm.training.optimize.adaptive import AdaptiveStepper, adam_groups
 from gdfm.training.optimize.ranks import Ranks
 from gdfm.training.optimize.steppers import (
     WARM_UP_STEPS,
@@ -46,12 +46,12 @@ class Learner:
         self.steps = 0
         self._network, self._loss, self._ranks = network, loss, ranks
         self._settings = settings
-        self._batch_size = settings.batch_size
+        self.batch_size = settings.batch_size
         if settings.adaptive and is_new:  # it has few passes, in which more steps learn more
-            self._batch_size = max(1, settings.batch_size // _PRETRAINING_SPLIT)
+            self.batch_size = max(1, settings.batch_size // _PRETRAINING_SPLIT)
         self._is_recorded = is_static and settings.cuda_graphs
         self._optimizer = torch.optim.Adam(
-            dense_parameters(network),
+            adam_groups(network, settings),
             lr=settings.learning_rate,
             weight_decay=settings.weight_decay,
             fused=True,
@@ -83,7 +83,7 @@ class Learner:
             return
         device = rows.features.device
         order = send(torch.from_numpy(rng.permutation(len(rows))), device)
-        shares = _shares(counts, self._batch_size)
+        shares = _shares(counts, self.batch_size)
         total = torch.zeros((), device=device)
         self._network.train()
         for batch, share in zip(
@@ -112,7 +112,7 @@ class Learner:
         if self._ranks.is_joined:
             return SharedStepper(self._loss, self._optimizer, self._network, self._ranks)
         if self._is_recorded and next(self._network.parameters()).is_cuda:
-            return GraphStepper(self._loss, self._optimizer, self._batch_size)
+            return GraphStepper(self._loss, self._optimizer, self.batch_size)
         return Stepper(self._loss, self._optimizer)
 
     def _pool_statistics(self, counts: list[int]) -> None:

@@ -1,20 +1,23 @@
-"""Fits networks to the pretraining clicks, whose outcomes are final."""
+"""Fits networks to the pretraining clicks, with their final labels or as far as they are known."""
 
 import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.progress import progress
 from gdfm.training.data.dataset import Clicks, Dataset
 from gdfm.training.data.reveals import Reveals, reveal
+from gdfm.training.data.timetable import make_timetable
 from gdfm.training.networks.models import ConversionModel, Head
 from gdfm.training.optimize.learner import Learner
 from gdfm.training.optimize.ranks import Ranks
@@ -45,6 +48,9 @@ class Setup:
     fitted: dict[str, dict[str, Any]] | None = None
     """The pretrained networks' weights by name, for a checkpoint or from one."""
     ranks: Ranks = field(default_factory=Ranks)
+    open_ages_s: list[int] = field(default_factory=list)
+    """With these, pretraining gets no final label. It sees each click at the last of them that
+    comes before the stream's start."""
 
     @property
     def spec(self) -> Spec:
@@ -54,8 +60,12 @@ class Setup:
         """Algorithm 2's counts of the pretraining clicks, as [revealing times, actions, a, y]."""
         return torch.from_numpy(self.dataset.counts())
 
+    def pretraining_clicks(self) -> int:
+        parts = self.dataset.manifest.parts
+        return sum(part.rows for part in parts if part.first_time_s < self.spec.stream_start_s)
+
     def sample(self) -> Reveals:
-        """The pretraining clicks, or about a million of them, with their final labels."""
+        """The pretraining clicks, or about a million of them, as pretraining sees them."""
         return next(_pools(self, self.rng("sample"), _SHUFFLED_ROW_GROUPS))
 
     def rng(self, purpose: str, index: int = 0) -> np.random.Generator:
@@ -93,48 +103,50 @@ def pretrain(
         return loss(network, rows)
 
     learner = Learner(network, bound_loss, setup.settings, setup.ranks, is_new=True)
-    clicks = int(setup.dataset.counts()[0, 0].sum())
-    is_small = clicks < setup.settings.small_log_steps * setup.settings.batch_size
-    held_out = int(clicks * _HELD_OUT_SHARE) if is_small else 0
-    with progress(f"Pretraining the {name}", None if held_out else clicks, "click") as advance:
+    clicks = setup.pretraining_clicks()
+    is_small = clicks < setup.settings.small_log_steps * learner.batch_size
+    with progress(f"Pretraining the {name}", None if is_small else clicks, "click") as advance:
 
         def learn(rows: Reveals) -> int:
             own = rows[setup.ranks.index :: setup.ranks.count]
             learner.learn(own, rng, f"pretraining the {name}", advance)
             return learner.steps
 
-        if held_out:
-            rows = next(_pools(setup, rng, row_groups=None))
-            rows = rows[torch.from_numpy(rng.permutation(len(rows))).to(setup.device)]
-            _fit_until_no_gain(
-                network,
-                lambda: learn(rows[held_out:]),
-                # One rank judges, so that all stop together even if their processors round apart.
-                lambda: setup.ranks.first(
-                    _mean_loss(bound_loss, rows[:held_out], setup.settings.batch_size)
-                ),
-            )
-        else:
-            for rows in _pools(setup, rng, _SHUFFLED_ROW_GROUPS):
+        for rows in _pools(setup, rng, None if is_small else _SHUFFLED_ROW_GROUPS):
+            if not (is_small and (held_out := int(len(rows) * _HELD_OUT_SHARE))):
                 learn(rows)
+                continue
+            order = torch.from_numpy(rng.permutation(len(rows))).to(setup.device)
+            judged, learned = rows[order[:held_out]], rows[order[held_out:]]
+            _fit_until_no_gain(
+                network, partial(learn, learned), partial(_mean_loss, setup, bound_loss, judged)
+            )
     network.zero_grad()
     if setup.fitted is not None:
         setup.fitted[name] = network.state_dict()
     return network
 
 
+def once(setup: Setup, name: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Return what `make` finds in the pretraining clicks, or found for the run's checkpoint."""
+    fitted = {} if setup.fitted is None else setup.fitted
+    if name not in fitted:
+        with torch.no_grad():
+            fitted[name] = make()
+    return fitted[name]
+
+
 def fit_once(
     setup: Setup, name: str, module: nn.Module, fit: Callable[[Reveals, bool], None]
 ) -> None:
     """For a module that fits itself. `fit` gets each pool of clicks, and if it is the first."""
-    if setup.fitted and name in setup.fitted:
-        module.load_state_dict(setup.fitted[name])
-        return
-    with torch.no_grad():
+
+    def fit_all() -> dict[str, Any]:
         for number, rows in enumerate(_pools(setup, setup.rng(name), _FITTED_ROW_GROUPS)):
             fit(rows, not number)
-    if setup.fitted is not None:
-        setup.fitted[name] = copy.deepcopy(module.state_dict())
+        return copy.deepcopy(module.state_dict())
+
+    module.load_state_dict(once(setup, name, fit_all))
 
 
 def pretrain_head(
@@ -162,10 +174,20 @@ def _pools(setup: Setup, rng: np.random.Generator, row_groups: int | None) -> It
     for pool in np.array_split(order, math.ceil(len(groups) / (row_groups or len(groups)))):
         clicks = Clicks.concatenate([dataset.read(groups[index]) for index in pool])
         elapsed_s = np.full(len(clicks), spec.label_window_s)
-        entry = np.zeros_like(elapsed_s)
+        if setup.open_ages_s:
+            clicks, elapsed_s = _so_far(setup, clicks)
+        entry, is_final = np.zeros_like(elapsed_s), not setup.open_ages_s
         yield reveal(
-            clicks, entry, elapsed_s, spec.revealing_times_s, setup.device, final_label=True
+            clicks, entry, elapsed_s, spec.revealing_times_s, setup.device, final_label=is_final
         )
+
+
+def _so_far(setup: Setup, clicks: Clicks) -> tuple[Clicks, NDArray[np.int64]]:
+    """Return those that have had a reveal when the stream starts, and the age of their last."""
+    timetable, ages_s = make_timetable(setup.dataset.manifest, 0, None), np.array(setup.open_ages_s)
+    clicks.hide_unreported(timetable.moments_s[0])
+    reveals = ages_s.searchsorted(timetable.from_s - clicks.time_s)
+    return clicks[reveals > 0], ages_s[reveals[reveals > 0] - 1]
 
 
 def _fit_until_no_gain(
@@ -184,6 +206,8 @@ def _fit_until_no_gain(
 
 
 @torch.no_grad()
-def _mean_loss(loss: Loss, rows: Reveals, batch_size: int) -> float:
-    batches = (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
-    return sum(float(loss(batch)) * len(batch) for batch in batches) / len(rows)
+def _mean_loss(setup: Setup, loss: Loss, rows: Reveals) -> float:
+    """One rank judges, so that all stop together even if their processors round apart."""
+    size = setup.settings.batch_size
+    batches = (rows[start : start + size] for start in range(0, len(rows), size))
+    return setup.ranks.first(sum(float(loss(batch)) * len(batch) for batch in batches) / len(rows))

@@ -102,7 +102,8 @@ def _build(spec: Spec, saved: Mapping[str, Any]) -> nn.Module:
     settings, weights = make_settings("paper", saved["settings"]), saved["weights"]
 
     def conversion_model() -> ConversionModel:
-        return ConversionModel(spec.features, settings, torch.ones(spec.labels), spec)
+        crosses = next((weights[name] for name in weights if name.endswith(".crosses")), None)
+        return ConversionModel(spec.features, settings, torch.ones(spec.labels), spec, crosses)
 
     network: nn.Module
     with torch.random.fork_rng(devices=[]):

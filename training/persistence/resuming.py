@@ -15,6 +15,7 @@ from gdfm.training.methods.base import Method
 from gdfm.training.methods.fingerprint import source_fingerprint
 from gdfm.training.optimize.pretraining import Setup
 from gdfm.training.persistence.journal import latest_checkpoint
+from gdfm.training.persistence.migrations import upgrade_checkpoint
 from gdfm.training.persistence.names import METRICS_NAME, MODEL_NAME, PREDICTIONS_NAME, WINDOWS_NAME
 from gdfm.training.persistence.saved import damaged_error, load_tensors, run_format_version
 from gdfm.training.settings import PRESETS
@@ -79,7 +80,7 @@ def find_checkpoint(run: Path) -> Checkpoint | None:
     content = load_tensors(path)
     if "window" not in content:
         raise damaged_error(path)
-    return Checkpoint(path, content)
+    return Checkpoint(path, upgrade_checkpoint(content))
 
 
 def judged_windows(

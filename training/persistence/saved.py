@@ -17,9 +17,9 @@ RUN_FORMAT_VERSION = 3
 
 def run_format_version(spec: Spec, settings: Settings) -> int:
     """Return the lowest version that can describe the run, so that older releases can serve it."""
-    if "sql_version" in spec.to_dict():
+    if "sql_version" in spec.to_dict() or settings.adaptive:
         return 3
-    return 1 if spec.fits_format_1 and not settings.adaptive else 2
+    return 1 if spec.fits_format_1 else 2
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from gdfm.data_contracts.coverage import why_unscored
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output
@@ -25,8 +26,9 @@ from gdfm.training.evaluation.summary import METRICS
 from gdfm.training.methods import METHODS, find_method
 from gdfm.training.methods.base import Method
 from gdfm.training.optimize.pretraining import Setup
+from gdfm.training.optimize.starting import pretrain_model
 from gdfm.training.persistence.resuming import finished_metrics, identify, preset_of
-from gdfm.training.run import check_can_train, make_setup, pretrain_model, run_method
+from gdfm.training.run import check_can_train, make_setup, run_method
 
 _MOST_SEEDS = 100
 
@@ -44,6 +46,8 @@ def compare(options: Compare) -> list[dict[str, Any]]:
         chosen = [method for method in chosen if method.takes_classes]
     for method in chosen:
         check_can_train(common, method)
+    if cause := why_unscored(common.dataset.manifest):
+        raise GdfmError(f"{common.dataset.root} is too short to compare methods on. {cause}")
 
     runs: dict[str, list[SeedResult]] = {method.name: [] for method in chosen}
     descriptions = {method.name: describe_method(method) for method in chosen}

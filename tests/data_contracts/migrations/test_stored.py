@@ -98,7 +98,7 @@ def test_a_run_and_an_export_of_format_2_score_resume_and_grow(tmp_path):
 
     options = {"run": folder / "run", "models": models, "until": "50h", "max_loss_increase": 9}
     result = refresh(folder / "dataset", folder.parent / "*-1.csv", **options)
-    assert (result["version"], result["metrics"]["format_version"]) == (2, 2)
+    assert (result["version"], result["metrics"]["format_version"]) == (2, 3)
     # That release took a late report for a longer delay.
     assert result["metrics"]["log_loss"] == pytest.approx(expected["log_loss"], abs=5e-3)
 
@@ -118,7 +118,7 @@ def test_money_and_refunds_of_format_2_open_score_and_grow(tmp_path):
     preprocess(folder / "shop.yaml", log, tmp_path / "at-once", until="8d")
     for sql in ("from clicks", "select * exclude (source) from refunds"):
         assert rows(folder / "dataset", sql) == rows(tmp_path / "at-once", sql) != []
-    assert train(folder / "dataset", folder / "run", resume=True)["format_version"] == 2
+    assert train(folder / "dataset", folder / "run", resume=True)["format_version"] == 3
 
 
 def test_an_export_of_what_format_2_holds_adds_nothing(tmp_path):

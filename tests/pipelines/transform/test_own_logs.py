@@ -121,7 +121,7 @@ def test_a_short_log_gets_its_dataset_and_report_and_train_says_what_is_missing(
     assert "11.7 min" in report(tmp_path / "data").read_text()
     status, _, error = gdfm("train", tmp_path / "data", "--out", tmp_path / "run")
     assert status == 1
-    assert "too short to train on" in error and "needs more than 3 h of log" in error
+    assert "too short to train sequential on: pretraining takes the first 1 h" in error
 
 
 def test_a_broken_clock_moves_neither_end_of_the_log(tmp_path):

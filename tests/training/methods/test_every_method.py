@@ -10,7 +10,8 @@ from gdfm.pipelines import preprocess, simulate
 from gdfm.training import train
 from gdfm.training.methods import METHODS
 from gdfm.training.networks.inference import evaluate
-from gdfm.training.run import make_setup, prepare_method, pretrain_model
+from gdfm.training.optimize.starting import pretrain_model
+from gdfm.training.run import make_setup, prepare_method
 
 from helpers import (
     SMALL_NETWORK,

@@ -20,8 +20,9 @@ from gdfm.training.loop import Trainer, run_stream
 from gdfm.training.methods import METHODS
 from gdfm.training.networks.models import score_names
 from gdfm.training.optimize.pretraining import Setup
+from gdfm.training.optimize.starting import pretrain_model
 from gdfm.training.persistence.journal import Journal
-from gdfm.training.run import prepare_method, pretrain_model
+from gdfm.training.run import prepare_method
 from gdfm.training.settings import Settings
 
 WINDOW, W, STREAM_START, END = 3_600, 36_000, 72_000, 72_000 + 240 * 3_600
@@ -76,8 +77,9 @@ class KnownWorld:
         self.has_report_times = False
         self.spec = replace(SPEC, classes=["small", "large"] * (classes > 2))
         self.last_mature_s, self._classes = END, classes
+        early = int((self._clicks.time_s < STREAM_START).sum())
         self._parts = [
-            SimpleNamespace(first_time_s=0, last_time_s=STREAM_START - 1),
+            SimpleNamespace(first_time_s=0, last_time_s=STREAM_START - 1, rows=early),
             SimpleNamespace(first_time_s=STREAM_START, last_time_s=END - 1),
         ]
         self.manifest = SimpleNamespace(

@@ -10,7 +10,7 @@ import pytest
 import torch
 from sales_log import SPEC as SALES_SPEC
 from sales_log import sales_log
-from shocks import SPEC, ratios_by_segment, simulate_shock
+from shocks import DAY_S, SPEC, START_S, ratios_by_segment, simulate_shock
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
@@ -19,12 +19,15 @@ from gdfm.data_contracts.spec.loading import load_spec
 from gdfm.data_contracts.spec.model import Feature
 from gdfm.pipelines import preprocess
 from gdfm.training import train
+from gdfm.training.data.reveals import Reveals
 from gdfm.training.methods import METHODS
-from gdfm.training.methods.by_delays import news_loss
 from gdfm.training.networks.beliefs import Beliefs
 from gdfm.training.networks.delays import DelayCurves
 from gdfm.training.networks.level import Level
-from gdfm.training.run import make_setup, prepare_method, pretrain_model
+from gdfm.training.optimize.likelihood import news_loss
+from gdfm.training.optimize.starting import pretrain_model
+from gdfm.training.run import make_setup, prepare_method
+from gdfm.training.settings import PRESETS
 
 from helpers import SMALL_NETWORK
 
@@ -34,13 +37,10 @@ HOURLY = replace(load_spec("criteo"), features=FEATURES, revealing_times_s=[3 * 
 
 def test_the_news_is_cross_entropy_on_the_chance_of_converting_now():
     p, before, now = 0.3, 0.2, 0.5
-    log_q, log_waiting = (
-        torch.tensor([[1 - p, p]]).log(),
-        torch.tensor([[1 - before, 1 - now]]).log(),
-    )
+    log_q, reached = torch.tensor([[1 - p, p]]).log(), torch.tensor([[before, now]])
     chance = p * (now - before) / (1 - p * before)
     waits, converts = (
-        float(news_loss(log_q, log_waiting, torch.tensor([y]), torch.ones(1))) for y in (0, 1)
+        float(news_loss(log_q, reached, torch.tensor([y]), torch.ones(1))) for y in (0, 1)
     )
     assert waits == pytest.approx(-log(1 - chance), 1e-5)
     assert converts - log(now - before) == pytest.approx(-log(chance), 1e-5)
@@ -85,22 +85,29 @@ def test_the_level_follows_a_jump_but_not_a_lone_conversion(an_hour, jump, expec
 
 
 def test_a_new_segment_s_delays_are_learned_before_its_labels_close():
-    curves, rng = DelayCurves(HOURLY, [600, 3_600, 86_400], 2e-4), np.random.default_rng(0)
+    curves = DelayCurves(HOURLY, [600, 3_600, 86_400], PRESETS["adaptive"])
+    rng = np.random.default_rng(0)
 
     def conversions(segments, rows):
         bins = np.stack([rng.choice(segments, rows), rng.integers(40, size=rows)], axis=1)
         delay_s = rng.exponential(np.where(bins[:, 0] == 4, 5_000, 1_000)).clip(max=86_400)
         return torch.from_numpy(bins), torch.from_numpy(delay_s).long()
 
-    curves.fit(*conversions(range(4), 5_000), sets_priors=False)
+    bins, delay_s = conversions(range(4), 5_000)
+    closed, unused = torch.full_like(delay_s, 86_400), delay_s * 0
+    curves.fit(
+        Reveals(unused, bins, unused, closed, unused, unused, delay_s[:, None], unused, unused),
+        True,
+    )
     for _ in range(100):
         bins, delay_s = conversions(range(5), 300)
         for step in (1, 2):
             seen = delay_s <= curves.ages_s[step]
-            curves.learn(bins[seen], delay_s[seen], torch.full_like(delay_s[seen], step))
+            steps = torch.full_like(delay_s[seen], step)
+            curves.learn(bins[seen], delay_s[seen], steps, curves.ages_s[steps])
         curves.end_window()
     for segment, mean_s in ((0, 1_000), (4, 5_000)):
-        found = curves(conversions([segment], 200)[0]).mean(dim=0).tolist()
+        found = curves(conversions([segment], 200)[0], unused[:200]).mean(dim=0).tolist()
         assert found == pytest.approx(
             [0, *(1 - np.exp(-np.array([600, 3_600]) / mean_s)), 1], abs=0.04
         )
@@ -108,16 +115,20 @@ def test_a_new_segment_s_delays_are_learned_before_its_labels_close():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["jump", "sale"])
-def test_the_rate_is_right_a_day_after_a_shock(kind, tmp_path):
+def test_the_rate_is_right_during_a_sale_and_a_day_after_a_shock(kind, tmp_path):
     shock = simulate_shock(kind, 20_000, seed=1)
     until = {"jump": "22d", "sale": "25d"}[kind]
     preprocess(SPEC, shock.clicks.drop("rate"), tmp_path / "data", until=until)
     train(tmp_path / "data", tmp_path / "run", method="sequential")
-    ratios = ratios_by_segment(shock, pl.read_parquet(tmp_path / "run" / "predictions.parquet"))
+    scores = pl.read_parquet(tmp_path / "run" / "predictions.parquet")
+    ratios = ratios_by_segment(shock, scores)
     if kind == "jump":
         assert ratios == pytest.approx([1] * 4, abs=0.1)
     else:  # a sale speeds up the segments' conversions unequally, which bends them apart
         assert np.mean(ratios) == pytest.approx(1, abs=0.15)
+        scored = shock.clicks[scores["click_id"]].with_columns(scores["p"])
+        during = scored.filter(((pl.col("time") - START_S) // DAY_S).is_between(21, 22))
+        assert during["p"].sum() / during["rate"].sum() == pytest.approx(1, abs=0.07)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -148,7 +159,7 @@ def test_a_folder_keeps_its_preset_and_the_released_ones_their_format(binary_sho
         metrics = train(binary_shop_data, tmp_path / folder, method="vanilla", **options)
         return metrics["preset"], metrics["format_version"]
 
-    assert run("new") == ("adaptive", 2)
+    assert run("new") == ("adaptive", 3)
     assert (
         run("old", preset="tuned")
         == run("old", force=True)

@@ -84,6 +84,12 @@ def runs(sparse_data, shop_data, tmp_path_factory):
         "broken": dense | {"method": "sequential", "checkpoint_every_s": 0},
         "resumed": dense | {"out": "broken", "resume": True},
         "adaptive": dense | {"method": "sequential", "preset": "adaptive"},
+        "adaptive-sparse": {
+            "data": str(sparse_data),
+            "method": "sequential",
+            "preset": "adaptive",
+            "settings": QUICK,
+        },
         "unlike": dense,
         "head": dense | {"method": f"{folder / 'mine.py'}:HeadOnly"},
     }
@@ -106,7 +112,7 @@ def runs(sparse_data, shop_data, tmp_path_factory):
     return folder, options, first, printed
 
 
-@pytest.mark.parametrize("name", ["sparse", "auxiliaries", "dense", "adaptive"])
+@pytest.mark.parametrize("name", ["sparse", "auxiliaries", "dense", "adaptive", "adaptive-sparse"])
 def test_the_ranks_stay_in_step_and_score_every_click_once(name, runs, tmp_path):
     folder, options, outcomes, _ = runs
     first, second = (torch.load(folder / f"{name}.{rank}.pt") for rank in (0, 1))
@@ -118,7 +124,7 @@ def test_the_ranks_stay_in_step_and_score_every_click_once(name, runs, tmp_path)
         assert predictions(folder / name)["p"] == pytest.approx(
             predictions(tmp_path)["p"], abs=1e-4
         )
-    if name == "adaptive":
+    if name.startswith("adaptive"):
         assert outcomes[name]["log_loss"] == pytest.approx(alone["log_loss"], abs=1e-3)
 
 
