@@ -8,6 +8,7 @@ from typing import Any
 from gdfm.data_contracts.support.errors import GdfmError
 
 _MAX_WIDTH = 16_384
+_LEAST_GROWTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Settings:
     crosses: int = 0
     orthogonal_rate: float = 0.0
     reveals_per_click: float = 0.0
+    age_growth: float = 4.0
 
     def to_dict(self) -> dict[str, Any]:
         """Without what only `adaptive` reads, unless that is on."""
@@ -60,6 +62,8 @@ class Settings:
                 raise GdfmError(f"{name} must be above 0.")
         if self.average_windows < 1:
             raise GdfmError("average_windows must be at least 1, which means no averaging.")
+        if self.age_growth < _LEAST_GROWTH:
+            raise GdfmError(f"age_growth must be at least {_LEAST_GROWTH}, not {self.age_growth}.")
         widths = {"embedding_size": (self.embedding_size,), "hidden_sizes": self.hidden_sizes}
         for name, sizes in widths.items():
             if not sizes or not all(1 <= size <= _MAX_WIDTH for size in sizes):
@@ -88,6 +92,7 @@ PRESETS = {
         crosses=6,
         orthogonal_rate=0.007,
         reveals_per_click=2.0,
+        age_growth=2.5,
     ),
 }
 DEFAULT_METHODS = {"paper": "gdfm", "strict": "sequential"}

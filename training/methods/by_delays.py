@@ -19,14 +19,16 @@ from gdfm.training.optimize.likelihood import label_so_far, news_loss
 from gdfm.training.optimize.pretraining import Setup
 from gdfm.training.optimize.starting import pretrain_delays
 
-_FIRST_SHARE_OF_WINDOW, _GROWTH, _MOST_AGES = 8, 4, 8
+_FIRST_SHARE_OF_WINDOW = 8
+_WIDEST_SPAN = 4**7
+"""Where W is more than this times the first age, the ages grow faster, and not in number."""
 _PAST_A_PAUSE_S = 5 * DAY_S
 
 
-def reveal_ages_s(stream_window_s: int, label_window_s: int) -> list[int]:
-    """From a fraction of a stream window, each a few times the one before, up to W."""
+def reveal_ages_s(stream_window_s: int, label_window_s: int, growth: float) -> list[int]:
+    """From a fraction of a stream window, each about `growth` times the one before, up to W."""
     first_s = max(1, min(stream_window_s, label_window_s) // _FIRST_SHARE_OF_WINDOW)
-    steps = min(_MOST_AGES - 1, max(1, round(np.log(label_window_s / first_s) / np.log(_GROWTH))))
+    steps = max(1, round(np.log(min(_WIDEST_SPAN, label_window_s / first_s)) / np.log(growth)))
     return sorted({round(age_s) for age_s in np.geomspace(first_s, label_window_s, steps + 1)})
 
 
@@ -46,7 +48,7 @@ class SequentialByDelays(Method):
     @classmethod
     def _pretraining_ages_s(cls, setup: Setup) -> list[int]:
         spec = setup.spec
-        ages_s = reveal_ages_s(spec.stream_window_s, spec.label_window_s)
+        ages_s = reveal_ages_s(spec.stream_window_s, spec.label_window_s, setup.settings.age_growth)
         if spec.classes:  # a conversion shows its class only at a revealing time
             ages_s = spec.revealing_times_s
         if setup.dataset.manifest.loads[0].has_pauses:  # earlier reveals show only the weekday
@@ -94,4 +96,4 @@ def _reveals_per_click(setup: Setup) -> float:
     if not settings.reveals_per_click:
         return np.inf
     clicks_in_a_window = setup.pretraining_clicks() * spec.stream_window_s / spec.pretraining_s
-    return max(settings.reveals_per_click, settings.batch_size / clicks_in_a_window / 2)
+    return max(settings.reveals_per_click, settings.batch_size / clicks_in_a_window)

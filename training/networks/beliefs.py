@@ -58,11 +58,17 @@ class Beliefs(nn.Module):
         self.mean[-1], self.prior[-1] = start, _INTERCEPT_PRIOR
 
     def forward(self, bins: Tensor) -> Tensor:
+        if self._is_folded:  # this is faster, but would be exported as a loop
+            total = functional.embedding_bag(self._rows(bins), self.mean, mode="sum")
+            return total + self.mean[-1]
         return self.effects(bins).sum(dim=1) + self.mean[-1]
 
     def effects(self, bins: Tensor) -> Tensor:
         """Return the weights as [rows, fields, outputs]."""
-        return functional.embedding(self._rows(bins), self.mean)
+        rows = self._rows(bins)
+        if self.mean.shape[1] > 1:
+            return functional.embedding(rows, self.mean)
+        return self.mean.view(-1).index_select(0, rows.flatten()).view(-1, rows.shape[1], 1)
 
     def learn(self, bins: Tensor, output: Tensor, slope: Tensor, curvature: Tensor) -> None:
         """One Newton step, from the loss's derivatives by each row's logit of that `output`."""

@@ -13,7 +13,8 @@ def add_at(totals: Tensor, index: Tensor, values: Tensor) -> Tensor:
         return totals.index_put_((index,), values, accumulate=True)
     if values.dim() == 1:
         return totals.scatter_add_(0, index, values)
-    return totals.scatter_add_(0, index[:, None].expand_as(values), values)
+    # A column at a time is the faster way.
+    return totals.T.scatter_add_(1, index.expand_as(values.T), values.T).T
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class Distinct:
 
     def total(self, values: Tensor) -> Tensor:
         """Sum values that are by given key."""
-        return add_at(values.new_zeros(len(self.keys), *values.shape[1:]), self.places, values)
+        by_column = values.new_zeros(*values.shape[1:], len(self.keys))
+        return add_at(by_column.transpose(0, -1), self.places, values)
 
     def read(self, table: Tensor) -> Tensor:
         return table.index_select(0, self.keys)
