@@ -1,4 +1,7 @@
-"""GDFM on a full-size Criteo stream on one GPU. Needs only torch, numpy and pyarrow."""
+"""The default model and GDFM on a full-size Criteo stream on one GPU.
+
+It needs only torch, numpy and pyarrow.
+"""
 
 import argparse
 import json
@@ -12,6 +15,12 @@ from measuring import CRITEO_ROWS, measure
 from synthetic import write_dataset
 
 from gdfm.training.settings import Settings
+
+_GDFM = "--method=gdfm --preset=paper"
+_RUNS = (
+    "--method=sequential --preset=adaptive",
+    *(_GDFM, f"{_GDFM} --set=mixed_precision=false", f"{_GDFM} --set=cuda_graphs=false"),
+)
 
 
 def main() -> None:
@@ -29,14 +38,14 @@ def main() -> None:
     data = options.data or write_dataset(options.folder / "synthetic", options.rows)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
     print(f"{name}, PyTorch {torch.__version__}, {data}")
-    for changes in ([], ["mixed_precision=false"], ["cuda_graphs=false"]):
+    for options_of_run in _RUNS:
         usage = measure(
             *(sys.executable, "-m", "gdfm.training", data, "--out", run, "--force", "-q"),
-            *("--device", device, *(f"--set={change}" for change in changes)),
+            *("--device", device, *options_of_run.split()),
         )
         metrics = json.loads((run / "metrics.json").read_bytes())
         print(
-            f"{' '.join(['gdfm', *changes])}: {usage.seconds:.1f} s for the "
+            f"{options_of_run}: {usage.seconds:.1f} s for the "
             f"whole process, {metrics['stream_steps']:,} stream steps, AUC {metrics['auc']:.4f}, "
             f"{usage.peak_gb:.1f} GB on the host",
             flush=True,

@@ -107,7 +107,7 @@ def lightgbm_scores(log: Log, *, takes_young_clicks: bool, threads: int) -> np.n
     return np.concatenate(pieces)
 
 
-def online_logistic_scores(log: Log, scratch: Path) -> np.ndarray:
+def online_logistic_scores(log: Log, scratch: Path, rates=_ONLINE_RATES) -> np.ndarray:
     """Each click at once as a negative, and each conversion again as a positive when it comes.
 
     The odds of a positive in that stream are the rate (Ktena et al., 2019).
@@ -132,7 +132,7 @@ def online_logistic_scores(log: Log, scratch: Path) -> np.ndarray:
             lines.write_csv(file, include_header=False, quote_style="never")
 
     trials = {}
-    for rate in _ONLINE_RATES:
+    for rate in rates:
         options = {"loss_function": "logistic", "bit_precision": 24, "quiet": True}
         options |= {"data": str(examples), "predictions": str(scores)}
         Workspace(learning_rate=rate, **options).finish()

@@ -17,6 +17,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--folder", type=Path, default=Path("data/benchmarks"))
     parser.add_argument("--preset", default="tuned")
+    parser.add_argument("--methods", default="gdfm,sequential")
     parser.add_argument("--seeds", default="3")
     options = parser.parse_args()
 
@@ -30,14 +31,15 @@ def main() -> None:
         print(f"\n{options.rows:,} simulated clicks, {delays} delays", flush=True)
         chosen = [
             "--methods",
-            "gdfm,sequential",
+            options.methods,
             "--preset",
             options.preset,
             "--seeds",
             options.seeds,
         ]
         subprocess.run([GDFM, "compare", data, *chosen, "--out", out, "-q"], check=True)
-        print_gap_by_campaign_age(data, out)
+        if {"gdfm", "sequential"} <= set(options.methods.split(",")):
+            print_gap_by_campaign_age(data, out)
 
 
 def print_gap_by_campaign_age(data: Path, comparison: Path) -> None:

@@ -27,11 +27,13 @@ RUNS = {
     **{f"{method}-tuned": (method, "tuned", {}) for method in ("sequential", "fnw", "esdfm")},
 }
 PEERS = ("lightgbm-mature", "lightgbm-exposure", "lightgbm-rates", "online-logistic")
+_NUMBERS_THAT_TURN_OFF = ("crosses", "orthogonal_rate", "reveals_per_click")
 ABLATIONS = {
     **{
         f"no-{key}": ("sequential", "adaptive", {key: False})
         for key in ("linear_part", "follows_level", "delays_learn")
     },
+    **{f"no-{key}": ("sequential", "adaptive", {key: 0}) for key in _NUMBERS_THAT_TURN_OFF},
     "no-average": ("sequential", "adaptive", {"average_windows": 1}),
     **{
         method: (method, "adaptive", {}) for method in ("vanilla", "fnw", "esdfm", "gdfm", "oracle")

@@ -14,13 +14,17 @@ from gdfm.training import Method, Schedule, loop, train
 from gdfm.training import run as running
 from gdfm.training.data.stream import Stream
 from gdfm.training.methods import METHODS
-from gdfm.training.optimize import steppers
+from gdfm.training.optimize import adaptive, starting, steppers
 from gdfm.training.persistence.journal import Journal
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 # Every method's windows hold full batches, of a size at which bfloat16 is used.
 QUICK = {"hidden_sizes": "64,64", "embedding_size": 8, "batch_size": 1024, "small_log_steps": 0}
+RUNS = {
+    "paper": {"settings": QUICK},
+    "adaptive": {"method": "sequential", "preset": "adaptive", "settings": QUICK},
+}
 OPTIONS = [
     ("gdfm", {"mixed_precision": False}),
     ("gdfm", {"small_log_steps": 500}),
@@ -81,9 +85,21 @@ def test_mixed_precision_and_float32_agree_with_the_cpu(method, data, tmp_path):
     assert 0 < np.abs(mixed - float32).mean() < 1e-2
 
 
+def test_the_default_model_repeats_unasked_and_agrees_with_the_cpu(data, tmp_path, monkeypatch):
+    torch.use_deterministic_algorithms(False)
+    monkeypatch.setattr(starting, "_crosses", lambda *_: torch.tensor([[0, 1, 1009]]))
+    for name, device in {"cpu": "cpu", "first": "cuda", "second": "cuda"}.items():
+        train(data, tmp_path / name, device=device, **RUNS["adaptive"])
+    cpu, first, second = (scores(tmp_path / name) for name in ("cpu", "first", "second"))
+    assert np.array_equal(first, second)
+    assert cpu.std() > 0.04 and np.abs(first - cpu).mean() < 1e-2
+
+
+@pytest.mark.parametrize("preset", RUNS)
 @pytest.mark.parametrize("method", METHODS)
-def test_no_step_waits_for_the_gpu(method, data, tmp_path, monkeypatch):
-    steps, step = [], steppers.Stepper.step
+def test_no_step_waits_for_the_gpu(method, preset, data, tmp_path, monkeypatch):
+    stepper = adaptive.AdaptiveStepper if preset == "adaptive" else steppers.Stepper
+    steps, step = [], stepper.step
 
     def watched(*arguments):
         torch.cuda.set_sync_debug_mode("error")
@@ -93,15 +109,16 @@ def test_no_step_waits_for_the_gpu(method, data, tmp_path, monkeypatch):
             torch.cuda.set_sync_debug_mode("default")
         return steps[-1]
 
-    monkeypatch.setattr(steppers.Stepper, "step", watched)
+    monkeypatch.setattr(stepper, "step", watched)
     monkeypatch.setattr(loop, "_read_ahead", Stream.__iter__)  # that thread may wait
-    train(data, tmp_path, method=method, settings=QUICK)
+    train(data, tmp_path, method=method, preset=preset, settings=QUICK)
     assert len(steps) > 10
 
 
+@pytest.mark.parametrize("preset", RUNS)
 @pytest.mark.parametrize("device", ["cuda", "cpu"])
-def test_a_run_resumes_on_either_device(device, data, tmp_path, monkeypatch):
-    train(data, tmp_path / "whole", settings=QUICK)
+def test_a_run_resumes_on_either_device(device, preset, data, tmp_path, monkeypatch):
+    train(data, tmp_path / "whole", **RUNS[preset])
     end_window = Journal.end_window
 
     def interrupt(journal, state):
@@ -111,7 +128,7 @@ def test_a_run_resumes_on_either_device(device, data, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Journal, "end_window", interrupt)
-        train(data, tmp_path / "broken", settings=QUICK, checkpoint_every_s=0)
+        train(data, tmp_path / "broken", checkpoint_every_s=0, **RUNS[preset])
     train(data, tmp_path / "broken", resume=True, device=device)
     difference = np.abs(scores(tmp_path / "whole") - scores(tmp_path / "broken")).mean()
     assert difference == 0 if device == "cuda" else difference < 5e-3
@@ -133,14 +150,16 @@ def test_a_user_s_loss_runs_at_every_step(data, tmp_path):
     assert train(data, tmp_path, method=Branching, settings=QUICK)["stream_steps"] == len(calls)
 
 
+@pytest.mark.parametrize("preset", RUNS)
 @pytest.mark.parametrize(("ranks", "device"), [(1, "cuda"), (2, "cuda:0")], ids=["nccl", "gloo"])
-def test_torchrun(ranks, device, data, tmp_path):
-    alone = train(data, tmp_path / "alone", settings=QUICK)
+def test_torchrun(ranks, device, preset, data, tmp_path):
+    alone = train(data, tmp_path / "alone", **RUNS[preset])
     subprocess.run(
         [
             *(sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"),
             *(f"--master-port={29_600 + ranks}", f"--nproc-per-node={ranks}"),
             *("-m", "gdfm.training", data, "--out", tmp_path / "run", "--device", device),
+            *(f"--preset={preset}", f"--method={alone['method']}"),
             *(f"--set={key}={value}" for key, value in QUICK.items()),
         ],
         check=True,

@@ -147,3 +147,13 @@ def test_the_reports_of_format_3_are_restated(tmp_path):
     sales = {"id": ["b"], "sold": [100], "order": ["o2"], "amount": [8], "status": ["paid"]}
     append(data, pl.DataFrame(sales).with_columns(what=pl.lit("sale")))
     assert rows(data, money) == [(0, 6, 4), (3, 0, 0), (1, 8, 8), (2, 0, 0)]
+
+
+def test_a_run_of_format_3_with_crossed_features_scores_and_resumes(tmp_path):
+    folder = shutil.copytree(STORED / "v3", tmp_path / "copy")
+    expected = json.loads((folder / "crosses" / "expected.json").read_text())["scores"]
+    scores = Predictor(folder / "crosses").score(pl.read_csv(folder / "clicks-0.csv").tail(5))
+    assert scores["p"].to_list() == pytest.approx(expected, abs=1e-5)
+    append(folder / "dataset", folder / "*.csv", until="50h", conversions_until="50h")
+    metrics = train(folder / "dataset", folder / "crosses", resume=True)
+    assert metrics["learned_until_s"] > START + 48 * HOUR and metrics["scored_clicks"]
