@@ -14,8 +14,10 @@ from peers import Log
 _DAY_S = 86_400
 _PAIRS = 4
 _LONGEST_WAIT_S, _MOST_REFITS, _ROWS_IN_ALL_REFITS = 6 * _DAY_S, 64, 16_000_000
-_MOST_NEGATIVES, _NEGATIVES_PER_POSITIVE = 300_000, 30
+_MOST_NEGATIVES, _NEGATIVES_PER_POSITIVE = 800_000, 30
 _MOST_TREES, _MOST_TRIAL_REFITS, _ROWS_IN_ALL_TRIALS = 200, 8, 2_000_000
+_MOST_CLICKS_TO_SEARCH, _TREES_OF_A_LARGE_LOG = 1_000_000, 110
+"""A search that is quick enough there has one refit to go by, and picks a weaker shape."""
 _MOST_CATEGORIES = 1_000
 _ALTERNATIVES = {"leaves": (4, 63), "splits_categories": (True,), "half_life_days": (14,)}
 
@@ -115,6 +117,8 @@ def training_rows(
 
 def choose_settings(log: Log, history: History, table: Table, threads: int) -> tuple[Settings, int]:
     """Return the settings and the number of trees that do best after refits in the first half."""
+    if len(log.clicks) > _MOST_CLICKS_TO_SEARCH:
+        return Settings(leaves=63, splits_categories=True), _TREES_OF_A_LARGE_LOG
     early = [(now_s, ids) for now_s, ids in _periods(log) if ids[-1] <= log.first_half[-1]]
     tried = np.clip(_ROWS_IN_ALL_TRIALS // len(log.clicks), 1, _MOST_TRIAL_REFITS)
     judged = [early[(place + 1) * len(early) // tried - 1] for place in range(tried)]

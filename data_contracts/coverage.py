@@ -16,6 +16,19 @@ def _earliest_scoring_s(manifest: Manifest) -> int:
     return spec.stream_start_s + (spec.label_window_s if manifest.protocol == "strict" else 0)
 
 
+def is_pretraining_open(manifest: Manifest) -> bool:
+    """Whether some pretraining clicks have no final label yet."""
+    spec = manifest.spec
+    return manifest.complete_until < spec.stream_start_s + spec.label_window_s - 1
+
+
+def longest_watched_s(manifest: Manifest) -> int:
+    """Return the age that the first quarter of the pretraining clicks have reached, up to W."""
+    spec, first_s = manifest.spec, manifest.parts[0].first_time_s
+    watched_s = manifest.complete_until - first_s - (spec.stream_start_s - first_s) // 4
+    return max(1, min(watched_s, spec.label_window_s))
+
+
 def why_untrainable(manifest: Manifest, *, needs_final_labels: bool) -> str | None:
     """Say what pretraining lacks, and the remedy."""
     spec, start_s = manifest.spec, manifest.spec.stream_start_s
@@ -30,8 +43,8 @@ def why_untrainable(manifest: Manifest, *, needs_final_labels: bool) -> str | No
             f"pretraining takes the first {length}, and conversions are known only up to {known}.\n"
             "Add more of the log, or shorten `pretraining` in the spec."
         )
-    closing_s = start_s + spec.label_window_s
-    if needs_final_labels and manifest.complete_until < closing_s - 1:
+    if needs_final_labels and is_pretraining_open(manifest):
+        closing_s = start_s + spec.label_window_s
         return (
             f"it pretrains on final labels, which close {_age(manifest, closing_s)} into the log, "
             f"and conversions are known only up to {known}.\nAdd more of the log, or train "
@@ -56,8 +69,11 @@ def why_unscored(manifest: Manifest) -> str | None:
         f"{_age(manifest, manifest.complete_until)}. The first metrics need more than "
         f"{_age(manifest, start_s + spec.label_window_s)}."
     )
-    if manifest.parts[0].first_time_s > last_mature_s:
-        cause += f" No click is {window} old yet, so p assumes how many conversions come late."
+    if (watched_s := longest_watched_s(manifest)) < spec.label_window_s:
+        cause += (
+            f" Few clicks are older than {format_duration(watched_s)}, so p assumes how many "
+            "conversions come after that. Where many do, it can be off by a factor of two."
+        )
     return cause
 
 

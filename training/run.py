@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gdfm.data_contracts.coverage import why_unscored, why_untrainable
+from gdfm.data_contracts.coverage import is_pretraining_open, why_unscored, why_untrainable
 from gdfm.data_contracts.store import read_manifest
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import sha256_of, write_json
@@ -91,6 +91,10 @@ def train(options: Train) -> dict[str, Any]:
         check_all_alike(ranks.each(identity))
         if checkpoint:
             check_continues(checkpoint, setup, identity)
+            has_grown = earlier["dataset_version_id"] != identity["dataset_version_id"]
+            if has_grown and earlier.get("is_provisional"):
+                log.info("More is known of the pretraining clicks, so the run starts afresh.")
+                checkpoint = None
         check_can_train(setup, method_class)
         is_wanted = options.force or (resume and not checkpoint)
         metrics = finished_metrics(folder, identity) if ranks.is_first and not is_wanted else None
@@ -130,7 +134,7 @@ def make_setup(
 
 
 def check_can_train(setup: Setup, method: type[Method]) -> None:
-    ages_s = method._under(setup.settings)._pretraining_ages_s(setup)
+    ages_s = method._under(setup.settings)._reveal_ages_s(setup)
     if cause := why_untrainable(setup.dataset.manifest, needs_final_labels=not ages_s):
         raise GdfmError(f"{setup.dataset.root} is too short to train {method.name} on: {cause}")
     if setup.spec.classes and not method.takes_classes:
@@ -154,8 +158,10 @@ def _run(
     fitted = dict(checkpoint.content["pretrained"]) if checkpoint else {}
     setup = replace(setup, settings=replace(setup.settings, **method.fixed_settings), fitted=fitted)
     header = identify(setup, method) | {"preset": setup.preset}
-    setup = replace(setup, open_ages_s=method._under(setup.settings)._pretraining_ages_s(setup))
-    model = pretrained() if pretrained and not setup.open_ages_s else pretrain_model(setup)
+    if is_pretraining_open(setup.dataset.manifest):
+        setup = replace(setup, open_ages_s=method._under(setup.settings)._reveal_ages_s(setup))
+        header["is_provisional"] = True
+    model = pretrained() if pretrained else pretrain_model(setup)
     started = time.perf_counter()
     trainer = Trainer(prepare_method(setup, method, model), setup)
     seen_version = (checkpoint.content if checkpoint else header)["dataset_version_id"]

@@ -4,7 +4,7 @@ Their labels are far from final. But a click that converts at all has done so by
 with a chance F, known from recent closed clicks, so a model predicts p · F for that reveal.
 
 In a short log the pretraining clicks stand in for closed ones. Nobody knows yet what they will end
-at, so each model's p is scaled to what they have reached.
+at, so each model's p is scaled down to what they have reached, within reason.
 """
 
 import math
@@ -19,6 +19,7 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
+from gdfm.data_contracts.coverage import is_pretraining_open
 from gdfm.data_contracts.likely_delays import likely_delays_s
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import RawColumn, Spec
@@ -41,6 +42,7 @@ _PRIOR_CONVERSIONS = 20
 _FEW_CONVERSIONS = 20
 _LOSS_ERRORS = 2
 _CLEARLY_WORSE = 1.1
+_LEAST_REACHED = 0.4
 _CONSTANT = "a constant rate"
 _MODELS = ("candidate", "published")
 
@@ -84,11 +86,11 @@ def judge_candidate(
         return result
 
     base_rate = (closed["delay_s"].count() + 0.5) / (len(closed) + 1)
-    are_open = version.manifest.complete_until - spec.label_window_s < spec.stream_start_s - 1
+    are_open = is_pretraining_open(version.manifest)
     for name, model in models.items():
         if (p := _scores(model, version.manifest, young)) is not None:
             if are_open and (earlier := _scores(model, version.manifest, closed)) is not None:
-                p = p * base_rate / earlier.mean()
+                p = p * np.clip(base_rate / earlier.mean(), _LEAST_REACHED, 1)
             young = young.with_columns(pl.Series(name, p, pl.Float64))
         else:
             young, result["rival"] = young.with_columns(pl.lit(base_rate).alias(name)), _CONSTANT

@@ -6,7 +6,9 @@ import pytest
 
 from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import Predictor, append, compare, forecast, preprocess, refresh
+from gdfm.pipelines.operating.gate import Thresholds, judge_candidate
 from gdfm.training import train
+from gdfm.training.persistence.model import load_model
 
 from helpers import predictions
 
@@ -76,15 +78,22 @@ def test_refresh_publishes_from_the_third_week_on(log, tmp_path):
     options = {"run": tmp_path / "run", "models": tmp_path / "models"}
     for version, until in enumerate(("18d", "25d", "33d", "46d"), 1):
         assert refresh(tmp_path / "data", log, until=until, **options)["version"] == version
+        if version == 1:
+            model = load_model(tmp_path / "models")
+            model.scores.model.features[-1].level.values -= 3
+            assert judge_candidate(tmp_path / "data", model, None, Thresholds(0.02, 1.3), ())[
+                "failures"
+            ]
 
 
-def test_it_starts_from_nothing_if_no_pretraining_click_has_had_a_reveal(log, tmp_path):
-    spec = SPEC | {
-        "pretraining": "1d",
-        "stream_window": "1d",
-        "label_window": "10d",
-        "start": START,
-    }
-    preprocess(spec, log.filter(pl.col("at") > START + DAY - 3_600), tmp_path / "data", until="50d")
-    train(tmp_path / "data", tmp_path / "run")
-    assert final_p(tmp_path / "run") == pytest.approx([0.05, 0.15 * 0.89], rel=0.2)
+def test_sales_after_a_free_trial_of_two_weeks(log, tmp_path):
+    data, run = tmp_path / "data", tmp_path / "run"
+    after_trial = pl.col("at") + 14 * DAY + pl.col("bought") % DAY
+    log = log.with_columns(bought=after_trial)
+    preprocess(SPEC | {"pretraining": "7d"}, log, data, until="13d", conversions_until="13d")
+    with pytest.raises(GdfmError, match="no pretraining click has shown a conversion"):
+        train(data, run)
+    for until, error in (("24d", 0.3), ("33d", 0.15), ("46d", 0.15)):
+        append(data, log, until=until)
+        train(data, run, resume=True)
+        assert final_p(run) == pytest.approx([*RATES.values()], rel=error)

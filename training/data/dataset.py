@@ -49,11 +49,6 @@ class Clicks:
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Clicks":
         return Clicks(*(getattr(self, column.name)[rows] for column in fields(self)))
 
-    def hide_unreported(self, now_s: int) -> None:
-        """Leave only the actions that were reported before then."""
-        rows, actions = (self.known_s >= now_s).nonzero()
-        self.delay_s[rows, actions], self.snapshots[rows, :, actions] = UNKNOWN, 0
-
     @staticmethod
     def concatenate(pieces: Sequence["Clicks"]) -> "Clicks":
         return Clicks(

@@ -26,13 +26,8 @@ class Missed:
     """So many windows share what later loads have brought."""
 
 
-def find_missed(
-    dataset: Dataset, timetable: Timetable, seen_version: str | None, first_s: int
-) -> Missed | None:
-    """Search the clicks from `first_s` on.
-
-    `seen_version` is that of the dataset on which the windows before these were streamed.
-    """
+def find_missed(dataset: Dataset, timetable: Timetable, seen_version: str | None) -> Missed | None:
+    """`seen_version` is that of the dataset on which the windows before these were streamed."""
     manifest, spec = dataset.manifest, dataset.spec
     seen_loads = manifest.loads_by(seen_version) if seen_version else len(manifest.loads)
     streamed_s, scored_s = timetable.from_s, int(timetable.moments_s[0])
@@ -52,7 +47,7 @@ def find_missed(
         is_reported_late &= happened_s < streamed_s + window * spec.stream_window_s
         is_loaded_late = (load >= seen_loads) & (happened_s < streamed_s) & (known_s < scored_s)
         is_loaded_late |= (click_id >= first_new_id) & (time_s < scored_s)
-        is_missed = (is_reported_late | is_loaded_late) & (time_s >= first_s)
+        is_missed = (is_reported_late | is_loaded_late) & (time_s >= spec.stream_start_s)
         if not is_missed.any():
             return None
         clicks = dataset.read(group)

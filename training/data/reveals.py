@@ -1,6 +1,6 @@
 """What a method may ask of the stream, and what it gets."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
@@ -23,8 +23,6 @@ class Schedule:
     """When these actions happen."""
     final_label: bool = False
     """Also hand over the label, known or not. Only an oracle may ask for it."""
-    _follows_pretraining: bool = field(default=False, repr=False)
-    """Also the pretraining clicks, for a method that saw them only up to the stream's start."""
 
 
 @dataclass(frozen=True)

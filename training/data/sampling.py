@@ -29,12 +29,13 @@ class NewsSample:
         """[first age, last age]: that of keeping a row that spans these and has no news."""
 
     def pick(self, click_id: Wholes, entry: Wholes, delay_s: Wholes) -> tuple[Wholes, Wholes]:
-        """Return the row of each kept click's last reveal among these, and the entry of its first.
+        """Join a click's successive reveals. Return the last row and first entry of each kept run.
 
-        A click whose conversion was shown before its first has nothing more to tell.
+        A late click's may have gaps. One that had converted before has nothing more to tell.
         """
-        order = np.argsort(click_id * len(self._ages_s) + entry, kind="stable")
-        edges = np.flatnonzero(np.diff(click_id[order], prepend=-1, append=-1))
+        keys = click_id * (len(self._ages_s) + 1) + entry
+        order = np.argsort(keys, kind="stable")
+        edges = np.flatnonzero(np.diff(keys[order], prepend=-2, append=-2) != 1)
         rows, first = order[edges[1:] - 1], entry[order[edges[:-1]]]
         # From the id alone, so that it is the same on any rank and after a resume.
         start = (click_id[rows].astype(np.uint64) * _ROOT_OF_THREE) / 2**64 + self._shift

@@ -60,8 +60,7 @@ class Stream:
         )
         self._timetable = make_timetable(dataset.manifest, first_window, until_s)
         self._from_s = self._timetable.from_s
-        self._first_s = spec.valid_from_s if schedule._follows_pretraining else spec.stream_start_s
-        self._missed = find_missed(dataset, self._timetable, seen_version, self._first_s)
+        self._missed = find_missed(dataset, self._timetable, seen_version)
         if self._missed and cache and self._missed.clicks:
             self._missed.clicks.frozen = cache.compute(self._missed.clicks)
 
@@ -114,7 +113,7 @@ class Stream:
     def _feeds(self) -> list["_Feed"]:
         dataset, spec = self._dataset, self._dataset.spec
         # Under `paper`, the later reveals of pretraining clicks enter the stream too.
-        first_s = spec.valid_from_s if dataset.manifest.protocol == "paper" else self._first_s
+        first_s = spec.valid_from_s if dataset.manifest.protocol == "paper" else spec.stream_start_s
 
         def feed(reach_s: int, offset_s: int, action: int | None) -> _Feed:
             groups = dataset.row_groups(max(first_s, self._from_s - reach_s), self._before_s)
@@ -163,7 +162,8 @@ class Stream:
         clicks = Clicks.concatenate(groups)
         entry = np.repeat(entries, [len(group) for group in groups])
         elapsed_s = np.concatenate(times_s) - clicks.time_s
-        clicks.hide_unreported(now_s)
+        rows, actions = (clicks.known_s >= now_s).nonzero()
+        clicks.delay_s[rows, actions], clicks.snapshots[rows, :, actions] = UNKNOWN, 0
         if self._schedule.at_actions:  # in an order that does not depend on the row groups
             order = np.lexsort((clicks.click_id, entry))
             order = order[~self._are_of_hidden_actions(clicks, entry)[order]]

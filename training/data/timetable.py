@@ -21,7 +21,7 @@ class Timetable:
     complete: int
     """So many of the first windows can be learned from."""
     moments_s: NDArray[np.int64]
-    """The second after all before the first window was learned from, and then after each."""
+    """The second after the window before the first was learned from, and then after each."""
 
 
 def make_timetable(manifest: Manifest, first_window: int, until_s: int | None) -> Timetable:
@@ -32,6 +32,6 @@ def make_timetable(manifest: Manifest, first_window: int, until_s: int | None) -
     edges_s = from_s + spec.stream_window_s * np.arange(len(starts_s) + 1)
     known_s = known_s if until_s is None else min(until_s, known_s)
     complete = int((edges_s[1:] - 1 <= known_s).sum())
-    moments_s, learned = edges_s.copy(), slice(complete + 1)
+    moments_s, learned = edges_s.copy(), slice(0 if first_window else 1, complete + 1)
     moments_s[learned] = Watermarks(manifest.loads).reached_at(edges_s[learned] - 1) + 1
     return Timetable(from_s, starts_s, complete, np.maximum.accumulate(moments_s))

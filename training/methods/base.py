@@ -59,8 +59,8 @@ class Method(ABC):
         return cls
 
     @classmethod
-    def _pretraining_ages_s(cls, setup: Setup) -> list[int]:
-        """List its reveals' ages, if it pretrains on those and needs no final label."""
+    def _reveal_ages_s(cls, setup: Setup) -> list[int]:
+        """List its reveals' ages, if it can pretrain on those while the labels are open."""
         return []
 
     def _end_window(self) -> None:  # noqa: B027

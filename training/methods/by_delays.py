@@ -1,6 +1,6 @@
 """Sequential under `adaptive`: the same likelihood, with delays that keep learning by segment.
 
-It needs no final label, also to pretrain. It picks its rows on the host, and sends only those on.
+It can pretrain before the labels are final. It picks its rows on the host, and sends only those on.
 """
 
 from dataclasses import replace
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gdfm.data_contracts.coverage import longest_watched_s
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.training.data.reveals import Reveals, Schedule
 from gdfm.training.data.sampling import NewsSample
@@ -23,6 +24,7 @@ _FIRST_SHARE_OF_WINDOW = 8
 _WIDEST_SPAN = 4**7
 """Where W is more than this times the first age, the ages grow faster, and not in number."""
 _PAST_A_PAUSE_S = 5 * DAY_S
+_LEAST_DUE = 1e-3
 
 
 def reveal_ages_s(stream_window_s: int, label_window_s: int, growth: float) -> list[int]:
@@ -40,15 +42,19 @@ class SequentialByDelays(Method):
     def __init__(self, model: ConversionModel, setup: Setup) -> None:
         super().__init__(model, setup)
         self._ranks, self._device = setup.ranks, setup.device
-        self._ages, self._goes_on = self._pretraining_ages_s(setup), bool(setup.open_ages_s)
+        self._ages = self._reveal_ages_s(setup)
         self._curves = pretrain_delays(setup, self._ages)
         per_click = _reveals_per_click(setup)
         self._sample = NewsSample(self._ages, self._curves.usual, per_click, setup.seed)
 
     @classmethod
-    def _pretraining_ages_s(cls, setup: Setup) -> list[int]:
+    def _reveal_ages_s(cls, setup: Setup) -> list[int]:
         spec = setup.spec
-        ages_s = reveal_ages_s(spec.stream_window_s, spec.label_window_s, setup.settings.age_growth)
+        # In a short log, one age is that which the oldest clicks have just reached.
+        watched_s, growth = longest_watched_s(setup.dataset.manifest), setup.settings.age_growth
+        ages_s = reveal_ages_s(spec.stream_window_s, watched_s, growth)
+        while ages_s[-1] < spec.label_window_s:
+            ages_s.append(min(round(ages_s[-1] * growth), spec.label_window_s))
         if spec.classes:  # a conversion shows its class only at a revealing time
             ages_s = spec.revealing_times_s
         if setup.dataset.manifest.loads[0].has_pauses:  # earlier reveals show only the weekday
@@ -58,7 +64,7 @@ class SequentialByDelays(Method):
         return ages_s
 
     def schedule(self) -> Schedule:
-        return Schedule(offsets_s=tuple(self._ages), _follows_pretraining=self._goes_on)
+        return Schedule(offsets_s=tuple(self._ages))
 
     def select(self, rows: Reveals) -> Reveals:
         """Give a sampled click one row: its latest reveal, with the `entry` of its first."""
@@ -70,8 +76,10 @@ class SequentialByDelays(Method):
         label = label_so_far(rows, self.spec)
         chance = self._sample.chances[rows.entry, self._curves.step_of(rows.elapsed_s)]
         fading = (rows.elapsed_s * (-self.settings.beta / self.spec.label_window_s)).exp()
-        weights = torch.where(label > 0, fading, fading / chance)
         reached = self._curves.reached(rows, rows.entry)
+        # Silence where nothing was due has a tiny slope, of which Adam would make a whole step.
+        was_due = reached[:, 1] - reached[:, 0] > _LEAST_DUE
+        weights = torch.where(label > 0, fading, fading * was_due / chance)
         return news_loss(self.model(rows.features), reached, label, weights)
 
     def learn_auxiliaries(self, rows: Reveals, rng: np.random.Generator, where: str) -> None:

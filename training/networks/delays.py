@@ -4,6 +4,8 @@ Among the clicks that have converted by one age, the share that did so only afte
 be learned as soon as they are that old, whatever the rate. These late shares multiply to F.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,8 +18,9 @@ from gdfm.training.networks.level import Level
 from gdfm.training.settings import Settings
 
 _MOST_BINS = 8_192
-_FALL, _HIGHEST_LOGIT = 0.7, 1.0
-"""Until a click has reached an age, its late share is taken as this much below the one before."""
+_FALL, _HIGHEST_LOGIT = 0.85, 0.0
+"""For ages that no click has reached: a late share's logit falls so much with each e-fold."""
+_TELLING_CONVERSIONS, _RULED_OUT = 20, 4.0
 
 
 class DelayCurves(nn.Module):
@@ -66,10 +69,17 @@ class DelayCurves(nn.Module):
             shares.fit(rows.features[row], output, step[row] == output + 1, sets_priors=is_first)
         if not (is_first and rows):
             return
+        # If none came before an age, as in a free trial, then silence until then says nothing.
+        if len(rows) >= _TELLING_CONVERSIONS and (first := int(step.min())):
+            shares.mean[-1, first - 1] += _RULED_OUT
         known = shares(rows.features).mean(dim=0)[:watched].tolist()
         logit = min([_HIGHEST_LOGIT, *known[-1:]])
+        spans = self.ages_s.double().log1p().diff().tolist()
+        known_span = spans[watched - 1] if watched else 1
         for unknown in range(watched, len(later_steps)):
-            shares.mean[-1, unknown] = logit = logit - _FALL
+            span = spans[unknown]
+            logit -= _FALL * (span + known_span) / 2
+            shares.mean[-1, unknown] = logit + math.log(span / known_span)
             shares.prior[:, unknown] = shares.prior[:, watched - 1]
         self.usual.copy_(self(rows.features, rows.age_s).mean(dim=0))
 

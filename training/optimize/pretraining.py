@@ -17,7 +17,6 @@ from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.progress import progress
 from gdfm.training.data.dataset import Clicks, Dataset
 from gdfm.training.data.reveals import Reveals, reveal
-from gdfm.training.data.timetable import make_timetable
 from gdfm.training.networks.models import ConversionModel, Head
 from gdfm.training.optimize.learner import Learner
 from gdfm.training.optimize.ranks import Ranks
@@ -49,8 +48,8 @@ class Setup:
     """The pretrained networks' weights by name, for a checkpoint or from one."""
     ranks: Ranks = field(default_factory=Ranks)
     open_ages_s: list[int] = field(default_factory=list)
-    """With these, pretraining gets no final label. It sees each click at the last of them that
-    comes before the stream's start."""
+    """While the pretraining labels are open, each click is seen at the last of these that it has
+    reached."""
 
     @property
     def spec(self) -> Spec:
@@ -183,10 +182,9 @@ def _pools(setup: Setup, rng: np.random.Generator, row_groups: int | None) -> It
 
 
 def _so_far(setup: Setup, clicks: Clicks) -> tuple[Clicks, NDArray[np.int64]]:
-    """Return those that have had a reveal when the stream starts, and the age of their last."""
-    timetable, ages_s = make_timetable(setup.dataset.manifest, 0, None), np.array(setup.open_ages_s)
-    clicks.hide_unreported(timetable.moments_s[0])
-    reveals = ages_s.searchsorted(timetable.from_s - clicks.time_s)
+    """Return those that have had a reveal, and the age of their last."""
+    ages_s = np.array(setup.open_ages_s)
+    reveals = ages_s.searchsorted(setup.dataset.manifest.complete_until - clicks.time_s, "right")
     return clicks[reveals > 0], ages_s[reveals[reveals > 0] - 1]
 
 

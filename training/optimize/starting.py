@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.steps import step
 from gdfm.training.data.reveals import Reveals
 from gdfm.training.networks.adaptive import Blend
@@ -66,6 +67,11 @@ def _start(setup: Setup, outcomes: Outcomes) -> dict[str, Tensor | None]:
     """Return how many clicks are expected to end in each class, and the features to cross."""
     rows = setup.sample()
     label, reached = (values.cpu() for values in outcomes(rows))
+    if setup.open_ages_s and not label.any():
+        raise GdfmError(
+            f"{setup.dataset.root} is too short to train on: no pretraining click has shown a "
+            "conversion yet.\nAdd more of the log, or lengthen `pretraining` in the spec."
+        )
     counts = label.bincount(minlength=setup.spec.labels).float()
     counts[0] = (reached.sum() - counts[1:].sum()).clamp(min=0)
     some = slice(None, None, 1 + len(rows) // _ROWS_FOR_CROSSES)

@@ -140,7 +140,7 @@ def _now_s(version: Version, as_of: int | str | None) -> int:
     if _watermark_at(manifest, now_s) < first_s:
         raise GdfmError(
             f"By {format_moment(now_s, spec.time_zone)}, the conversions of {version.folder} end "
-            f"before its first click, so nothing can be forecast.\n{describe_feeds_of(manifest)}"
+            f"before its first click, so nothing is known of any.\n{describe_feeds_of(manifest)}"
         )
     return now_s
 

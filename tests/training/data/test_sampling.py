@@ -16,6 +16,12 @@ def test_unsampled_it_keeps_each_click_s_last_reveal_unless_it_had_converted_bef
     assert first.tolist() == [0, 3, 1, 0]
 
 
+def test_a_late_click_s_reveals_are_not_joined_across_one_that_was_learned_before():
+    rows = [(7, 0, -1), (7, 1, -1), (7, 3, 500)]
+    kept, first = NewsSample(AGES_S, REACHED, np.inf, 0).pick(*np.array(rows).T)
+    assert (kept.tolist(), first.tolist()) == ([1], [0])
+
+
 @pytest.mark.parametrize(("first", "last"), [(0, 0), (1, 1), (2, 2), (3, 3), (1, 3), (0, 1)])
 def test_the_weights_of_rows_without_news_add_up_and_every_conversion_is_kept(first, last):
     sample, clicks = NewsSample(AGES_S, REACHED, 1, seed=1), 20_000
