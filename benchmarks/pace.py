@@ -1,25 +1,27 @@
 """The default model's training time, over Vowpal Wabbit's and over its own on fewer clicks.
 
-Each is a whole process on the prepared dataset. It needs the extra `benchmarks`.
+Ours is the whole command. Vowpal Wabbit's is one pass with the writing of its text, and without
+start-up or reading the dataset. It needs the extra `benchmarks`.
 """
 
 import argparse
-import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 from measuring import GDFM, measure
+from peers import Log, online_logistic_scores
 from real_logs import FOLDER, prepare
 from shocks import SPEC, simulate_shock
 
 from gdfm.pipelines import preprocess
 
-_ONE_PASS = """
-import sys, pathlib
-sys.path.insert(0, sys.argv[1])
-from peers import Log, online_logistic_scores
-folder = pathlib.Path(sys.argv[2])
-online_logistic_scores(Log.of(folder / "data"), folder, rates=[0.1])
-"""
+
+def peer_seconds(data: Path) -> float:
+    log, started = Log.of(data), time.perf_counter()
+    online_logistic_scores(log, data.parent, rates=[0.1])
+    return time.perf_counter() - started
 
 
 def main() -> None:
@@ -36,10 +38,12 @@ def main() -> None:
     for _ in range(options.pairs * (options.only != "growth")):
         data = prepare("criteo_search", options.logs, options.folder / "criteo_search")
         ours = training(data)
-        peer = measure(sys.executable, "-c", _ONE_PASS, Path(__file__).parent, data.parent)
+        # Apart, since a child's peak memory starts at its parent's.
+        with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+            peer_s = apart.submit(peer_seconds, data).result()
         print(
             f"Criteo Search: {ours.seconds:.0f} s and {ours.peak_gb:.2f} GB, Vowpal Wabbit "
-            f"{peer.seconds:.0f} s and {peer.peak_gb:.2f} GB: {ours.seconds / peer.seconds:.2f}",
+            f"{peer_s:.0f} s: {ours.seconds / peer_s:.2f}",
             flush=True,
         )
     if options.only != "peer":
