@@ -67,7 +67,7 @@ def why_unscored(manifest: Manifest) -> str | None:
         f"Scoring starts {_age(manifest, start_s)} into the log, and a label is final after "
         f"{window}. The clicks run up to {_age(manifest, last_s)}, and the conversions up to "
         f"{_age(manifest, manifest.complete_until)}. The first metrics need more than "
-        f"{_age(manifest, start_s + spec.label_window_s)}."
+        f"{_age(manifest, start_s + spec.label_window_s)} of log."
     )
     if (watched_s := longest_watched_s(manifest)) < spec.label_window_s:
         cause += (
