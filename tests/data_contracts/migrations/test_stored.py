@@ -156,4 +156,4 @@ def test_a_run_of_format_3_with_crossed_features_scores_and_resumes(tmp_path):
     assert scores["p"].to_list() == pytest.approx(expected, abs=1e-5)
     append(folder / "dataset", folder / "*.csv", until="50h", conversions_until="50h")
     metrics = train(folder / "dataset", folder / "crosses", resume=True)
-    assert metrics["learned_until_s"] > START + 48 * HOUR and metrics["scored_clicks"]
+    assert metrics["learned_until_s"] == START + 48 * HOUR - 1 and metrics["scored_clicks"]

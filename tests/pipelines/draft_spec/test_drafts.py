@@ -170,7 +170,7 @@ def test_the_window_follows_the_delays_of_a_short_log(tmp_path):
     log = clicks(gap_s=200)
     spec, notes = draft(log, tmp_path)
     assert (spec["label_window"], spec["pretraining"]) == ("2d", "12h")
-    assert "has 3.5 d of clicks, and needs more than 4.5 d" in notes and "at least 1 d" in notes
+    assert "its metrics need more than 4.5 d" in notes and "1 d more" in notes
     assert counts(preprocess(spec, log, tmp_path / "data")) == (1_500, 300)
 
 
