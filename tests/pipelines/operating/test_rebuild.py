@@ -60,7 +60,7 @@ def test_other_features_and_a_longer_window_wait_for_the_gate(shop):
             spec=spec,
             **shop.live,
             method="fnw",
-            settings={"learning_rate": 3, "linear_part": False},
+            settings={"learning_rate": 300, "linear_part": False},
         )
     assert serves(shop) and not status(shop.data, **shop.live)["problems"]
 
