@@ -33,6 +33,6 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p build/mypy/gdfm
-	ln -sf $(addprefix ../../../,data_contracts pipelines sql training) build/mypy/gdfm/
+	ln -sf $(addprefix ../../../,api/__init__.py data_contracts pipelines sql training) build/mypy/gdfm/
 	$(BIN)/mypy
 	PYTHONPATH=build/mypy $(BIN)/lint-imports --no-cache

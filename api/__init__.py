@@ -1,0 +1,1 @@
+"""From click logs with late conversions to a forecast, and a model that stays fresh."""
