@@ -1,4 +1,11 @@
-"""An hourly append on day 360 against one on day 120 of a steady, simulated log, in pairs."""
+"""An hourly append on day 360 against one on day 120 of a steady, simulated log, in pairs.
+
+The log has the `joined` shape and a label window W of 14 days.
+
+An append writes the open clicks' outcomes and the newest part again. Small days share a part of up
+to 500,000 clicks, so there the cost rises until that part is full. It also looks for the new ids
+among those of W and 90 days, so up to that age the cost grows with the log.
+"""
 
 import argparse
 import shutil

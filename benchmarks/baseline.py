@@ -2,6 +2,10 @@
 
 It shares gdfm's stream, weights, base rates and metrics. Its networks have the same sizes, but are
 written the obvious way, and the frozen ones run again at every step.
+
+It stands in for ThyrixYang/gdfm_nips22, which cannot be shipped. That release takes about 1.5 times
+as long, since it runs a larger action model for each y, and pretrains on seven copies of each
+click.
 """
 
 import copy

@@ -1,6 +1,13 @@
 """Forecasts on two real logs: their backtests, the expected value of a click, and their speed.
 
 It shares its datasets and runs with yardstick.py, and makes those that are missing.
+
+Each of the last 30 closed days is forecast at its midnight. Coverage is that of the 90% interval,
+for days with 10 or more expected conversions, days with fewer, a segment's last 7 days, and the
+grand total. There are only 30 grand totals, and they overlap, so their coverage is rough.
+
+`expected_value` is judged on the clicks after day 60, by a model that ends there, against p times
+the mean amount. It can gain only where amounts differ by feature, as among Criteo's advertisers.
 """
 
 import argparse

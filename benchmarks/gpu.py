@@ -1,6 +1,6 @@
 """The default model and GDFM on a full-size Criteo stream on one GPU.
 
-It needs only torch, numpy and pyarrow.
+It needs only torch, numpy and pyarrow. It has never run on a GPU.
 """
 
 import argparse

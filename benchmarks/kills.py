@@ -3,6 +3,9 @@
 After each, a reader must see the old version or the new, and a rerun must give the new. Half of the
 kills come at a random time. The rest come just before a random rename, link or delete, since
 publishing takes too few milliseconds to be hit by chance.
+
+A limit on file size stands in for a full disk, unless `--small-disk` names one. Power loss is not
+tested.
 """
 
 import argparse

@@ -1,4 +1,12 @@
-"""The model and the forecast with no options, where sales come late: simulated, and real."""
+"""The model and the forecast with no options, where sales come late: simulated, and real.
+
+A simulated log has 8 weeks of clicks at a rate of 0.1, and no upload times unless its name says so.
+Its row has the range over seeds of the final p and of the last three days' forecast, each over the
+truth, and the days whose 90% interval held.
+
+Criteo Search gets simulated upload times, and is backtested by advertiser over 28 days. Its cells
+have the error, and the coverage where 10 or more conversions are expected and where fewer are.
+"""
 
 import argparse
 from pathlib import Path

@@ -1,6 +1,9 @@
 """The strongest peer: LightGBM with point-in-time rates by exact id, refitted as the log goes on.
 
 Its rates move at the start of each stream window, which is when our model has learned too.
+
+It has each id's rate and exposure over all earlier clicks and over two days, the four best pairs of
+ids, and the user's history. Its trees add to the recent rate of all clicks.
 """
 
 from dataclasses import dataclass, replace

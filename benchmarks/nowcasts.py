@@ -1,4 +1,15 @@
-"""Forecasts from daily totals: the German nowcast hub's score, Criteo Search, size, and lift."""
+"""Forecasts from daily totals: the German nowcast hub's score, Criteo Search, size, and lift.
+
+hub: On each of 159 days from 2021-11-22, it forecasts the 7-day sums that end 0 to 28 days back.
+The score is that of Wolffram et al. (2023): twice the mean quantile loss at seven levels. The
+model's settings come from Criteo Search, simulations, and the German data from before those days.
+Our copy of the data has no downward corrections, and its sums are about 0.4% below the scored
+truth.
+
+criteo: The log of clicks is summed into the report of each morning, and backtested over 30 days.
+
+lift: Each arm has 5,000 clicks a day, the control a rate of 5%, and the label window is 14 days.
+"""
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor

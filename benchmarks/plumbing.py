@@ -1,4 +1,9 @@
-"""Our sort, regrouping and row finder against DuckDB's own, in turn, on simulated rows."""
+"""Our sort, regrouping and row finder against DuckDB's own, in turn, on simulated rows.
+
+The sort and the scratch files are our own because they are faster. The row finder is our own for
+what it catches: with its own casts DuckDB reads `1.5` as 2 and rejects nothing, and its reject
+tables give no line to a row that a later rule refuses.
+"""
 
 import argparse
 import time

@@ -1,4 +1,7 @@
-"""`predict`, from a raw file to a file of scores, against the bare network on bins in memory."""
+"""`predict`, from a raw file to a file of scores, against the bare network on bins in memory.
+
+Start-up is left out. The bare network is its plain layers, at their best batch size.
+"""
 
 import argparse
 import time

@@ -1,4 +1,10 @@
-"""`gdfm preprocess` against an earlier commit, in turn, on simulated logs of seven shapes."""
+"""`gdfm preprocess` against an earlier commit, in turn, on simulated logs of seven shapes.
+
+It times whole commands, with validation and start-up, and needs 20 GB of disk. The ratio is this
+code's time over that commit's, as the median and range of the pairs. "Scans" is our time over what
+DuckDB needs to parse every column of the file. The two benchmark logs are prepared under `paper`,
+and so keep no reports.
+"""
 
 import argparse
 import shutil

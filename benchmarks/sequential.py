@@ -1,4 +1,9 @@
-"""Sequential against GDFM, with one preset for all, on logs that tuning never saw."""
+"""Sequential against GDFM, with one preset for all, on logs that tuning never saw.
+
+The logs are simulated, drifting Criteo logs with two shapes of delay, under `strict` and with a
+hash width of 32. The gap is the share of the AUC from pretrain to the better oracle that a method
+closes.
+"""
 
 import argparse
 import subprocess

@@ -1,4 +1,7 @@
-"""Simulated logs with a known rate, which jumps, has a sale, or gains campaigns."""
+"""Simulated logs with a known rate, which jumps, has a sale, or gains campaigns.
+
+They have four segments. The sale lasts three days, and also makes delays four times as short.
+"""
 
 from dataclasses import dataclass
 

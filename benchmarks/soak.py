@@ -2,6 +2,9 @@
 
 Every command is a process of its own, forked from one that has imported the libraries, so that
 start-up hides nothing. Days of months 3 and 12 are then repeated in turn from copies, to be timed.
+
+It takes about an hour with OMP_NUM_THREADS=1. On a log this small, most of a refresh does not
+depend on the rows, so rewriting the predictions would take a greater share on a larger one.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""The speed and memory of queries and training, on simulated logs, as in docs/benchmarks.md."""
+"""The speed and memory of queries and training, on simulated logs, as in docs/benchmarks.md.
+
+GDFM on 1M clicks is timed from prepared data to metrics, in turn with the plain loop of
+baseline.py. Both have the authors' embeddings of 16 and one epoch of pretraining. Running the
+frozen networks counts as learning, not as scoring.
+"""
 
 import argparse
 import cProfile

@@ -3,6 +3,8 @@
     python benchmarks/training_set.py [--clicks-a-day N] [--seeds N]
 
 Each figure is a mean p, or a sum of weights, over the true rate.
+
+Usual delays have medians of 30 minutes to 6 hours by segment, and slow ones are 8 times as long.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""What each part of the tuned preset is worth, to GDFM and to Sequential, on the tuning log."""
+"""What each part of the tuned preset is worth, to GDFM and to Sequential, on the tuning log.
+
+That log has 1M clicks, and a shape of delay, a drift and a seed that no other benchmark uses. With
+one seed, differences under about 0.001 mean little.
+"""
 
 import argparse
 from pathlib import Path

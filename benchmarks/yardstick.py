@@ -2,6 +2,18 @@
 
 It needs the extra `benchmarks`. What is in its folder already is not made again.
 The intervals are 95%, from a bootstrap over blocks of time, and those of differences are paired.
+
+The bootstrap has 20 blocks. Run it with one thread. `--entries sequential no-crosses
+no-orthogonal_rate` and so on show what a part of the model is worth.
+
+The preset had over 100 trials, chosen by the first half of the scored clicks. Those on the three
+smaller logs showed the second half too, so that is no clean test. The peers' shapes and rates are
+chosen from a few on the first half, except that on Criteo Search the LightGBM with rates by id has
+the better of two shapes by its whole AUC.
+
+On the Taobao slice that peer has exact ids, where our spec puts 815 users in 595 bins. We have not
+shown that to be why it wins. The log's end also cuts short the labels of the last three scored
+days, which is where our mean p is furthest above mean y.
 """
 
 import argparse

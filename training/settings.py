@@ -13,7 +13,7 @@ _LEAST_GROWTH = 1.5
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults are the paper's. docs/training.md describes each."""
+    """The defaults are the paper's. docs/training.md and docs/adaptive.md describe them."""
 
     embedding_size: int = 32
     embedding_std: float = 1.0

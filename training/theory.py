@@ -136,6 +136,8 @@ def entropy_simulation(
 
     Each sample draws p(a|y), and two p(y) at a total variation distance of 0.045 to 0.05. Returns
     H(y|a) in nats and the distance between the two p(a).
+
+    The paper does not say how it draws the distributions. Ours are uniform on the simplex.
     """
     if min(n, m) < 2 or samples < 1 or seed < 0 or n * m * samples > _MOST_SIMULATED_CELLS:
         raise GdfmError(

@@ -188,7 +188,10 @@ class Dataset:
         clicks.delay_s[:, 0], clicks.snapshots[:, :, 0] = delay_s, has_shown * shown
 
     def _without_withdrawals(self, clicks: Clicks) -> Clicks:
-        """Hide as many conversions as will still be withdrawn."""
+        """Hide as many conversions as will still be withdrawn.
+
+        They are drawn by `click_id`, with the chance for their age that the last load estimated.
+        """
         converted_s = clicks.time_s + clicks.delay_s[:, 0]
         known_s = np.maximum(converted_s, clicks.known_s[:, :1].max(axis=1, initial=0))
         is_hidden = will_be_withdrawn(self.manifest, clicks.click_id, known_s)

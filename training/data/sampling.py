@@ -2,6 +2,8 @@
 
 A click's chances at its ages are laid end to end, and it is kept wherever they pass a whole number
 from its own random start. So its weights add up to almost what they would have been unsampled.
+
+An age is sampled in proportion to the conversions that it usually brings.
 """
 
 import numpy as np

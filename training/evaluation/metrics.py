@@ -1,4 +1,7 @@
-"""AUC, PR-AUC and log loss, per window and pooled, in four bytes a click."""
+"""AUC, PR-AUC and log loss, per window and pooled, in four bytes a click.
+
+PR-AUC is the trapezoid area, as in the paper. It runs high in windows with few conversions.
+"""
 
 from collections.abc import Iterable
 from typing import Any

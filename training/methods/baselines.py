@@ -48,7 +48,11 @@ class Oracle(Method):
 
 
 class OracleReplay(Oracle):
-    """It is told the future as oracle is, but learns as often as GDFM. It cannot be used live."""
+    """It is told the future as oracle is, but learns as often as GDFM. It cannot be used live.
+
+    GDFM sees each click once for each revealing time, so on a small log it can beat the oracle just
+    by taking more steps. This reference removes that advantage.
+    """
 
     name = "oracle-replay"
 

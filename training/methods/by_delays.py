@@ -1,6 +1,9 @@
 """Sequential under `adaptive`: the same likelihood, with delays that keep learning by segment.
 
 It can pretrain before the labels are final. It picks its rows on the host, and sends only those on.
+
+Each click has its own delay curve, which learns as soon as clicks are old enough. So a new
+campaign's early delays are known long before its labels.
 """
 
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Methods that learn the delay together with the conversion rate, as a second head."""
+"""Methods that learn the delay together with the conversion rate, as a second head.
+
+We found no code or full text for MM-DFM and KDE-DFM, so both follow the GDFM paper's appendix.
+"""
 
 import math
 from abc import abstractmethod

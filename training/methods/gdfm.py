@@ -2,6 +2,18 @@
 
 Yang and Zhan, "Generalized Delayed Feedback Model with Post-Click Information in Recommender
 Systems", NeurIPS 2022. Nothing here is limited to two classes of y or of a.
+
+The reference is ThyrixYang/gdfm_nips22. Our runs under `paper` depart from it in these ways:
+
+- It batches the m-fold stream and then masks it, so its baselines take GDFM's number of steps on
+  about 4096/m rows. Our batches hold only rows that the method learns from.
+- Its action model and its pretraining on Taobao see m copies of each click, the latter with a
+  weight decay of 1e-5. Ours see one copy, with 1e-6.
+- It keeps training after the last click. We stop.
+- It has embeddings of 16 on Criteo. We have 32, as the paper says.
+- It bins Criteo's hashes with pandas' hash. We take a modulo, which any language can repeat.
+- It drops only Taobao's views outside the valid period. We quarantine any such event.
+- It skips a batch of one row. We use BatchNorm's running statistics for a batch under 32 rows.
 """
 
 import copy

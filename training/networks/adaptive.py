@@ -2,6 +2,14 @@
 
 Its conversion model blends two parts, each of which learns as if it were alone: a linear one,
 which wins on little data, and a deep one, which wins on much. The blend follows the better.
+
+The linear part takes Newton steps, as in beliefs.py. The deep part has embeddings, which learn by
+Adagrad, and then layers of Linear, LayerNorm and ReLU, which take orthogonal steps. Both get the
+crossed features, which the network works out from the bins, so scoring needs no more inputs. There
+are no inputs of rates by id: the weights by bin play that part, and such inputs added little.
+
+A level over the clicks' times is added to the blend. It needs the reveals of each age to be
+unbiased on their own, which those of FNW and the like are not.
 """
 
 from collections.abc import Sequence

@@ -58,7 +58,11 @@ class DelayCurves(nn.Module):
         return torch.bucketize(seconds.contiguous(), self.ages_s)
 
     def fit(self, rows: Reveals, is_first: bool) -> None:
-        """Fit to the conversions among pretraining clicks, as far as each has been watched."""
+        """Fit to the conversions among pretraining clicks, as far as each has been watched.
+
+        In a short log nobody knows how many conversions come later, so beyond the watched ages the
+        curve flattens as a typical one does.
+        """
         watched = int(self.step_of(rows.elapsed_s).max()) if rows else 0
         rows, shares = rows[rows.converted], self.late_shares
         step, last = self.step_of(rows.delay_s[:, 0]), self.step_of(rows.elapsed_s)

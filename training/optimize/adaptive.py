@@ -1,4 +1,9 @@
-"""The step of the preset `adaptive`. It costs what its batch touches, and takes any loss."""
+"""The step of the preset `adaptive`. It costs what its batch touches, and takes any loss.
+
+On a GPU it uses neither bfloat16 nor CUDA graphs, and no step waits for the device. A step is about
+500 small operations, so only large batches keep a GPU busy. Several ranks sum the layers' gradients
+and gather each other's rows, and then every rank updates all the tables.
+"""
 
 from typing import Any, cast
 
