@@ -1,4 +1,4 @@
-"""Warnings about whatever bends the count of conversions. docs/validation.md has the thresholds."""
+"""Warnings about whatever bends the count of conversions."""
 
 import polars as pl
 
@@ -64,7 +64,10 @@ def _before_their_clicks(scope: Scope) -> Caution | None:
 
 
 def _shifted_later(scope: Scope, sample: pl.DataFrame) -> Caution | None:
-    """Delays are most dense near 0, so whole hours without any are a clock's doing."""
+    """Warn if hardly any conversion comes in the first 1 to 14 hours, and many just after.
+
+    Delays are most dense near 0, so whole hours without any are a clock's doing.
+    """
     if scope.manifest.spec.rules or scope.manifest.summary.get("coarse_actions"):
         return None
     delays_s = (sample["conversion_logged_time_s"] - sample["click_time_s"]).drop_nulls().sort()
@@ -98,6 +101,7 @@ def _without_ids(scope: Scope) -> Caution | None:
 
 
 def _shared_user(scope: Scope, sample: pl.DataFrame) -> Caution | None:
+    """Warn of a user with 1% of the clicks, at least 50, and ten times the fifth busiest's."""
     spec = scope.manifest.spec
     if spec.shape != "events" or spec.rules:
         return None
@@ -192,6 +196,7 @@ def _no_conversions(scope: Scope) -> Caution | None:
 
 
 def _only_conversions(scope: Scope) -> Caution | None:
+    """Warn if 95% of the clicks convert."""
     clicks, converted = (scope.manifest.summary[name] for name in ("clicks", "logged_conversions"))
     if clicks < _ENOUGH_CLICKS or converted < _NEARLY_ALL * clicks:
         return None

@@ -29,6 +29,7 @@ def gap_warnings(engine: Engine, scope: Scope, sample: pl.DataFrame) -> list[Cau
 
 
 def _silent_feed(scope: Scope) -> Caution | None:
+    """Warn if conversions stop an hour or more before the clicks do."""
     load, zone = scope.manifest.loads[-1], scope.manifest.spec.time_zone
     if load.basis != "silence" or load.lag_s < HOUR_S:
         return None
@@ -43,6 +44,11 @@ def _silent_feed(scope: Scope) -> Caution | None:
 
 
 def _missing_hours(engine: Engine, scope: Scope) -> Caution | None:
+    """Warn of hours with under 5% of their usual clicks or conversions, if that is 20 or more.
+
+    The usual is that of the same hour on the nearest days that have rows, so a long gap is reported
+    whole. An hour that is empty in every week is no gap.
+    """
     manifest = scope.manifest
     spec, parts, first_s = manifest.spec, manifest.parts, manifest.parts[0].first_time_s
     if scope.previous:  # what changed, and some time before it to tell what is usual
@@ -87,7 +93,10 @@ def _missing_hours(engine: Engine, scope: Scope) -> Caution | None:
 
 
 def _stopped_fields(scope: Scope, sample: pl.DataFrame) -> Caution | None:
-    """Look at the stored rows, in which a field shows only where it belongs and 0 is no amount."""
+    """Warn of a field whose share of filled rows falls for good to under a third of what it was.
+
+    It looks at the stored rows, in which a field shows only where it belongs and 0 is no amount.
+    """
     spec, orders = scope.manifest.spec, _recent_orders(scope)
     sources = {c.name: c.source for c in (*spec.action_columns, *spec.raw_columns)}
     fields = {name: (sample["click_time_s"], sample[name].is_not_null()) for name in spec.ids}

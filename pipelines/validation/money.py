@@ -1,4 +1,4 @@
-"""Warnings about amounts and refunds. docs/validation.md has the thresholds."""
+"""Warnings about amounts and refunds."""
 
 import polars as pl
 

@@ -1,4 +1,4 @@
-"""Signs of a mistake in data that meets every contract. docs/validation.md gives the thresholds."""
+"""Signs of a mistake in data that meets every contract. docs/validation.md lists the names."""
 
 from typing import Any
 
@@ -45,6 +45,10 @@ def _listed(rows: list[dict[str, Any]]) -> str:
 
 
 def _leaks(features: list[profiles.Profile]) -> Caution | None:
+    """Warn of a feature with an AUC of 0.98 on held-out clicks, or with telling bins.
+
+    Those hold a tenth of the conversions, and miss one a tenth as often as clicks do overall.
+    """
     rows = [
         {
             "feature": profile.feature.source,
@@ -69,6 +73,7 @@ def _empty_files(manifest: Manifest) -> Caution | None:
 
 
 def _feature_drift(features: list[profiles.Profile]) -> Caution | None:
+    """Warn if a quarter of a feature's clicks moved to other bins since pretraining."""
     rows = [
         {
             "feature": profile.feature.source,
@@ -86,6 +91,7 @@ def _feature_drift(features: list[profiles.Profile]) -> Caution | None:
 
 
 def _rate_drift(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
+    """Warn if the rates of pretraining and stream differ by half, and by 4 standard errors."""
     early, late, errors = profiles.rate_change(sample)
     if errors < _RATE_ERRORS or max(early, late) < _RATE_RATIO * min(early, late):
         return None
@@ -98,6 +104,7 @@ def _rate_drift(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
 
 
 def _crowded_bins(sample: pl.DataFrame, manifest: Manifest) -> Caution | None:
+    """Warn if 20% of the clicks share their bin with a more frequent id."""
     rows = []
     for feature in manifest.spec.features:
         if feature.is_hashed and feature.kind != "list" and feature.source in manifest.spec.ids:

@@ -155,7 +155,10 @@ def _open_at_watermark(clicks: Recent) -> Integers:
 
 
 def _fine_curve(clicks: Recent, first: int) -> Curve:
-    """Return the delay curve on a grid of seconds. It tells the clicks of one slot apart."""
+    """Return the delay curve on a grid of seconds. It tells the clicks of one slot apart.
+
+    This is the life table's Nelson-Aalen estimate.
+    """
     window_s, ages_s = clicks.spec.label_window_s, clicks.age_s[first:]
     conversions = clicks.conversions.filter(pl.col("place") >= first)
     place, delays_s = conversions["place"].to_numpy() - first, conversions["delay_s"].to_numpy()

@@ -1,4 +1,4 @@
-"""The one model behind every forecast. docs/forecasts.md says the same in words."""
+"""The one model behind every forecast. docs/forecasts.md has an outline in words."""
 
 from dataclasses import dataclass
 

@@ -32,7 +32,11 @@ def slowest_segment(
     columns: dict[str, pl.DataFrame],
     usual_wait_s: int,
 ) -> SlowSegment | None:
-    """Return the slowest finding that needs twice the usual wait for 80% of its conversions."""
+    """Return the slowest finding that needs twice the usual wait for 80% of its conversions.
+
+    Any segment that is slower beyond chance may be named. Of the large ones, and then of the small,
+    the 20 slowest by their ranks each get a delay curve, which allows for open clicks.
+    """
     is_slower = (pl.col("sure_shift") > 0) & (pl.col("shift") > 0)
     slower: list[dict[str, Any]] = [
         row | {"column": name}
