@@ -241,6 +241,8 @@ class BehaviourFields(CommonFields):
     """The values in the behaviour column that say a lead is lost. A conversion wins over it"""
     ignore: Texts = []
     """The values in the behaviour column whose rows are left out"""
+    files: Annotated[dict[str, Texts], Field(examples=[{"visit": "visits*"}])] = {}
+    """For files with no behaviour column, each value with its files' names, as in `cart: carts*`"""
 
 
 class ClicksFields(OneKindOfFile):
@@ -275,8 +277,6 @@ class EventsFields(OneKindOfFile, BehaviourFields):
     """The name of a column that says who did it"""
     item: Text | None = None
     """The name of a column that says to what. Without it, actions go to any click of the user"""
-    behaviour: Text
-    """The name of a column that says what happened"""
     click: Texts
     """Its values in the behaviour column"""
 

@@ -27,6 +27,9 @@ ORDER_ID, ORDER_LINE, UPDATED_TIME = "conversion_id", "conversion_line", "update
 LOGGED_DELAY, LOGGED_FLAG = "conversion_delay_s", "label"
 """The raw columns of `conversion_delay` and `converted`. No feature can have these names."""
 
+STEP_OF_FILE = "step of the file"
+"""The behaviour column of a log in which only the files' names say what happened."""
+
 HISTORY_SLOTS = 5
 MAX_ELEMENTS = 10_000
 """Of a list that is unnested."""
@@ -48,6 +51,7 @@ _DERIVED_KINDS = ("clock", "count", "age")
 _LATER_FIELDS = (
     *("columns", "where", "unnest", "blank_ids", "history", "history_window_s"),
     *("has_value", "has_cost", "has_refunds", "blank_values", "expectations", "has_lost"),
+    *("files",),
 )
 """Not in format 1. They are stored only where they are used."""
 
@@ -121,6 +125,8 @@ class Spec:
     click_key: list[str] = field(default_factory=list)
     """The ids by which an action finds its click. Without any, it is in the click's own row."""
     behaviours: dict[str, str] = field(default_factory=dict)
+    files: dict[str, list[str]] = field(default_factory=dict)
+    """For some behaviours, patterns for the names of the files that hold only those."""
     attribution: Literal["last", "first"] = "last"
     header: list[str] = field(default_factory=list)
     """The columns of a file that does not name them."""
@@ -200,6 +206,11 @@ class Spec:
     def has_action_rows(self) -> bool:
         """Whether each action is an input line of its own."""
         return self.shape != "clicks"
+
+    @property
+    def has_kinds_of_file(self) -> bool:
+        """Whether its files differ in their columns, by what they hold."""
+        return self.shape == "joined" or bool(self.files)
 
     @property
     def rows_per_line(self) -> int:

@@ -24,6 +24,7 @@ from gdfm.data_contracts.spec.model import (
     ORDER_LINE,
     REFUND_TIME,
     REFUNDED,
+    STEP_OF_FILE,
     UPDATED_TIME,
     RawColumn,
 )
@@ -81,6 +82,7 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
         "has_lost": has_lost,
         "classes": fields.outcome.classes if fields.outcome else [],
         "behaviours": behaviours,
+        "files": {} if isinstance(fields, ClicksFields) else _files(fields, behaviours),
         "click_key": [key.name for key in keys],
         "ids": [
             n for n, c in kept.items() if c.kind != "number" or plain_name(c.source) in segments
@@ -120,7 +122,10 @@ def is_action_name(name: str) -> bool:
 
 def _behaviours(fields: EventsFields | JoinedFields) -> dict[str, str]:
     """What each value of the behaviour column stands for."""
-    if not fields.behaviour:
+    if not (fields.behaviour or fields.files):
+        if isinstance(fields, EventsFields):
+            problem = "is missing. Give the name of a column that says what happened, or `files`."
+            raise FieldError("behaviour", problem)
         of_behaviours = {"actions", "conversion", "ignore", "lost", "refund"}
         for key in sorted(of_behaviours & fields.model_fields_set):
             raise FieldError(key, "needs `behaviour`, the column that tells rows apart.")
@@ -141,6 +146,18 @@ def _behaviours(fields: EventsFields | JoinedFields) -> dict[str, str]:
     return behaviours
 
 
+def _files(fields: EventsFields | JoinedFields, behaviours: dict[str, str]) -> dict[str, list[str]]:
+    files = {}
+    for value, patterns in fields.files.items():
+        if value.strip().lower() not in behaviours:
+            problem = f"is none of the spec's behaviours: {', '.join(behaviours)}."
+            raise FieldError(f"files.{value}", problem)
+        if not patterns or not all(pattern.strip("./ ") for pattern in patterns):
+            raise FieldError(f"files.{value}", "needs a pattern for names, such as carts*.csv.")
+        files[value.strip().lower()] = patterns
+    return files
+
+
 def _action_columns(fields: SpecFields, behaviours: dict[str, str]) -> list[RawColumn]:
     """The columns that say what became of a click."""
     columns = []
@@ -148,9 +165,10 @@ def _action_columns(fields: SpecFields, behaviours: dict[str, str]) -> list[RawC
         columns += _in_the_click_s_row(fields)
     elif isinstance(fields, JoinedFields):
         columns.append(time_column(fields, "event_time_s", fields.conversion_time))
-    if not isinstance(fields, ClicksFields) and (source := fields.behaviour):
+    if not isinstance(fields, ClicksFields) and behaviours:
+        steps = fields.behaviour or STEP_OF_FILE
         columns.append(
-            RawColumn("behaviour", "choice", "What happened", False, [*behaviours], source=source)
+            RawColumn("behaviour", "choice", "What happened", False, [*behaviours], source=steps)
         )
     if source := fields.reported_time:
         columns.append(_optional_time(fields, "reported_time_s", source, "When it became known"))

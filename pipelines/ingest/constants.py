@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from gdfm.pipelines.ingest.table import Chunk, Parsed, Table, Wanted, cell, matches
+from gdfm.pipelines.ingest.table import Chunk, Parsed, Table, Wanted, cell, error_cell, matches
 
 
 def with_constants(table: Table, constants: Mapping[str, str | None]) -> Table:
@@ -30,17 +30,29 @@ def with_constants(table: Table, constants: Mapping[str, str | None]) -> Table:
             yield replace(chunk, split=split, content=mark + chunk.content)
             mark = b""
 
-    return replace(table, names=[*table.names, *names], chunks=chunks)
+    def lacking(name: str) -> list[str]:
+        return [] if matches(name, names) else table.lacks(name)
+
+    return replace(table, names=[*table.names, *names], chunks=chunks, lacking=lacking)
 
 
 def _filled_in(
     split: Callable[[], Parsed], wanted: list[str], read: list[str], given: dict[str, str | None]
 ) -> Parsed:
     parsed = split()
-    cells = {
-        cell(place): pl.lit(given[name], pl.String)
-        if name in given
-        else pl.col(cell(read.index(name)))
-        for place, name in enumerate(wanted)
+    moved = {
+        named(place): named(wanted.index(name))
+        for place, name in enumerate(read)
+        for named in (cell, error_cell)
     }
-    return replace(parsed, rows=parsed.rows.select("line", **cells))
+    constants = {cell(wanted.index(name)): pl.lit(text, pl.String) for name, text in given.items()}
+
+    def filled(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.rename(moved, strict=False).with_columns(**constants)
+
+    return replace(
+        parsed,
+        rows=filled(parsed.rows),
+        left_out=filled(parsed.left_out),
+        dialects={moved[name]: dialect for name, dialect in parsed.dialects.items()},
+    )

@@ -242,14 +242,29 @@ def rows_that_need(column: RawColumn, read: dict[str, pl.Series], spec: Spec) ->
             return has_time if is_about_actions else None
     if "behaviour" not in read or spec.events_of:
         return None
+    return _are(read["behaviour"], spec, *_behaviours_that_read(column, spec))
+
+
+def behaviours_that_must_have(column: RawColumn, spec: Spec) -> list[str]:
+    """List the meanings of the rows whose file may not lack this column."""
+    name = "" if column.name in spec.click_inputs else column.name
+    if name == UPDATED_TIME:
+        return []
+    if name in ("reported_time_s", ORDER_ID, ORDER_LINE):
+        return [CONVERSION]
+    if column.name in spec.click_key and spec.reads(ORDER_ID):  # a refund may name only its order
+        return [CLICK, *spec.actions]
+    return _behaviours_that_read(column, spec)
+
+
+def _behaviours_that_read(column: RawColumn, spec: Spec) -> list[str]:
+    name = "" if column.name in spec.click_inputs else column.name
     if column.name == REFUND_VALUE and spec.behaviours_of(REFUNDED):
-        meanings = [REFUNDED]
-    elif column.name in _ABOUT_SALES:
-        meanings = [CONVERSION]
-    elif is_about_actions:
-        meanings = [*spec.actions, REFUNDED]
-    elif name == UPDATED_TIME or column.name in ("event_time_s", *spec.click_key):
-        meanings = [CLICK, *spec.actions, REFUNDED]
-    else:
-        meanings = [CLICK]
-    return _are(read["behaviour"], spec, *meanings)
+        return [REFUNDED]
+    if column.name in _ABOUT_SALES:
+        return [CONVERSION]
+    if name in (*_ABOUT_ACTIONS, ORDER_LINE):
+        return [*spec.actions, REFUNDED]
+    if name == UPDATED_TIME or column.name in ("event_time_s", *spec.click_key):
+        return [CLICK, *spec.actions, REFUNDED]
+    return [CLICK]

@@ -112,6 +112,8 @@ class Table:
     """For the spec's `where` and `unnest`."""
     conditions: frozenset[str] = frozenset()
     """The parts of the spec's `where` that apply to this file."""
+    step: str = ""
+    """The behaviour of all its rows, if the spec's `files` gives one."""
 
     def lacks(self, name: str) -> list[str]:
         if self.lacking:

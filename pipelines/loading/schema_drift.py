@@ -23,7 +23,6 @@ _ALIKE_RATIO = 2.0
 _NEARLY_ALL = 0.9
 _LONG_TAIL = 0.2
 """Of a file. Its last few clicks are too young to have converted."""
-_KINDS = {False: "clicks", True: "conversions"}
 
 
 def check_fields(
@@ -32,9 +31,9 @@ def check_fields(
     """Refuse a conversion time that was renamed. Return the totals to store, and warnings."""
     rows, stored = [], dict(stored)
     times = [c for c in spec.raw_columns if c.name in ("conversion_time_s", LOGGED_DELAY)]
-    for holds_actions, kind in _KINDS.items():
-        if not (alike := [f for f in files if f.file.holds_actions == holds_actions and f.rows]):
-            continue
+    for kind in sorted({_kind(seen) for seen in files if seen.rows}):
+        alike = [seen for seen in files if _kind(seen) == kind and seen.rows]
+        holds_actions = alike[0].file.holds_actions
         sources = sources_of(spec.action_columns if holds_actions else spec.raw_columns)
         read, before = names_behind(spec, sources + names_in_where(spec)), stored.get(kind, {})
         totals = _totals(before, alike)
@@ -59,15 +58,15 @@ def check_fields(
 def check_conditions(
     spec: Spec, stored: dict[str, list[str]], files: list[FileFields]
 ) -> dict[str, list[str]]:
-    """Each part of a joined log's `where` must reach every file of one kind. Returns which do."""
-    if spec.shape != "joined" or not spec.where:
+    """Each part of the `where` must reach every file of one kind. Returns which do."""
+    if not (spec.has_kinds_of_file and spec.where):
         return stored
     conditions = {str(part): part for part in parse_conditions(spec.where)}
     applied = {kind: set(parts) for kind, parts in stored.items()}
     for seen in files:
-        applied.setdefault(_KINDS[seen.file.holds_actions], set()).update(seen.file.conditions)
+        applied.setdefault(_kind(seen), set()).update(seen.file.conditions)
     for seen in files:
-        missed = applied[_KINDS[seen.file.holds_actions]] - seen.file.conditions
+        missed = applied[_kind(seen)] - seen.file.conditions
         if seen.file.is_sparse:  # a field that no row has is a blank
             missed = {part for part in missed if not conditions[part].holds_for_blanks()}
         if missed and seen.rows:
@@ -76,9 +75,16 @@ def check_conditions(
         if not any(part in parts for parts in applied.values()):
             raise GdfmError(
                 f"No file has the columns of this part of the spec's where: {part}.\n"
-                "Each part that `and` joins must be about the clicks or the conversions alone."
+                "Each part that `and` joins must be about one kind of file alone."
             )
     return {kind: sorted(parts) for kind, parts in applied.items()}
+
+
+def _kind(seen: FileFields) -> str:
+    """Name the files that should have the same columns as this one."""
+    if seen.file.step:
+        return f"step {seen.file.step}"
+    return "conversions" if seen.file.holds_actions else "clicks"
 
 
 def _totals(before: Totals, files: list[FileFields]) -> Totals:
