@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePath
 
@@ -20,6 +20,7 @@ from gdfm.pipelines.ingest.heading import find_heading
 from gdfm.pipelines.ingest.json_lines import open_json_lines
 from gdfm.pipelines.ingest.parquet import is_parquet, open_parquet
 from gdfm.pipelines.ingest.rows import sources_of, type_rows, wanted_kinds
+from gdfm.pipelines.ingest.step_files import with_step, with_unneeded_blanks
 from gdfm.pipelines.ingest.table import Chunk, Dialect, Parsed, Salvage, Table, printable
 from gdfm.pipelines.sources.source import Source
 
@@ -39,6 +40,7 @@ class LogFile:
     """The parts of the spec's `where` that apply to it."""
     is_sparse: bool
     salvage: Salvage = field(compare=False)
+    step: str = ""
 
     def typed(self, cells: Parsed, spec: Spec) -> Parsed:
         columns = spec.action_columns if self.holds_actions else spec.raw_columns
@@ -48,7 +50,7 @@ class LogFile:
 def read_log(engine: Engine, source: Source, spec: Spec) -> Iterator[tuple[LogFile, Chunk]]:
     table = open_table(engine, source, spec)
     if table is not None:
-        table = reshaped(table, spec, may_skip_conditions=spec.shape == "joined")
+        table = reshaped(table, spec, may_skip_conditions=spec.has_kinds_of_file)
         yield from read_table(table, spec, holds_actions=_holds_actions(source, table, spec))
 
 
@@ -56,10 +58,12 @@ def read_table(
     table: Table, spec: Spec, *, holds_actions: bool = False
 ) -> Iterator[tuple[LogFile, Chunk]]:
     columns = spec.action_columns if holds_actions else spec.raw_columns
+    table = with_unneeded_blanks(table, columns, spec)
     check_columns(table, columns, "conversion" if holds_actions else "click", spec)
     file = LogFile(
         table.path, table.dialect, holds_actions, table.conditions, table.is_sparse, table.salvage
     )
+    file = replace(file, step=table.step)
     for chunk in table.chunks(wanted_kinds(columns, spec)):
         yield file, chunk
 
@@ -67,7 +71,8 @@ def read_table(
 def open_table(engine: Engine, source: Source, spec: Spec | None = None) -> Table | None:
     """None for an empty file. A spec helps to find the header, or stands in for one."""
     table = _open_file(engine, source, spec)
-    return table and with_constants(table, source.constants)
+    table = table and with_constants(table, source.constants)
+    return with_step(table, source.full_name, spec) if table and spec else table
 
 
 def _open_file(engine: Engine, source: Source, spec: Spec | None) -> Table | None:
@@ -102,6 +107,8 @@ def _holds_actions(source: Source, table: Table, spec: Spec) -> bool:
     """Of the joined shape's two kinds of file, the one whose columns this file has."""
     if spec.shape != "joined":
         return False
+    if table.step:
+        return True
     if spec.conversion_files:
         return PurePath(source.full_name.lower()).match(spec.conversion_files.lower())
     of_clicks = set(sources_of(spec.raw_columns))
