@@ -1,6 +1,7 @@
 """The files of a Delta table's current version. Its folder keeps those of older ones too."""
 
 import json
+import re
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
@@ -23,14 +24,15 @@ def current_files(storage: Storage, folder: str) -> list[Source]:
     from deltalake.exceptions import DeltaError
 
     try:
-        table = DeltaTable(storage.absolute(folder))
+        table = DeltaTable(storage.absolute(folder), storage_options=storage.delta_options())
         _check_is_readable(table, folder)
         if not table.file_uris():
             return []
         files = pl.DataFrame(table.get_add_actions(flatten=False))
         live_rows = _live_rows(table)
     except (DeltaError, OSError) as error:
-        cause = str(error).splitlines()[0]
+        # deltalake breaks its message at each colon, with a coloured arrow.
+        cause = re.sub(r"\s*\n.*↳\S* ", ": ", str(error)).splitlines()[0]
         raise GdfmError(f"{folder} is a Delta table that cannot be read ({cause}).") from error
 
     # A column that was added later is blank in the older files.
@@ -38,6 +40,7 @@ def current_files(storage: Storage, folder: str) -> list[Source]:
     partitions: list[dict[str, Any]] = [{}] * len(files)
     if table.metadata().partition_columns:
         partitions = files["partition"].struct.unnest().cast(pl.String).to_dicts()
+    storage.children(folder)  # so that a bucket lists the files, and does not ask about each
     sources = []
     for path, values in zip(files["path"], partitions, strict=True):
         if "://" in path or not storage.is_file(name := f"{folder}/{unquote(path)}"):
