@@ -8,12 +8,22 @@ from typing import Any
 import gdfm.data_contracts.spec.fields  # noqa: F401
 from gdfm import pipelines, training
 from gdfm.pipelines.options import Append, Compare, Forecast, Preprocess, Rebuild, Refresh
+from gdfm.pipelines.orchestration.alerts import alert_on_failure
 from gdfm.pipelines.orchestration.tasks import flow_of, log_summary, publish_summary
 from gdfm.pipelines.reports import operations, summaries
 from gdfm.training.evaluation.summary import describe_run
 from gdfm.training.options import Train
 
-__all__ = ["append", "compare", "forecast", "preprocess", "rebuild", "refresh", "train"]
+__all__ = [
+    "alert_on_failure",
+    "append",
+    "compare",
+    "forecast",
+    "preprocess",
+    "rebuild",
+    "refresh",
+    "train",
+]
 
 
 @flow_of(Preprocess)

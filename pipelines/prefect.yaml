@@ -1,11 +1,18 @@
-# `gdfm up` deploys these to its own server. Paths are relative to the folder it was started in.
+# The flows' deployments, for `gdfm up` or for `prefect deploy --all` on your own server.
 name: gdfm
 prefect-version: 3.9.8
 
-# The flows come from the installed package, so there is no code to fetch.
+# The flows come from the installed package, so there is no code to fetch. Relative paths start at
+# the folder from which they were deployed, or else they would land in a worker's temporary folder.
+# If the worker is on another machine, give its absolute path as `directory`.
+build:
+  - prefect.deployments.steps.run_shell_script:
+      id: deploy-folder
+      script: pwd
+      stream_output: false
 pull:
   - prefect.deployments.steps.set_working_directory:
-      directory: "{{ $GDFM_WORKING_FOLDER }}"
+      directory: "{{ deploy-folder.stdout }}"
 
 deployments:
   - name: preprocess-criteo

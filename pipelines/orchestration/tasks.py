@@ -3,20 +3,15 @@
 import errno
 import inspect
 import logging
-import os
 import re
 import textwrap
 from collections import deque
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import partial, wraps
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-# Prefect reads these on import. The second is for the server that a flow starts if there is none.
-os.environ.setdefault("DO_NOT_TRACK", "1")
-os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
-
-from prefect import Flow, flow, get_run_logger, task
+from prefect import Flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
@@ -24,8 +19,14 @@ from prefect.states import Cancelled, Failed
 
 from gdfm.data_contracts.support.errors import BusyError, GdfmError
 from gdfm.data_contracts.support.options import Option, options_of, set_parameters
+from gdfm.data_contracts.support.passwords import without_password
 from gdfm.data_contracts.support.progress import log
 from gdfm.data_contracts.support.steps import running_steps_with
+from gdfm.pipelines.orchestration.passwords import (
+    NO_PASSWORD,
+    PasswordHidingFlow,
+    hiding_passwords,
+)
 
 Body = Callable[..., dict[str, Any]]
 
@@ -50,7 +51,7 @@ def flow_of(
             log.setLevel(log.level or logging.INFO)  # progress bars, in the worker's terminal
             options = inspect.signature(run).bind(*args, **kwargs).arguments
             try:
-                with running_steps_with(StepsAsTasks()):
+                with hiding_passwords(), running_steps_with(StepsAsTasks()):
                     return body(**options)
             except BusyError as error:
                 if not yields:
@@ -61,7 +62,7 @@ def flow_of(
 
         parameters = [_parameter(o, o.name == optional) for o in options_of(declaration)]
         set_parameters(run, parameters)
-        return flow(name=body.__name__, description=declaration.__doc__)(run)
+        return PasswordHidingFlow(run, name=body.__name__, description=declaration.__doc__)
 
     return decorate
 
@@ -81,7 +82,8 @@ def publish_summary(key: str, summary: str) -> None:
     log_summary(summary)
     # Indented, it is a code block, in which a path stays text.
     create_markdown_artifact(
-        textwrap.indent(summary, "    "), key=re.sub("[^a-z0-9]+", "-", key.lower()).strip("-")
+        textwrap.indent(without_password(summary), "    "),
+        key=re.sub("[^a-z0-9]+", "-", key.lower()).strip("-"),
     )
 
 
@@ -92,7 +94,7 @@ def _parameter(option: Option, is_optional: bool) -> inspect.Parameter:
         option.name,
         inspect.Parameter.POSITIONAL_OR_KEYWORD,
         default=default,
-        annotation=annotation | None if default is None else annotation,
+        annotation=Annotated[annotation | None if default is None else annotation, NO_PASSWORD],
     )
 
 
@@ -133,7 +135,8 @@ class StepsAsTasks:
 
         def body(*given: Value, **by_name: Value) -> Value:
             named = dict(zip(values, given, strict=False)) | by_name
-            return Value(call.func(**{key: value.content for key, value in named.items()}))
+            with hiding_passwords():
+                return Value(call.func(**{key: value.content for key, value in named.items()}))
 
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         set_parameters(body, [inspect.Parameter(key, kind, annotation=Value) for key in values])

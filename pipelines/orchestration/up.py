@@ -12,6 +12,7 @@ import yaml
 
 from gdfm.data_contracts.store import is_dataset
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.passwords import without_password
 from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.orchestration.server import (
     CLIENT_AUTH,
@@ -38,8 +39,8 @@ def run_server_and_worker(port: int, prefect_file: Path | None) -> None:
     deployments = prefect_file or _DEPLOYMENTS
     if not deployments.is_file():
         raise GdfmError(f"{deployments} does not exist.")
+    _check_has_no_password(deployments)
     port = free_port(port)
-    os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it on import
     environment = {
         "PREFECT_WORKER_QUERY_SECONDS": "2",
         # These let `prefect deployment run --watch` show a run's summary or its error.
@@ -48,7 +49,7 @@ def run_server_and_worker(port: int, prefect_file: Path | None) -> None:
         **os.environ,
         **prefect_settings(port),
         **auth_settings(),
-        "GDFM_WORKING_FOLDER": str(Path.cwd()),
+        "GDFM_WORKING_FOLDER": str(Path.cwd()),  # users' copies of an earlier prefect.yaml name it
     }
     with interrupted_by_signals(), suppress(KeyboardInterrupt), ExitStack() as stack:
         log.info("Starting a Prefect server on %s:%s", HOST, port)
@@ -87,6 +88,17 @@ def run_server_and_worker(port: int, prefect_file: Path | None) -> None:
         stopped = "worker" if server.poll() is None else f"server (see {STATE_FOLDER}/server.log)"
         raise GdfmError(f"The Prefect {stopped} stopped by itself.")
     log.info("Stopped the worker and the server.")
+
+
+def _check_has_no_password(prefect_file: Path) -> None:
+    """Refuse what the server would store, or would quote into our log as it refuses it."""
+    for number, line in enumerate(prefect_file.read_text(errors="replace").splitlines(), 1):
+        # A pull step's repository may have a token, which is Prefect's own affair.
+        if "postgres" in line.lower() and without_password(line) != line:
+            raise GdfmError(
+                f"Line {number} of {prefect_file} has a database password, which Prefect would "
+                "store and show. Take it out, and set PGPASSWORD or write ~/.pgpass."
+            )
 
 
 def _run(arguments: list[str], environment: dict[str, str]) -> None:

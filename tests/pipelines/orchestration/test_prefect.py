@@ -175,6 +175,14 @@ def test_a_busy_port_is_named(tmp_path, gdfm):
     assert "--port" in error
 
 
+def test_a_password_in_the_prefect_file_is_refused_at_once(tmp_path, gdfm):
+    url = "postgresql://ann:tr0ub4dor@127.0.0.1/shop#sales"
+    mine = tmp_path / "mine.yaml"
+    mine.write_text(f"deployments:\n  - schedules: [{{parameters: {{raw: '{url}'}}}}]\n")
+    status, _, error = gdfm("up", "--prefect-file", mine, "--port", -1)
+    assert status == 1 and "Line 2" in error and "PGPASSWORD" in error and "tr0ub4dor" not in error
+
+
 def test_the_other_flows(prefect):
     """In one process, since a deployment spends most of its time starting."""
     port, folder, shell = prefect.port, prefect.folder, prefect.shell

@@ -35,6 +35,9 @@ def test_a_restart_after_a_hard_kill(tmp_path):
     hourly["parameters"]["method"] = "stalling.py:Sequential"
     hourly["schedules"] = [{"cron": "0 0 29 2 *"}]
     hourly["concurrency_limit"] = {"limit": 1, "collision_strategy": "CANCEL_NEW"}  # as in 33ba00e
+    # As in a copy of the file of f113666.
+    folder = {"directory": "{{ $GDFM_WORKING_FOLDER }}"}
+    ours |= {"build": None, "pull": [{"prefect.deployments.steps.set_working_directory": folder}]}
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump(ours | {"deployments": [hourly]}))
     (tmp_path / "stalling.py").write_text(STALLING)
 
