@@ -13,7 +13,7 @@ import jinja2
 
 from gdfm.data_contracts.manifest import PART_TABLES, Part
 from gdfm.data_contracts.spec import naming
-from gdfm.data_contracts.spec.model import REFUNDED, Spec
+from gdfm.data_contracts.spec.model import MAX_USERS_OF_AN_ACCOUNT, REFUNDED, TIED, Spec
 from gdfm.data_contracts.support.quoting import identifier, literal
 from gdfm.data_contracts.support.times import DAY_S
 
@@ -28,7 +28,11 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters.update(identifier=identifier, literal=literal)
 _TEMPLATES.globals.update(
     refunded=REFUNDED,
+    tied=TIED,
+    most_users_of_an_account=MAX_USERS_OF_AN_ACCOUNT,
+    alias_mark=naming.ALIAS_MARK,
     stand_in=naming.STAND_IN,
+    any_stand_in=naming.HAS_STAND_IN,
     time=lambda action: identifier(naming.time_name(action)),
     delay=lambda action: identifier(naming.delay_name(action)),
     logged_time=lambda action: identifier(naming.logged_time_name(action)),

@@ -11,7 +11,22 @@
 
 {# Whether any of these columns has the stand-in of a forgotten id. #}
 {% macro has_stand_in() -%}
-    coalesce({% for name in varargs %}starts_with({{ name }}, {{ stand_in | literal }}) or {% endfor %}false, false)
+    {% set test, text = ("regexp_matches", any_stand_in) if spec.user_alias else ("starts_with", stand_in) %}
+    coalesce({% for name in varargs %}{{ test }}({{ name }}, {{ text | literal }}) or {% endfor %}false, false)
+{%- endmacro %}
+
+{# In an event log: the user in a key, or the alias of a row that has no user. #}
+{% macro owner_of(key) -%}
+    split_part({{ key }}, chr(31), 1)
+{%- endmacro %}
+
+{# Of the clicks before an action that has a `not_before_s`, it goes to the highest by this. #}
+{% macro preference(click_time_s, closes_s) -%}
+    {% if spec.attribution == "first" %}
+    (not_before_s <= {{ closes_s }}, if(not_before_s <= {{ closes_s }}, -{{ click_time_s }}, {{ click_time_s }}))
+    {% else %}
+    {{ click_time_s }}
+    {% endif %}
 {%- endmacro %}
 
 {# Whether a report's file was written again without it. `file` is its row of `inputs`. A forgotten

@@ -1,6 +1,7 @@
 """Runs one SQL model alone, on tables that are written as text.
 
 A table's first line names its columns. `-` is null, `''` is empty text, and `/` joins two ids.
+`@` starts an account.
 `W` is the label window, and `R` the reach of W + 90 days; they can be added to, as in `W+1`.
 
 Where a model gives a row for a row, one table can hold both. What is left of `|` goes in. What is
@@ -16,13 +17,14 @@ import duckdb
 
 from gdfm.data_contracts.manifest import UNKNOWN_INPUT
 from gdfm.data_contracts.spec.model import REFUNDED, Spec
-from gdfm.data_contracts.spec.naming import BETWEEN_IDS
+from gdfm.data_contracts.spec.naming import ALIAS_MARK, BETWEEN_IDS
 from gdfm.sql.loader import fill_in, render
 
 W = 1_000
 CLICKS = Spec("shop", 5_000, 100, [100, W], 100, ["conversion"], [], [], [], click_key=["id"])
 JOINED = replace(CLICKS, shape="joined", behaviours={"refund": REFUNDED})
 EVENTS = replace(JOINED, shape="events", click_key=["user", "item"])
+ALIASED = replace(EVENTS, user_alias="account")
 
 # Each table's columns, as `name=default`. A default is SQL, and a bare name is null.
 _CLICK_REPORT = """id user item click_time_s=0 input_row=row _input=0 _first_row _stand_in
@@ -58,6 +60,10 @@ _TABLES = {
     **dict.fromkeys(["latest_actions", "distinct_actions"], _LATEST),
     **dict.fromkeys(["attributed_actions", "derived_actions", "actions"], _ACTION),
     **dict.fromkeys(["old_actions", "new_actions"], _ACTION),
+    "staged_ties": "owner account time_s input_row=row known_time_s=time_s load=0",
+    "tie_spells": "owner account time_s spell=0 known_time_s=time_s load=0",
+    "account_windows": """action='conversion' order_key join_key='a' not_before_s=0 click_key
+        from_s until_s known_time_s load""",
     "compound_orders": "order_key",
     **dict.fromkeys(["touched", "touched_keys"], "join_key from_s"),
     "changed_reports": "join_key conversion_id time_s",
@@ -73,7 +79,8 @@ _TABLES = {
     "texts": "text",
 }
 _TYPES = {
-    "varchar": r"id|user|item|text|feed|action|status|_stand_in|.*(fate|_key)|conversion_(id|line)",
+    "varchar": r"id|user|item|text|feed|action|status|_stand_in|.*(fate|_key)|conversion_(id|line)"
+    r"|owner|account",
     "boolean": r"_?is_.*|has_.*|stands|was_kept|ends_order|.*_at_\d+s",
     "double": r".*value",
     "bigint[]": r"span_s",
@@ -137,7 +144,9 @@ def _cell(word):
     try:
         return json.loads(word)
     except ValueError:
-        return {"-": None, "''": ""}.get(word, word.replace("/", BETWEEN_IDS))
+        return {"-": None, "''": ""}.get(
+            word, word.replace("/", BETWEEN_IDS).replace("@", ALIAS_MARK)
+        )
 
 
 def _comparable(value):

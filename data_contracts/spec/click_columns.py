@@ -7,6 +7,7 @@ from gdfm.data_contracts.spec.fields import FeatureFields, SpecFields
 from gdfm.data_contracts.spec.model import (
     ORDER_LINE,
     UPDATED_TIME,
+    USER_ALIAS,
     ColumnKind,
     Feature,
     FeatureKind,
@@ -53,6 +54,21 @@ class ClickColumns:
         may_be_blank = "" in self._fields.blank_ids
         self.kept[column.name] = replace(column, kind=kind, optional=may_be_blank, meaning=meaning)
         return self.kept[column.name]
+
+    def add_alias(self, source: str, user: RawColumn) -> list[RawColumn]:
+        """Return the user's column and the alias's. A row may have either alone.
+
+        A click keeps its alias only as a feature, a segment or a key of history.
+        """
+        if plain_name(source) == plain_name(user.source):
+            raise FieldError("user_alias", "is the user's column too. Name one with a second id.")
+        self.kept[user.name] = replace(self.kept[user.name], optional=True)
+        if not any(plain_name(c.source) == plain_name(source) for c in self.kept.values()):
+            alias = RawColumn(USER_ALIAS, "key", "The user alias", True, source=source)
+            return [self.kept[user.name], alias]
+        alias = replace(self.add_key("user_alias", source), optional=True)
+        self.kept[alias.name] = alias
+        return [self.kept[user.name], alias]
 
     def add_derived(self) -> list[str]:
         """Adds the features of time and history, and returns the history's keys."""
@@ -103,6 +119,7 @@ class ClickColumns:
         bins += [feature.name.lower() for feature in self.features if feature.kind == "list"]
         taken = {*bins, *names_for_money(self._fields)}
         given = {ORDER_LINE: self._fields.conversion_line, UPDATED_TIME: self._fields.updated_time}
+        given[USER_ALIAS] = getattr(self._fields, "user_alias", None)
         taken |= {ours for ours, is_given in given.items() if is_given}
         while is_reserved(name, self._actions) or name.lower() in taken:
             name = f"raw_{name}"

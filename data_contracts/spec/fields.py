@@ -275,6 +275,8 @@ class EventsFields(OneKindOfFile, BehaviourFields):
     """The name of a column with the time of the event"""
     user: Text
     """The name of a column that says who did it"""
+    user_alias: Text | None = None
+    """A column with a second id, such as the account. A row with both ties them, from then on"""
     item: Text | None = None
     """The name of a column that says to what. Without it, actions go to any click of the user"""
     click: Texts

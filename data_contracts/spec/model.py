@@ -14,6 +14,8 @@ CLICK = "click"
 IGNORED = "ignored"
 REFUNDED = "^refunded"
 """With the names of the actions, these three are what a behaviour can stand for."""
+TIED = "^tied"
+"""In place of an action: the report that a row has both a user and a `user_alias`."""
 LOST = "lost"
 """The action after which a lead is not expected to convert, in a spec with `has_lost`."""
 
@@ -26,6 +28,10 @@ ORDER_ID, ORDER_LINE, UPDATED_TIME = "conversion_id", "conversion_line", "update
 
 LOGGED_DELAY, LOGGED_FLAG = "conversion_delay_s", "label"
 """The raw columns of `conversion_delay` and `converted`. No feature can have these names."""
+
+USER_ALIAS = "user_alias"
+"""The raw column of that field, unless the clicks keep it under its own name."""
+MAX_USERS_OF_AN_ACCOUNT = 50
 
 STEP_OF_FILE = "step of the file"
 """The behaviour column of a log in which only the files' names say what happened."""
@@ -51,7 +57,7 @@ _DERIVED_KINDS = ("clock", "count", "age")
 _LATER_FIELDS = (
     *("columns", "where", "unnest", "blank_ids", "history", "history_window_s"),
     *("has_value", "has_cost", "has_refunds", "blank_values", "expectations", "has_lost"),
-    *("files",),
+    *("files", "user_alias"),
 )
 """Not in format 1. They are stored only where they are used."""
 
@@ -124,6 +130,8 @@ class Spec:
     conversion_files: str = ""
     click_key: list[str] = field(default_factory=list)
     """The ids by which an action finds its click. Without any, it is in the click's own row."""
+    user_alias: str = ""
+    """The raw column with a second id of the user, by which an action may find a click too."""
     behaviours: dict[str, str] = field(default_factory=dict)
     files: dict[str, list[str]] = field(default_factory=dict)
     """For some behaviours, patterns for the names of the files that hold only those."""

@@ -6,6 +6,10 @@ STAND_IN = "forgotten-"
 """How the random key starts that takes the place of a forgotten id."""
 BETWEEN_IDS = "\x1f"
 """It joins the ids of a key, here and as `chr(31)` in SQL."""
+ALIAS_MARK = "\x1e"
+"""In a key it starts a `user_alias`, which may be spelled like some user."""
+HAS_STAND_IN = f"^{STAND_IN}|[{BETWEEN_IDS}{ALIAS_MARK}]{STAND_IN}[0-9a-f]{{32}}"
+"""A pattern for a forgotten key. With a `user_alias`, each of a key's ids has its own stand-in."""
 
 _RESERVED = {
     *("click_id", "click_time_s", "split", "label", "delay_s", "raw_delay_s", "watched_s"),

@@ -74,6 +74,9 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
     click = ClickColumns(fields, actions, afterwards)
     keys = [click.add_key(field, source) for field, source in key_sources.items()]
     history = click.add_derived()
+    aliases = []
+    if isinstance(fields, EventsFields) and fields.user_alias:
+        keys[0], *aliases = click.add_alias(fields.user_alias, keys[0])
     kept = click.kept | {key.name: key for key in keys}
     segments = set(map(plain_name, fields.segments))
     roles = {
@@ -84,6 +87,7 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
         "behaviours": behaviours,
         "files": {} if isinstance(fields, ClicksFields) else _files(fields, behaviours),
         "click_key": [key.name for key in keys],
+        "user_alias": aliases[0].name if aliases else "",
         "ids": [
             n for n, c in kept.items() if c.kind != "number" or plain_name(c.source) in segments
         ],
@@ -106,6 +110,7 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
             "conversion_files": fields.conversion_files,
         }
     columns = [when, *kept.values(), *cost_columns(fields), *about_actions]
+    columns += [alias for alias in aliases if alias.name not in kept]
     check_header(fields, columns)
     return roles | {
         "raw_columns": columns,

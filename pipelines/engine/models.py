@@ -49,6 +49,11 @@ class Models:
         query = f"from {parquet(paths)}" if paths else f"select {nulls} where false"
         self._cursor.execute(f"create or replace temp view {name} as {query}")
 
+    def create(self, name: str, rows: pl.DataFrame) -> None:
+        """Keep these rows as a table, to which `insert` can add."""
+        self._cursor.register("first_rows", as_arrow(rows))
+        self._cursor.execute(f"create temp table {name} as from first_rows")
+
     def insert(self, name: str, rows: pl.DataFrame) -> None:
         self._cursor.register("more_rows", as_arrow(rows))
         self._cursor.execute(f"insert into {name} by name from more_rows")

@@ -6,6 +6,14 @@ from gdfm.data_contracts.spec.model import Spec
 
 _ZERO_UUIDS = ["00000000-0000-0000-0000-000000000000", "0" * 32]
 """What a phone that refuses tracking sends."""
+_NO_ACCOUNTS = ["0", "-1", "anonymous", "guest", "unknown", "false", "(none)", "-"]
+"""What sites log for a visitor who is not signed in."""
+
+
+def is_no_account(aliases: pl.Series, spec: Spec) -> pl.Series:
+    """Say which values of the spec's `user_alias` stand for none."""
+    is_usual = aliases.cast(pl.String).str.to_lowercase().is_in(_NO_ACCOUNTS).fill_null(True)
+    return is_usual | is_placeholder(aliases, spec)
 
 
 def is_placeholder(ids: pl.Series, spec: Spec) -> pl.Series:

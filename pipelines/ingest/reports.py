@@ -15,19 +15,21 @@ from gdfm.data_contracts.spec.model import (
     REFUND_TIME,
     REFUND_VALUE,
     REFUNDED,
+    TIED,
     UPDATED_TIME,
     VALUE,
     Spec,
 )
 from gdfm.data_contracts.spec.naming import (
+    ALIAS_MARK,
     BETWEEN_IDS,
-    STAND_IN,
+    HAS_STAND_IN,
     earliest_name,
     latest_name,
     time_name,
 )
 from gdfm.pipelines.engine.tables import with_declared_columns
-from gdfm.pipelines.ingest.placeholders import is_placeholder
+from gdfm.pipelines.ingest.placeholders import is_no_account, is_placeholder
 from gdfm.pipelines.ingest.values import only_where
 
 MOST_MONEY = 1e15
@@ -39,7 +41,8 @@ def to_reports(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the click reports and the action reports in rows of one kind of file.
 
-    Besides the raw columns, `rows` have `input_row`, `_input` and `_is_kept`.
+    Besides the raw columns, `rows` have `input_row`, `_input` and `_is_kept`. A row that has both
+    a user and an alias gives a further report among the actions, even if it is ignored.
     """
     if ORDER_ID in rows:
         ids = rows[ORDER_ID]
@@ -51,6 +54,8 @@ def to_reports(
         actions += [_actions(spec, rows, action) for action in spec.actions]
         if spec.has_refunds:
             actions.append(_refunds(spec, rows))
+    if spec.user_alias:
+        actions.append(_ties(spec, rows))
     return as_click_reports(spec, clicks), pl.concat(actions)
 
 
@@ -63,6 +68,10 @@ def as_click_reports(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
 
 def as_action_reports(rows: pl.DataFrame) -> pl.DataFrame:
     return with_declared_columns(rows, ACTION_REPORT_COLUMNS)
+
+
+def without_ties(spec: Spec, actions: pl.DataFrame) -> pl.DataFrame:
+    return actions.filter(pl.col("action") != TIED) if spec.user_alias else actions
 
 
 def log_key(spec: Spec) -> pl.Expr:
@@ -81,7 +90,7 @@ def click_join_key(spec: Spec) -> pl.Expr:
 
 def has_stand_in(*names: str) -> pl.Expr:
     """Say whether any of these columns stands in for a forgotten id."""
-    return pl.any_horizontal(pl.col(names).str.starts_with(STAND_IN)).fill_null(False)
+    return pl.any_horizontal(pl.col(names).str.contains(HAS_STAND_IN)).fill_null(False)
 
 
 def with_join_keys(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
@@ -91,8 +100,33 @@ def with_join_keys(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
 
 def _with_stand_ins(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
     placeholders = [is_placeholder(rows[name], spec) for name in spec.click_key]
+    other_key = pl.lit(None, pl.String)
+    if spec.user_alias:  # a row without a user goes by its alias
+        key = pl.concat_str(_account(spec), *spec.click_key[1:], separator=BETWEEN_IDS)
+        other_key = pl.when(placeholders[0]).then(key)
+        placeholders[0] &= is_no_account(rows[spec.user_alias], spec)
     has_no_id = pl.lit(reduce(or_, placeholders) if placeholders else True)
-    return rows.with_columns(_stand_in=pl.when(has_no_id).then(pl.lit(NO_ID)))
+    return rows.with_columns(_stand_in=pl.when(has_no_id).then(pl.lit(NO_ID)).otherwise(other_key))
+
+
+def _account(spec: Spec) -> pl.Expr:
+    return ALIAS_MARK + pl.col(spec.user_alias).cast(pl.String)
+
+
+def _ties(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
+    user = spec.click_key[0]
+    lacks_one = is_placeholder(rows[user], spec) | is_no_account(rows[spec.user_alias], spec)
+    ties = rows.filter(~lacks_one, "_is_kept", pl.col("event_time_s").is_not_null()).select(
+        "input_row",
+        input="_input",
+        action=pl.lit(TIED),
+        join_key=pl.concat_str(user, _account(spec), separator=BETWEEN_IDS),
+        time_s="event_time_s",
+        logged_time_s="event_time_s",
+        reported_time_s=_column(rows, "reported_time_s"),
+        is_kept="_is_kept",
+    )
+    return as_action_reports(ties)
 
 
 def with_blank_amounts(spec: Spec, rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, pl.Series]]:

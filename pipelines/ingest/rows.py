@@ -10,6 +10,7 @@ from gdfm.data_contracts.spec.model import (
     CLICK,
     CONVERSION,
     COST,
+    IGNORED,
     LOGGED_DELAY,
     LOGGED_FLAG,
     ORDER_ID,
@@ -213,10 +214,13 @@ def _are(behaviours: pl.Series, spec: Spec, *meanings: str) -> pl.Series:
 def _rows_to_fill(
     column: RawColumn, matters: pl.Series | None, read: dict[str, pl.Series], spec: Spec
 ) -> pl.Series | None:
-    """A refund's row may name only its order."""
-    if matters is None or not (column.name in spec.click_key and spec.behaviours_of(REFUNDED)):
+    """A refund's row may name only its order, and an ignored one is read only for its tie."""
+    if matters is None or "behaviour" not in read:
         return matters
-    return matters & ~_are(read["behaviour"], spec, REFUNDED)
+    excused = [IGNORED, REFUNDED] if column.name in spec.click_key else [IGNORED]
+    if not spec.behaviours_of(*excused):
+        return matters
+    return matters & ~_are(read["behaviour"], spec, *excused)
 
 
 def _bad_cells(read: Typed, column: RawColumn, matters: pl.Series | None) -> pl.DataFrame:
@@ -250,6 +254,8 @@ def behaviours_that_must_have(column: RawColumn, spec: Spec) -> list[str]:
     name = "" if column.name in spec.click_inputs else column.name
     if name == UPDATED_TIME:
         return []
+    if spec.user_alias and column.name in (*spec.click_key[:1], spec.user_alias):
+        return []  # either will do
     if name in ("reported_time_s", ORDER_ID, ORDER_LINE):
         return [CONVERSION]
     if column.name in spec.click_key and spec.reads(ORDER_ID):  # a refund may name only its order
@@ -265,6 +271,8 @@ def _behaviours_that_read(column: RawColumn, spec: Spec) -> list[str]:
         return [CONVERSION]
     if name in (*_ABOUT_ACTIONS, ORDER_LINE):
         return [*spec.actions, REFUNDED]
+    if spec.user_alias and column.name in ("event_time_s", *spec.click_key[:1], spec.user_alias):
+        return [CLICK, *spec.actions, REFUNDED, IGNORED]
     if name == UPDATED_TIME or column.name in ("event_time_s", *spec.click_key):
         return [CLICK, *spec.actions, REFUNDED]
     return [CLICK]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 
-from gdfm.data_contracts.spec.model import STEP_OF_FILE, RawColumn, Spec
+from gdfm.data_contracts.spec.model import IGNORED, STEP_OF_FILE, RawColumn, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.ingest.constants import with_constants
 from gdfm.pipelines.ingest.rows import behaviours_that_must_have, sources_of
@@ -44,6 +44,9 @@ def with_unneeded_blanks(table: Table, columns: list[RawColumn], spec: Spec) -> 
         return table
     meaning = spec.behaviours[table.step]
     needed = [column for column in columns if meaning in behaviours_that_must_have(column, spec)]
+    either = [column for column in columns if column.name in (*spec.click_key[:1], spec.user_alias)]
+    if spec.user_alias and meaning != IGNORED and not any(map(table.has, sources_of(either))):
+        needed += either
     # A format that leaves out blank fields may show an optional one only further down.
     others = [column for column in columns if not (table.is_sparse and column.optional)]
     blanks = {name for name in sources_of(others) if not table.has(name)} - {*sources_of(needed)}

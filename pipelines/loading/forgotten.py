@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from gdfm.data_contracts.manifest import Manifest
-from gdfm.data_contracts.spec.model import ORDER_ID, ORDER_LINE, RawColumn, Spec
+from gdfm.data_contracts.spec.model import ORDER_ID, ORDER_LINE, USER_ALIAS, RawColumn, Spec
 from gdfm.data_contracts.store import NewVersion, Version, forgotten_files_in
 from gdfm.pipelines.ingest.categories import canonical, elements
 from gdfm.pipelines.ingest.computed.planning import names_behind
@@ -128,7 +128,11 @@ def forgettable_columns(spec: Spec) -> list[RawColumn]:
     columns = (*spec.raw_columns, *spec.action_columns)
     return [
         *spec.id_columns,
-        *(c for c in columns if c.name in (ORDER_ID, ORDER_LINE) and spec.reads(c.name)),
+        *(
+            c
+            for c in columns
+            if c.name in (ORDER_ID, ORDER_LINE, USER_ALIAS) and spec.reads(c.name)
+        ),
     ]
 
 

@@ -1,7 +1,8 @@
 """Rewrites the files of a version that name forgotten ids.
 
 It comes after clicks and actions are matched. A key gets a random stand-in, the same in every
-file, so that its reports still join and a nameless click keeps its label.
+file, so that its reports still join and a nameless click keeps its label. With a `user_alias`
+each id in a key gets its own, since a tie joins keys by their user alone.
 """
 
 import hashlib
@@ -18,14 +19,14 @@ import pyarrow.parquet as pq
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.derived import history_inputs
 from gdfm.data_contracts.spec.model import CONVERSION, ORDER_ID, ORDER_LINE, REFUNDED, Spec
-from gdfm.data_contracts.spec.naming import BETWEEN_IDS, STAND_IN
+from gdfm.data_contracts.spec.naming import ALIAS_MARK, BETWEEN_IDS, STAND_IN
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.progress import progress
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import Run, read_run, write_run
 from gdfm.pipelines.engine.tables import columns_of, read_table, write_table
 from gdfm.pipelines.ingest.rejected_rows import HIDDEN
-from gdfm.pipelines.ingest.reports import has_stand_in, log_key
+from gdfm.pipelines.ingest.reports import has_stand_in, log_key, without_ties
 from gdfm.pipelines.loading.forgotten import Forgotten
 from gdfm.pipelines.transform.reports import TIME, Kind, Reports, by_minute, sum_counts
 
@@ -62,7 +63,7 @@ def scrub(version: NewVersion, manifest: Manifest, gone: Forgotten, names: list[
                 changed, count = _nameless(rows, spec, gone)
                 clicks += count if name.startswith("clicks/") else 0
                 if "_stand_in" in rows:
-                    changed = _with_key_stand_ins(rows, changed, spec, keys, stand_in)
+                    changed = _with_key_stand_ins(rows, changed, spec, gone, keys, stand_in)
             for holder in (name for name in ("join_key", ORDER_ID, ORDER_LINE) if name in rows):
                 if holder not in spec.click_inputs:
                     changed = _with_stand_ins(changed, holder, spec, gone, keys, stand_in)
@@ -93,14 +94,16 @@ def without_forgotten_repeats(
 
     def drop(kind: Kind, run: Run) -> tuple[Run, int, list[float | None]]:
         rows = read_run(run)
-        keys = (
-            rows["join_key"] if kind == "actions" else rows.with_columns(key=log_key(spec))["key"]
-        )
-        is_gone = _is_forgotten(keys, spec.click_key, spec, gone)
+        keys = rows["join_key"] if kind == "actions" else _click_keys(rows, spec)
+        if spec.user_alias:
+            is_gone = (keys != _with_id_stand_ins(keys, spec, gone, set(), _blank)).fill_null(False)
+        else:
+            is_gone = _is_forgotten(keys, spec.click_key, spec, gone)
         if kind == "actions":
             is_gone |= _is_forgotten(rows[ORDER_ID], [ORDER_ID], spec, gone)
         is_gone &= rows[TIME[kind]] <= last_s[kind]
         lines = rows.filter(is_gone)
+        lines = without_ties(spec, lines) if kind == "actions" else lines
         amounts = lines.filter(action=CONVERSION)["value"].to_list() if kind == "actions" else []
         if kind == "actions" and not spec.behaviours_of(REFUNDED):
             lines = lines.filter(pl.col("action") != REFUNDED, spec.has_action_rows)
@@ -122,6 +125,16 @@ def without_forgotten_repeats(
 
 def _stand_in(secret: bytes, key: str) -> str:
     return STAND_IN + hashlib.blake2b(key.encode(), key=secret, digest_size=16).hexdigest()
+
+
+def _blank(key: str) -> str:
+    return ""
+
+
+def _click_keys(rows: pl.DataFrame, spec: Spec) -> pl.Series:
+    """Only with an alias does `_stand_in` hold any of the log's ids."""
+    key = pl.coalesce("_stand_in", log_key(spec)) if spec.user_alias else log_key(spec)
+    return rows.with_columns(key=key)["key"]
 
 
 def _nameless(rows: pl.DataFrame, spec: Spec, gone: Forgotten) -> tuple[pl.DataFrame, int]:
@@ -146,11 +159,18 @@ def _with_key_stand_ins(
     rows: pl.DataFrame,
     nameless: pl.DataFrame,
     spec: Spec,
+    gone: Forgotten,
     keys: set[str],
     stand_in: Callable[[str], str],
 ) -> pl.DataFrame:
     """Give a stand-in to the clicks that have just lost their key, and add that to `keys`."""
-    had = rows.with_columns(key=log_key(spec))["key"]
+    had = _click_keys(rows, spec)
+    if spec.user_alias:
+        for name in (name for name in (*spec.click_key, spec.user_alias) if name in rows):
+            lost = rows[name].filter(nameless[name].is_null()).drop_nulls().unique()
+            keys.update(f"{name}{BETWEEN_IDS}{one}" for one in lost)
+        now = _with_id_stand_ins(had, spec, gone, keys, stand_in)
+        return nameless.with_columns(_stand_in=pl.when(now != had).then(now).otherwise("_stand_in"))
     is_lost = nameless.select(log_key(spec).is_null() & pl.col("_stand_in").is_null()).to_series()
     keys.update(found := had.filter(is_lost).drop_nulls().unique())
     stand_ins = {key: stand_in(key) for key in found}
@@ -178,6 +198,8 @@ def _with_stand_ins(
 ) -> pl.DataFrame:
     """`keys` are those of the clicks that have just lost an id."""
     texts, names = rows[holder], [holder]
+    if holder == "join_key" and spec.user_alias:
+        return rows.with_columns(_with_id_stand_ins(texts, spec, gone, keys, stand_in))
     if holder == "join_key":
         names = spec.click_key
     elif holder == ORDER_LINE and not spec.reads(ORDER_LINE):
@@ -187,6 +209,29 @@ def _with_stand_ins(
         is_gone |= texts.is_in(list(keys))
     found = texts.filter(is_gone).unique().to_list()
     return rows.with_columns(texts.replace(found, list(map(stand_in, found)))) if found else rows
+
+
+def _with_id_stand_ins(
+    texts: pl.Series, spec: Spec, gone: Forgotten, lost: set[str], stand_in: Callable[[str], str]
+) -> pl.Series:
+    """Replace each forgotten id in keys that join a user or an alias with an item or an alias.
+
+    `lost` has the column and the value of each id that a click has just lost.
+    """
+    pieces = []
+    for place, piece in enumerate(texts.str.splitn(BETWEEN_IDS, 2).struct.unnest()):
+        is_alias, ids = piece.str.starts_with(ALIAS_MARK), piece.str.strip_prefix(ALIAS_MARK)
+        kinds = [(spec.user_alias, ALIAS_MARK, ids.filter(is_alias))]
+        kinds += [(name, "", ids.filter(~is_alias)) for name in spec.click_key[place : place + 1]]
+        stand_ins: dict[str, str] = {}
+        for name, mark, some in kinds:
+            distinct = some.filter(some != "").unique()
+            is_lost = (name + BETWEEN_IDS + distinct).is_in(list(lost))
+            found = distinct.filter(is_lost | _is_forgotten(distinct, [name], spec, gone))
+            stand_ins |= {mark + one: mark + stand_in(name + BETWEEN_IDS + one) for one in found}
+        pieces.append(piece.replace(stand_ins) if stand_ins else piece)
+    first, second = pieces
+    return (first + (BETWEEN_IDS + second).fill_null("")).alias(texts.name)
 
 
 def _is_forgotten(texts: pl.Series, names: list[str], spec: Spec, gone: Forgotten) -> pl.Series:

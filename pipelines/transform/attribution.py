@@ -1,6 +1,7 @@
 """Runs the models from reports to attributed actions, a shard at a time.
 
 The first round needs all the reports of an order together, and the second all of a click key.
+With a `user_alias`, `aliases.py` comes between them.
 """
 
 from collections import Counter
@@ -13,6 +14,7 @@ import polars as pl
 from gdfm.data_contracts.columns import ACTION_COLUMNS
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import ORDER_ID, Spec
+from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.progress import progress
 from gdfm.data_contracts.support.times import END_OF_TIME_S
@@ -21,6 +23,12 @@ from gdfm.pipelines.engine.models import Models, open_models
 from gdfm.pipelines.engine.spill import KeyRange, Run, plan_shards, read_range, write_run
 from gdfm.pipelines.engine.tables import with_declared_columns
 from gdfm.pipelines.ingest.reports import as_action_reports, as_click_reports
+from gdfm.pipelines.transform.aliases import (
+    NO_TIED_CLICKS,
+    OF_CLICK_FATES,
+    build_tied_clicks,
+    find_tied_clicks,
+)
 from gdfm.pipelines.transform.reports import by_minute, inputs_table
 from gdfm.pipelines.transform.touched import BY_KEY, Touched
 
@@ -55,7 +63,9 @@ class Attributed:
         self.crowds.update(other.crowds)
 
 
-def attribute(engine: Engine, manifest: Manifest, touched: Touched, folder: Path) -> Attributed:
+def attribute(
+    engine: Engine, version: NewVersion, manifest: Manifest, touched: Touched, folder: Path
+) -> Attributed:
     spec, inputs = manifest.spec, inputs_table(manifest)
     values = {"until_s": manifest.loads[-1].until_s, "touches_all": not manifest.parts}
     models_of = partial(open_models, engine, spec, **values)
@@ -73,18 +83,33 @@ def attribute(engine: Engine, manifest: Manifest, touched: Touched, folder: Path
     shards = plan_shards(engine, touched.actions, "reports of one order") or [KeyRange(0, 0, 0)]
     latest = list(engine.map(of_orders, shards))
 
-    def of_keys(shard: KeyRange) -> Attributed:
-        def read(runs: list[Run], nothing: pl.DataFrame) -> pl.DataFrame:
-            return read_range(runs, shard) if runs else nothing
-
-        frames = {
-            "staged_clicks": read(touched.clicks, no_clicks),
-            "latest_actions": read_range(latest, shard),
-            "touched": read(touched.keys, NO_KEYS),
-            "old_actions": read(touched.outdated, no_actions),
+    def clicks_of(shard: KeyRange) -> dict[str, pl.DataFrame]:
+        return {
+            "staged_clicks": _read(touched.clicks, shard, no_clicks),
+            "touched": _read(touched.keys, shard, NO_KEYS),
             "inputs": inputs,
         }
+
+    def of_clicks(shard: KeyRange) -> Run:
+        with models_of(clicks_of(shard)) as models:
+            fates = models.fetch("marts/click_fates").select(OF_CLICK_FATES)
+        return write_run(folder / f"{shard.first}.fates", fates, BY_KEY)
+
+    tied: list[Run] = []
+    if spec.user_alias:
+        shards = plan_shards(engine, touched.clicks, "rows with one id") or [KeyRange(0, 0, 0)]
+        fates = list(engine.map(of_clicks, shards))
+        tied = find_tied_clicks(engine, version, manifest, latest, fates, folder)
+
+    def of_keys(shard: KeyRange) -> Attributed:
+        frames = clicks_of(shard) | {
+            "latest_actions": read_range(latest, shard),
+            "old_actions": _read(touched.outdated, shard, no_actions),
+        }
+        if spec.user_alias:
+            frames["tied_clicks"] = _read(tied, shard, NO_TIED_CLICKS)
         with models_of(frames) as models:
+            models.build("marts/click_fates")
             build_attributed_actions(models, spec)
             return _results(models, spec, frames["old_actions"], folder / str(shard.first))
 
@@ -103,9 +128,12 @@ def attribute_in_memory(
     """Return the clicks' `input_row` and time, and the attributed actions, of one unknown file."""
     frames = {"action_reports": actions, "inputs": inputs_table(Manifest("", spec, ""))}
     with open_models(engine, spec, frames, until_s=END_OF_TIME_S) as models:
-        frames = {"latest_actions": latest_actions(models, spec), "inputs": frames["inputs"]}
+        frames = frames | {"latest_actions": latest_actions(models, spec)}
     frames |= {"staged_clicks": staged_clicks(engine, spec, clicks), "touched": NO_KEYS}
     with open_models(engine, spec, frames, until_s=END_OF_TIME_S) as models:
+        models.build("marts/click_fates")
+        if spec.user_alias:
+            build_tied_clicks(models, spec)
         build_attributed_actions(models, spec)
         kept = models.query("select input_row, click_time_s from click_fates where fate = 'click'")
         return kept.sort("input_row"), models.query("from attributed_actions")
@@ -128,12 +156,15 @@ def latest_actions(models: Models, spec: Spec) -> pl.DataFrame:
 
 
 def build_attributed_actions(models: Models, spec: Spec) -> None:
-    """Take `staged_clicks`, `latest_actions`, `touched` and `inputs` to `attributed_actions`."""
-    models.build("marts/click_fates")
+    """Take `click_fates`, `latest_actions` and any `tied_clicks` to `attributed_actions`."""
     models.build("marts/distinct_actions")
     models.build("marts/attributed_actions")
     if spec.has_refunds:
         models.insert("attributed_actions", models.fetch("marts/attributed_refunds"))
+
+
+def _read(runs: list[Run], shard: KeyRange, nothing: pl.DataFrame) -> pl.DataFrame:
+    return read_range(runs, shard) if runs else nothing
 
 
 def _results(models: Models, spec: Spec, old: pl.DataFrame, stem: Path) -> Attributed:

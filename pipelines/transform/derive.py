@@ -112,10 +112,12 @@ def attribute_reports(
     own_names = {*spec.click_inputs, *(feature.name for feature in spec.features)}
     names = [c.name for c in click_report_columns(spec) if c.name not in own_names]
     shared_keys = folder / "shared_keys.npy"
+    # With an alias, a click may take an action that has another key.
+    skips_lone_clicks = not (earlier.parts or spec.user_alias)
 
     def stage_clicks(run: Run) -> Run:
         reports = read_run(run, [*names, *spec.click_key])
-        if not earlier.parts:
+        if skips_lone_clicks:
             reports = without_lone_clicks(now, reports, shared_keys)
         clicks = staged_clicks(engine, spec, reports)
         return write_run(folder / f"{run.path.name}.staged", clicks, BY_KEY)
@@ -124,14 +126,14 @@ def attribute_reports(
         return write_run(folder / f"{run.path.name}.staged", read_run(run), BY_ORDER)
 
     now = store_reports(engine, version, now, "actions", new.actions)
-    if not earlier.parts:
+    if skips_lone_clicks:
         find_shared_keys(engine, now, new, shared_keys)
     staged = list(engine.map(stage_clicks, new.clicks))
     if earlier.parts:
         touched = find_touched(engine, version, earlier, now, Touched(staged, new.actions), folder)
     else:
         touched = Touched(staged, list(engine.map(stage_actions, new.actions)))
-    attributed = attribute(engine, now, touched, folder)
+    attributed = attribute(engine, version, now, touched, folder)
     attributed.changes["added_clicks"] += rows_in(new.clicks, ALL_KEYS) - rows_in(staged, ALL_KEYS)
     delete_runs([*touched.clicks, *touched.actions])
     now, entering = _sort_out_clicks(engine, version, now, new.clicks, attributed, folder)

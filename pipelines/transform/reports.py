@@ -17,6 +17,7 @@ from gdfm.data_contracts.support.times import END_OF_TIME_S
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import KeyRange, Run, plan_ranges, read_range, write_run
 from gdfm.pipelines.engine.tables import read_table, with_declared_columns, write_table
+from gdfm.pipelines.ingest.reports import without_ties
 
 _OF_EVERY_INPUT = ("input", "load", "file_rank", "known_from_s", "after_s", "until_s", "latest_s")
 _OF_A_REPLACED_INPUT = ("replaced_from_s", "cut_row", "replaced_in", "replaced_s")
@@ -106,6 +107,7 @@ def held_reports(version: NewVersion, manifest: Manifest, kind: Kind) -> Iterabl
     for reports in manifest.reports:
         if reports.kind == kind and reports.last_due_s > until_s:
             rows = read_table(version.path(reports.file), names).with_columns(due_s=DUE_S[kind])
+            rows = rows if kind == "clicks" else without_ties(manifest.spec, rows)
             yield rows.filter(pl.col("due_s") > until_s)
 
 

@@ -67,6 +67,10 @@ def find_touched(
         scan("actions", _files_with_changes(earlier, now, "actions"))
         models.build("changes/changed_reports")
         _add_new_reports(models, new)
+        if spec.user_alias:
+            first_s = models.lowest("changed_reports", "time_s")
+            scan("actions", stored_files(now, "actions", first_s - reach_s))
+            models.insert("changed_reports", models.fetch("changes/tied_reports"))
 
         # An order's earlier reports may in turn be in reach of still earlier ones.
         files: list[str] | None = None

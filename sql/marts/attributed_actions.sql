@@ -1,4 +1,5 @@
 -- One row per order and other action, with the click that it goes to and its fate.
+{% from "macros.sql" import preference with context %}
 with moments as materialized (
     select
         join_key,
@@ -72,6 +73,25 @@ credited as (
     from timed
     {% endif %}
 )
+{% if spec.user_alias %}
+, through_account as (
+    -- A click of the same account may suit better. That is known no earlier than the ties are.
+    select own.* replace (
+        coalesce(other.click_row, own.click_row) as click_row,
+        coalesce(other.click_time_s, own.click_time_s) as click_time_s,
+        coalesce(other.closes_s, own.closes_s) as closes_s,
+        greatest(other.known_time_s, own.known_time_s) as known_time_s,
+        greatest(other.load, own.load) as load
+    )
+    from credited as own
+    left join tied_clicks as other
+        on own.action = other.action and own.order_key = other.order_key and own.join_key = other.join_key
+        and (
+            own.click_row is null
+            or {{ preference("other.click_time_s", "other.closes_s") }} > {{ preference("own.click_time_s", "own.closes_s") }}
+        )
+)
+{% endif %}
 select
     click_row,
     coalesce(click_time_s, time_s) as filed_s,
@@ -105,4 +125,4 @@ select
     reports,
     lines,
     other_clicks
-from credited
+from {{ "through_account" if spec.user_alias else "credited" }}

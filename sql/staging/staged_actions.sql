@@ -14,6 +14,9 @@ with due as (
     from action_reports as report
     join inputs as file using (input)
     where greatest(logged_time_s, reported_time_s) <= $until_s
+    {% if spec.user_alias %}
+        and action <> {{ tied | literal }}
+    {% endif %}
 ),
 named as (
     -- Order ids get used again: by another user after W, or by anyone once out of reach.

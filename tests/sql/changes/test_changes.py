@@ -1,6 +1,6 @@
 """What a load touches, and what it has changed."""
 
-from sql_models import EVENTS, assert_rows, run
+from sql_models import ALIASED, EVENTS, assert_rows, run
 
 TOUCHED = "join_key from_s \n a R+50"
 
@@ -109,3 +109,18 @@ def test_a_load_counts_what_it_added_restated_and_withdrew():
         2            1                1            2               1"""
     rows = run("changes/change_counts", click_fates=clicks, old_actions=old, new_actions=new)
     assert_rows(rows, counts)
+
+
+def test_a_change_reaches_the_later_actions_of_its_accounts():
+    stored = """
+        join_key action     time_s | time_s
+        pc/@ann  ^tied      10     |
+        tv/@ann  ^tied      10     |
+        tv/@bob  ^tied      20     |
+        tv/hat   conversion 99     |
+        tv/cap   conversion 100    | 100
+        @ann/hat cart       200    | 200
+        @bob/hat conversion 200    |"""
+    changed = "join_key time_s\npc/hat 100"
+    rows = run("changes/tied_reports", ALIASED, stored_actions=stored, changed_reports=changed)
+    assert_rows(rows, stored)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from sql_models import CLICKS, EVENTS, assert_rows, run
+from sql_models import ALIASED, CLICKS, EVENTS, assert_rows, run
 
 from gdfm import sql
 
@@ -42,6 +42,24 @@ def test_an_action_is_known_when_reported_or_else_no_earlier_than_its_load():
         7         1     40     901             |"""
     rows = run("staging/staged_actions", action_reports=reports, inputs=inputs, until_s=900)
     assert_rows(rows, reports)
+
+
+def test_a_tie_stands_once_due_and_matters_if_it_leads_to_an_action():
+    inputs = """
+        input known_from_s replaced_from_s
+        0     0            40
+        1     500          -"""
+    reports = """
+        input_row input action join_key time_s | owner account known_time_s
+        1         0     ^tied  pc/@ann  39     | pc    @ann    39
+        2         0     ^tied  pc/@ann  40     |
+        3         1     ^tied  tv/@ann  40     | tv    @ann    500
+        4         1     ^tied  tv/@bob  600    | tv    @bob    600
+        5         1     ^tied  car/@bob 600    |
+        6         1     ^tied  pc/@ann  901    |
+        7         1     cart   pc/hat   600    |"""
+    given = {"action_reports": reports, "latest_actions": "join_key\npc/hat", "inputs": inputs}
+    assert_rows(run("staging/staged_ties", ALIASED, until_s=900, **given), reports)
 
 
 def orders_among(reports, spec):
