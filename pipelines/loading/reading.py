@@ -22,7 +22,7 @@ from gdfm.pipelines.engine.spill import fresh_folder, write_run
 from gdfm.pipelines.engine.tables import arrow_schema, conform
 from gdfm.pipelines.ingest import blocks
 from gdfm.pipelines.ingest.rejected_rows import Rejections
-from gdfm.pipelines.ingest.reports import to_reports, with_blank_amounts
+from gdfm.pipelines.ingest.reports import to_reports, with_blank_amounts, without_ties
 from gdfm.pipelines.ingest.row_validation import FileFields, Piece, own_time, validate_rows
 from gdfm.pipelines.loading.inputs import Inputs
 from gdfm.pipelines.loading.time_counts import TimeCounts
@@ -244,7 +244,8 @@ def _spill_reports(
     tallies = Tallies()
     if "behaviour" in rows and (ignored := spec.behaviours_of(IGNORED)):
         is_ignored = rows["behaviour"].is_in(ignored)
-        are_kept, rows = rows["_is_kept"].filter(is_ignored), rows.filter(~is_ignored)
+        are_kept = rows["_is_kept"].filter(is_ignored)
+        rows = rows if spec.user_alias else rows.filter(~is_ignored)  # a login ties two ids
         tallies.fates.update(ignored=int(are_kept.sum()), left_out=int((~are_kept).sum()))
     rows, odd = with_blank_amounts(spec, rows)
     if LOGGED_FLAG in rows:
@@ -261,7 +262,7 @@ def _spill_reports(
     times_s = clicks["click_time_s"].filter(clicks["_is_kept"])
     tallies.click_times = TimeCounts.of(times_s.filter(times_s >= first_s))
     tallies.early_clicks = len(times_s) - tallies.click_times.rows
-    tallies.action_times = TimeCounts.of(actions.select(DUE_S["actions"]).to_series())
+    tallies.action_times = TimeCounts.of(without_ties(spec, actions).select(DUE_S["actions"])[:, 0])
     reported_s = actions["reported_time_s"]
     tallies.last_report_s = (
         pl.select(reported_s.filter(reported_s <= time.time())).max().item() or 0
