@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
+from gdfm.data_contracts.spec.assignments import parse_fields
 from gdfm.data_contracts.spec.model import DATASETS, PROTOCOLS
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import AnyPath, Flag
@@ -140,6 +141,16 @@ class Init:
     ] = None
     time_zone: Annotated[str | None, Flag("of times that name none (default: UTC)", "ZONE")] = None
     subfolders: Subfolders = False
+    fields: Annotated[
+        Mapping[str, Any] | None,
+        Flag(
+            "state a field of the spec, so that it is not guessed; may be repeated",
+            "FIELD=VALUE",
+            name="--set",
+            plain_type=dict[str, Any] | None,
+            combine=parse_fields,
+        ),
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -8,21 +8,21 @@ import polars as pl
 from gdfm.data_contracts.spec.derived import CLOCK_MEANINGS
 from gdfm.data_contracts.spec.fields import MAX_FEATURES
 from gdfm.data_contracts.spec.model import MAX_ALL_BINS
-from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.money import as_amounts
-from gdfm.pipelines.draft_spec.names import has_word, ranked
+from gdfm.pipelines.draft_spec.names import has_word, named, ranked
 from gdfm.pipelines.draft_spec.roles import Roles
 from gdfm.pipelines.draft_spec.sample import Sample
-from gdfm.pipelines.draft_spec.times import as_times
+from gdfm.pipelines.draft_spec.times import formats_of_column
 from gdfm.pipelines.draft_spec.trial import Trial
 from gdfm.pipelines.ingest.numbers import to_whole_numbers
+from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.ingest.values import cleaned
 from gdfm.pipelines.validation.leaks import LEAKING_SHARE, certain_share
 
-_NUMBER_BINS = 32
+_NUMBER_BINS, _FEWEST_BINS = 32, 3
 _BINS_PER_VALUE, _SPARE_BINS = 4, 1_000
 """Values that come after pretraining are hashed, and should seldom meet."""
 _MOST_BINS = min(150_000, MAX_ALL_BINS // MAX_FEATURES)
@@ -33,58 +33,120 @@ _LEAK = "it tells whether the click converted, which is not known at click time"
 
 _LIST_NAME = r"tags|labels|keywords|interests|categories|genres|topics|segments|ids|list"
 _SMALL_COUNTS = 12
+_ENOUGH_VALUES = 20_000
+_FEW_CHANGES = 0.02
+_OF_A_DEAL = (
+    r"stage|probab|forecast|weighted|expected|clos(e|ed|ing)|converted|lost|reason|fiscal|modif"
+    r"|updated|activit|^(hs)?(deal|lead|opportunity|loan|application|current|trial)?(status|score)$"
+    r"|^(hs|notes)?(last|latest|next|recent)(?!name)|^(days|time)(in|to|since|open)|rotten|overdue"
+    r"|^(hs)?(num(ber)?(of)?)(associated|contact|notes|times|sales|calls|emails|meetings|touch)"
+    r"|(notes|files|messages|products|followers|participants|push)count|^(is)?(active|archived)$"
+    r"|^(amount|value|dealvalue|mrr|arr|acv|tcv)|^(deal|opportunity)age|salescycle|lineitem"
+)
+"""In a table whose rows are edited, these are kept up to date."""
+_WORDS_OF_A_DEAL = r"won|win|rating|outcome|decision|approved|funded|churn(ed)?|cancell?ed"
 
 
 def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> None:
     keys, clicks = roles.keys[0], trial.clicks
-    taken = {column.source for column in trial.spec.raw_columns if column.kind != "flag"}
-    taken.update(log.clocks.values())
+    taken = {log.find(column.source) for column in trial.spec.raw_columns if column.kind != "flag"}
     if draft.values["shape"] == "clicks":
-        taken.update(draft.values.get(field, "") for field in ("value", "refund_value"))
+        taken.update(log.find(draft.values.get(field)) for field in ("value", "refund_value"))
     taken -= set(keys) if draft.values["shape"] == "events" else set()
     columns = {
-        name: cleaned(log[name].gather(clicks["input_row"]), "text")
+        name: log.clean(name, "text").gather(clicks["input_row"])
         for name in log.names
         if name not in taken
     }
     history = keys if draft.values["shape"] == "events" else _user_column(columns, clicks)
+    if "history" in draft.given:
+        history = [log.find(name) or name for name in draft.given["history"]]
     clock = _time_features(clicks["click_time_s"])
+    draft.gap()
+    if draft.given.get("features"):
+        draft.set("features", None)
+        clock = [name for name in clock if not matches(name, list(draft.values["features"]))]
+    else:
+        later = _known_later(roles, log, columns, clicks, draft)
+        columns = {} if "features" in draft.given else columns
+        _set_features(log, columns, clicks, [*keys], history, later, bool(clock), draft)
+    draft.set("time_features", clock, "Of the click, in time_zone.")
+    note = "For each of these: its earlier clicks and actions, and the time since the last."
+    draft.set("history", history, note)
+
+
+def _set_features(
+    log: Sample,
+    columns: dict[str, pl.Series],
+    clicks: pl.DataFrame,
+    keys: list[str],
+    history: list[str],
+    later: dict[str, str],
+    has_clock: bool,
+    draft: Draft,
+) -> None:
     features: dict[str, tuple[Any, str]] = {}
     left_out = []
     for name, values in columns.items():
-        filled = cleaned(values).drop_nulls()
+        if name in later:
+            left_out.append((name, later[name]))
+            continue
+        filled = log.clean(name).gather(clicks["input_row"]).drop_nulls()
         kind = "category" if name in (*keys, *history) else _guess_kind(name, filled, log, draft)
         reason = _reason_to_leave_out(name, values, clicks, kind, log)
         if not reason and name in history[:1] and _share_of_own_values(filled) > 0.5:
             reason = "few users come back, and history describes those who do"
-        if not reason and clock and name.strip().lower() in CLOCK_MEANINGS:
+        if not reason and has_clock and name.strip().lower() in CLOCK_MEANINGS:
             reason = "time_features has it"
         if reason or len(features) == MAX_FEATURES:
             left_out.append((name, reason or "there are too many features"))
         else:
             features[name] = _feature(kind, values, log.share)
-    if not features and history:  # a spec needs one
-        features[history[0]] = _feature("category", columns[history[0]], log.share)
-        left_out = [(name, reason) for name, reason in left_out if name != history[0]]
-    if not features:
-        raise GdfmError(
-            f"{log.table.path} has no column that describes a click, so a model has nothing to "
-            f"learn from. {' '.join(_notes(left_out)[:5])}"
-        )
-    draft.gap()
-    draft.section(
-        "features",
-        features,
+    if not features:  # a spec needs one
+        name = log.free_name("every_click")
+        draft.compute(name, "'all'", f"No column describes a click, so {name} stands in for one.")
+        features[name] = {"kind": "category", "bins": _FEWEST_BINS}, "the same for all"
+    note = (
         "Keep only what is known at click time. Kinds are guessed: a number has an order, a "
-        "category has none, and a list is several categories.",
+        "category has none, and a list is several categories."
     )
+    draft.section("features", features, note)
     for note in _notes(left_out):
         draft.comment(note, indent=2)
-    if clock:
-        draft.set("time_features", clock, "Of the click, in time_zone.")
-    if history:
-        note = "For each of these: its earlier clicks and actions, and the time since the last."
-        draft.set("history", history, note)
+
+
+def _known_later(
+    roles: Roles, log: Sample, columns: dict[str, pl.Series], clicks: pl.DataFrame, draft: Draft
+) -> dict[str, str]:
+    """Return the columns that are written after the click, each with the reason to think so."""
+    reasons = {name: draft.spent[name] for name in columns if name in draft.spent}
+    for name in ranked(columns, f"^({names.SYNC_TOOL})"):
+        reasons.setdefault(name, "a sync tool has added it")
+    if not roles.is_edited:
+        return reasons
+    converted = clicks["delay_s"].is_not_null()
+    lost = log.find(draft.values.get("lost_time"))
+    is_lost = (
+        log.clean(lost).gather(clicks["input_row"]).is_not_null() if lost else converted.clear()
+    )
+    for name, values in columns.items():
+        if name in reasons:
+            continue
+        if named([name], _OF_A_DEAL, unless=names.OF_THE_PAST) or has_word(name, _WORDS_OF_A_DEAL):
+            reasons[name] = "by its name, it changes as the lead moves on"
+        elif roles.keys[0] and _changes_between_versions(log[name], log[roles.keys[0][0]]):
+            reasons[name] = "it changes between the rows of one lead"
+        elif _never_convert(values.is_null(), converted):
+            reasons[name] = "no lead without it converts, as if it were filled in later"
+        elif lost and _gives_away(values, is_lost):
+            reasons[name] = "it tells whether the lead was lost"
+    return reasons
+
+
+def _changes_between_versions(cells: pl.Series, ids: pl.Series) -> bool:
+    rows = pl.DataFrame({"id": ids, "cell": cells}).filter(ids.is_duplicated() & ids.is_not_null())
+    leads = rows["id"].n_unique()
+    return rows.n_unique() - leads > max(_FEW_NAMES, _FEW_CHANGES * leads)
 
 
 def _feature(kind: str, values: pl.Series, sampled_share: float) -> tuple[dict[str, Any], str]:
@@ -146,7 +208,7 @@ def _reason_to_leave_out(
         return "no click with its usual value converts, as if it counted later conversions"
     if has_word(name, names.AFTERWARDS) and not has_word(name, names.BEFOREHAND):
         return "by its name, it may be updated after the click"
-    if as_times(log, name, None) is not None or (
+    if formats_of_column(log, name, None) or (
         has_word(name, names.CALENDAR) and _follows_the_clock(values, clicks)
     ):
         return "it is a time, whose values do not come again"
@@ -162,19 +224,24 @@ def _share_of_own_values(filled: pl.Series) -> float:
 
 
 def _gives_label_away(values: pl.Series, clicks: pl.DataFrame) -> bool:
-    rows = pl.DataFrame({"value": values, "converted": clicks["delay_s"].is_not_null()})
-    counts = rows.group_by("value").agg(ones=pl.sum("converted"), clicks=pl.len()).sort("value")
+    return _gives_away(values, clicks["delay_s"].is_not_null())
+
+
+def _gives_away(values: pl.Series, label: pl.Series) -> bool:
+    rows = pl.DataFrame({"value": values, "label": label})
+    counts = rows.group_by("value", maintain_order=True).agg(ones=pl.sum("label"), clicks=pl.len())
     ones, both = (counts[name].cast(pl.Int64).to_numpy() for name in ("ones", "clicks"))
     return certain_share(ones, both - ones) >= LEAKING_SHARE
 
 
 def _rules_conversions_out(values: pl.Series, clicks: pl.DataFrame) -> bool:
-    is_usual, converted = (
-        values.eq_missing(values.mode().sort()[0]),
-        clicks["delay_s"].is_not_null(),
-    )
-    expected = is_usual.sum() * converted.sum() / len(values)
-    return expected >= _SURE_CONVERSIONS and not (is_usual & converted).any()
+    is_usual = values.eq_missing(values.mode().sort()[0])
+    return _never_convert(is_usual, clicks["delay_s"].is_not_null())
+
+
+def _never_convert(rows: pl.Series, converted: pl.Series) -> bool:
+    expected = int(rows.sum()) * int(converted.sum()) / len(rows)
+    return expected >= _SURE_CONVERSIONS and not (rows & converted).any()
 
 
 def _follows_the_clock(values: pl.Series, clicks: pl.DataFrame) -> bool:
@@ -189,6 +256,7 @@ def _guess_kind(name: str, values: pl.Series, log: Sample, draft: Draft) -> str:
     """Return the kind of feature of values without blanks. This may set the draft's `decimal`."""
     if values.is_empty():
         return "category"
+    values = values.gather_every(1 + len(values) // _ENOUGH_VALUES)
     if _are_lists(name, values):
         return "list"
     if values.str.contains("^0[0-9]|^[0-9]{16,}$").any():

@@ -7,12 +7,11 @@ import polars as pl
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed, plain_name
 from gdfm.pipelines.draft_spec import names
-from gdfm.pipelines.draft_spec.behaviours import behaviours_of, click_value, conversion_value
-from gdfm.pipelines.draft_spec.draft import Draft
+from gdfm.pipelines.draft_spec.behaviours import are_conversions, behaviours_of, click_values
+from gdfm.pipelines.draft_spec.draft import Draft, question
 from gdfm.pipelines.draft_spec.names import named, ranked
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.ingest.table import matches
-from gdfm.pipelines.ingest.values import cleaned
 
 _PLACEHOLDER = (
     r"(?i)^(?:[0-]+(?:\.0)?|-1(?:\.0)?|\?|unknown|anonymous|anon|guest|nil|missing|default)$"
@@ -26,10 +25,10 @@ _MANY_PEOPLE, _CROWD_SHARE = 100, 0.05
 class Events:
     """The start of an event log."""
 
-    def __init__(self, log: Sample, behaviour: str, candidates: list[str]) -> None:
-        self._log, self._behaviour = log, behaviour
+    def __init__(self, log: Sample, behaviour: str, candidates: list[str], draft: Draft) -> None:
+        self._log, self._behaviour, self._draft = log, behaviour, draft
         self._what = behaviours_of(log, behaviour)
-        self._is_conversion = self._what == conversion_value(log, behaviour)
+        self._is_conversion = are_conversions(log, behaviour, draft)
         self._sessions = ranked(candidates, "session(id)?$")
         self._ids = [
             name
@@ -60,10 +59,12 @@ class Events:
                 if passed := [n for n in by_name if self._filled(n, is_click) < most - 0.01]:
                     why += f", since {', '.join(passed)} is blank on more rows"
                 return user, why
-        raise GdfmError(
-            f"{self._log.table.path} is an event log, and needs a column that says who did it, on "
-            "both clicks and conversions."
-            + (f" {by_name[0]} is blank on most of one of them." if by_name else "")
+        blank = f" {by_name[0]} is blank on most of one of them." if by_name else ""
+        raise question(
+            f"{self._log.table.path} is an event log. Which column says who did it, on both clicks "
+            f"and conversions?{blank}",
+            "user",
+            [name for name in self._ids if name not in by_name],
         )
 
     def item(self, user: str) -> str | None:
@@ -108,11 +109,11 @@ class Events:
         return max(found, key=found.__getitem__, default=None)
 
     def _clicks(self, item: str | None) -> pl.Series:
-        click = click_value(self._log, self._behaviour, item)
-        return (self._what == (click or "")).fill_null(False)
+        clicks = click_values(self._log, self._behaviour, item, self._draft)
+        return self._what.is_in(clicks).fill_null(False)
 
     def _values(self, name: str) -> pl.Series:
-        values = cleaned(self._log[name], "key")
+        values = self._log.clean(name, "key")
         return values.set(values.is_in(placeholders(values)).fill_null(False), None)
 
     def _filled(self, name: str, is_click: pl.Series) -> float:
@@ -158,9 +159,8 @@ def placeholders(ids: pl.Series, *, are_people: bool = False) -> list[str]:
 
 def guess_blank_ids(keys: list[pl.Series], others: list[pl.Series], draft: Draft) -> None:
     """Set `blank_ids`. `keys` join clicks and actions; few rows should share any of `others`."""
-    keys = [cleaned(cells, "key") for cells in keys]
     blanks = {value for ids in keys for value in placeholders(ids)}
-    for ids in (*keys[:1], *(cleaned(cells, "key") for cells in others)):
+    for ids in (*keys[:1], *others):
         blanks.update(placeholders(ids, are_people=True))
     blanks |= {"" for ids in keys if ids.null_count() > _BLANK_SHARE * len(ids)}
     if blanks:
@@ -168,7 +168,9 @@ def guess_blank_ids(keys: list[pl.Series], others: list[pl.Series], draft: Draft
         draft.set("blank_ids", sorted(blanks), note)
 
 
-def join_columns(clicks: Sample, conversions: Sample, times: list[str]) -> tuple[str, str]:
+def join_columns(
+    clicks: Sample, conversions: Sample, times: list[str], draft: Draft
+) -> tuple[str, str]:
     """Return a column that is unique among clicks, and the conversions' that refers to it."""
 
     def score(name: str, other: str) -> float:
@@ -183,6 +185,12 @@ def join_columns(clicks: Sample, conversions: Sample, times: list[str]) -> tuple
     others = [
         n for n in conversions.names[:100] if n not in times and not named([n], names.CONVERSION_ID)
     ]
+    if click_id := clicks.find(draft.values.get("click_id")):
+        unique = [click_id]
+    if reference := conversions.find(draft.values.get("conversion_click_id") or click_id):
+        if click_id:
+            return click_id, reference
+        others = [reference]
     scores = {(name, other): score(name, other) for name in unique[:20] for other in others}
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None or scores[best] < 0.05:
@@ -204,4 +212,10 @@ def _is_unique(clicks: Sample, name: str) -> bool:
     """Return whether a column tells clicks apart, not counting placeholders and blanks."""
     ids = clicks.filled(name)
     ids = ids.filter(~ids.is_in(placeholders(ids, are_people=True)))
+    if named([name], "id$") and (
+        created := named(clicks.names, "click(ed)?(at|time)", names.STARTS[0])
+    ):
+        # The versions of a row share both.
+        versions = pl.DataFrame({"id": clicks.clean(name), "created": clicks[created]})
+        ids = versions.filter(pl.col("id").is_in(ids.implode())).unique()["id"]
     return ids.n_unique() > 0.9 * len(ids) and 10 * len(ids) > len(clicks.cells)

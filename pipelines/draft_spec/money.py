@@ -3,9 +3,10 @@
 import polars as pl
 
 from gdfm.pipelines.draft_spec import names
-from gdfm.pipelines.draft_spec.behaviours import behaviours_of
+from gdfm.pipelines.draft_spec.behaviours import are_conversions
 from gdfm.pipelines.draft_spec.draft import Draft, inline
 from gdfm.pipelines.draft_spec.names import has_word, named, ranked
+from gdfm.pipelines.draft_spec.roles import Roles
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.trial import Trial
 from gdfm.pipelines.ingest.numbers import currencies_in, to_numbers
@@ -13,23 +14,27 @@ from gdfm.pipelines.ingest.values import cleaned
 
 _WORTH = (
     rf"({names.BUYS}|basket|cart).*(revenue|amount|value|total)|revenue|gmv|turnover",
+    "^(deal|opportunity|closed?|contract|won)(value|amount|size)|^amount$",
     "amount|^(grand)?total|^value|^payout|^commission",
+    "^(mrr|arr|acv|tcv)(usd|eur|gbp)?$",
     "price$",
 )
 _NOT_WORTH = (
     r"refund|tax|vat$|shipping|discount|quantity|qty|ltv|lifetime|cost|bid|budget|currency|params"
-    r"|items$|count$|days|times?$"
+    r"|items$|count$|days|times?$|expected|weighted|forecast|projected|declared"
+    r"|(annual|monthly|company)revenue|income"
 )
 _ONE_CURRENCY = "usd|eur|gbp"
 _COST, _NOT_COST = "cost|cpc|spend|spent", "max|avg|average|shipping|goods|unit|product|item|time"
 _MANY_ZEROS = 0.05
+_PROBE = 200
 
 
-def guess_money(samples: list[Sample], trial: Trial, draft: Draft) -> None:
+def guess_money(roles: Roles, samples: list[Sample], trial: Trial, draft: Draft) -> None:
     clicks, log = samples[0], samples[-1]
     is_sale = _are_sales(log, trial, draft)
-    value, amounts = _value(log, is_sale, draft)
-    costs = [name for name in clicks.names if has_word(name, _COST)]
+    value, amounts = _value(log, is_sale, roles.has_stages, draft)
+    costs = [name for name in clicks.names if "cost" not in draft.given and has_word(name, _COST)]
     costs = [name for name in costs if not has_word(name, f"{_NOT_COST}|{names.BEFOREHAND}")]
     rows = trial.clicks["input_row"]
     cost = next((n for n in costs if _any_above_0(clicks, n, clicks[n].gather(rows), draft)), None)
@@ -47,6 +52,13 @@ def guess_money(samples: list[Sample], trial: Trial, draft: Draft) -> None:
 def as_amounts(name: str, cells: pl.Series, log: Sample, draft: Draft) -> pl.Series | None:
     """Return the numbers, or None unless nearly all cells are. This may set `decimal`."""
     values = cleaned(cells)
+    plain = values.cast(pl.Float64, strict=False)
+    is_plain = plain.count() == values.count() and plain.is_finite().all()
+    if is_plain and log.table.dialect.separator != ";" and draft.values.get("decimal") != ",":
+        return plain
+    probe = values.drop_nulls().head(_PROBE)
+    if max(to_numbers(probe, mark, "", name).count() for mark in ".,") < 0.9 * len(probe):
+        return None
     readings = {mark: to_numbers(values, mark, "", name) for mark in ".,"}
     most = max(numbers.count() for numbers in readings.values())
     if most < 0.999 * values.count():
@@ -60,14 +72,20 @@ def as_amounts(name: str, cells: pl.Series, log: Sample, draft: Draft) -> pl.Ser
 
 def _are_sales(log: Sample, trial: Trial, draft: Draft) -> pl.Series:
     if behaviour := draft.values.get("behaviour"):
-        return behaviours_of(log, behaviour).eq_missing(str(draft.values["conversion"]))
+        return are_conversions(log, behaviour, draft)
     if draft.values["shape"] == "joined":
         return pl.repeat(True, len(log.cells), eager=True)
     sold = trial.clicks.drop_nulls("delay_s")["input_row"]
     return pl.int_range(len(log.cells), eager=True).is_in(sold.cast(pl.Int64).implode())
 
 
-def _value(log: Sample, is_sale: pl.Series, draft: Draft) -> tuple[str | None, pl.Series]:
+def _value(
+    log: Sample, is_sale: pl.Series, has_stages: bool, draft: Draft
+) -> tuple[str | None, pl.Series]:
+    if "value" in draft.given:
+        name = log.find(draft.given["value"])
+        amounts = as_amounts(name, log[name].filter(is_sale), log, draft) if name else None
+        return name, pl.Series(dtype=pl.Float64) if amounts is None else amounts
     usable = [name for name in log.names if not has_word(name, f"{names.BEFOREHAND}|id")]
     converted = [name for name in usable if named([name], _ONE_CURRENCY)]
     unreadable: list[str] = []
@@ -79,7 +97,7 @@ def _value(log: Sample, is_sale: pl.Series, draft: Draft) -> tuple[str | None, p
             continue
         # In a click's own row, a price that every click has says nothing of its order.
         others = log[name].filter(~is_sale)
-        if draft.values["shape"] != "clicks" or _are_mostly_blank(others):
+        if draft.values["shape"] != "clicks" or has_stages or _are_mostly_blank(others):
             return name, amounts
     for name in unreadable[:1]:
         draft.gap()
@@ -96,7 +114,7 @@ def _set_value(
     varies = currency and cleaned(log[currency].filter(is_sale)).drop_nulls().n_unique() > 1
     if len(currencies_in(log[name])) > 1:
         currency, varies = "The currency", True
-    if varies:
+    if varies and "value" not in draft.given:
         draft.comment(f"{currency} varies. Bring {name} to one currency under `columns`, to use:")
         draft.offer(f"value: {inline(name)}")
         return

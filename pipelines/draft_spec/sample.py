@@ -1,26 +1,33 @@
-"""Reads the start of each kind of file, and then an even sample of all of it."""
+"""Reads the start of each kind of file, and then an even sample of all of it.
 
+Both are read through the draft's `unnest`, `columns` and `where`, as preprocessing would.
+"""
+
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import polars as pl
 
+from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.names import plain_name
+from gdfm.data_contracts.support.names import plain_name, suggestion
 from gdfm.data_contracts.support.progress import progress
+from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.ingest.computed.planning import names_in_where
+from gdfm.pipelines.ingest.computed.reshaping import reshaped
 from gdfm.pipelines.ingest.reading import open_table
-from gdfm.pipelines.ingest.table import Table, cell, describe_fault
+from gdfm.pipelines.ingest.table import Table, cell, describe_fault, matches, printable
 from gdfm.pipelines.ingest.values import cleaned
 from gdfm.pipelines.sources.source import Source
 
 _HEAD_ROWS = 200_000
 _MOST_ROWS = 500_000
 _MOST_CELLS = 10_000_000
+_PROBE = 2_000
 _FEW_ROWS = 0.01
-_DATE = r"^[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}$"
-_TIME_OF_DAY = r"(?i)^[0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]+)?)?( ?[ap]m)?$"
 _AS_TEXT = "list"
 """This kind's cells are text, and JSON where the file has a list."""
 
@@ -32,94 +39,112 @@ class Sample:
     table: Table
     names: list[str]
     sources: list[Source]
+    reading: Spec
+    """The spec by whose SQL the rows were read."""
     cells: pl.DataFrame = field(default_factory=pl.DataFrame)
     share: float = 1.0
     """Of the log's rows."""
-    clocks: dict[str, str] = field(default_factory=dict)
-    """For a column of dates, the one with their times of day, which are read with it."""
+    is_whole: bool = True
+    _cleaned: dict[tuple[str, str], pl.Series] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.cells)
 
     def __getitem__(self, name: str) -> pl.Series:
-        cells = self.cells[cell(self.names.index(name))]
-        if name not in self.clocks:
-            return cells
-        both = [cleaned(cells), cleaned(self[self.clocks[name]])]
-        return pl.select(pl.concat_str(both, separator=" ", ignore_nulls=True)).to_series()
+        return self.cells[cell(matches(name, self.names)[0])]
+
+    def find(self, name: str | None) -> str | None:
+        """Return the log's own spelling of a column's name, if it has that column."""
+        return next((self.names[place] for place in matches(name or "", self.names)), None)
+
+    def free_name(self, name: str) -> str:
+        """Return a name for a computed column that hides none of the log's."""
+        return self.free_name(f"our_{name}") if self.find(name) else name
+
+    def clean(self, name: str, kind: str = "") -> pl.Series:
+        """Return the cells trimmed, and null where blank."""
+        if (name, kind) not in self._cleaned:
+            self._cleaned[name, kind] = cleaned(self[name], kind)
+        return self._cleaned[name, kind]
 
     def filled(self, name: str) -> pl.Series:
-        return cleaned(self[name]).drop_nulls()
+        return self.clean(name).drop_nulls()
+
+    def probe(self, name: str) -> pl.Series:
+        """Return some values from all over the column, for a quick look at it."""
+        cells = self[name].drop_nulls()
+        values = cleaned(cells.gather_every(1 + len(cells) // _PROBE)).drop_nulls()
+        if len(values) < _PROBE // 10 < len(cells):
+            values = self.filled(name)
+        return values.gather_every(1 + len(values) // _PROBE)
+
+    def few_values(self, name: str, most: int) -> list[str]:
+        """Return the values in lower case, the most frequent first, or none if there are more."""
+        if self[name].head(_PROBE).n_unique() > 10 * most:
+            return []
+        counts = self[name].alias("value").value_counts(name="n")
+        counts = counts.with_columns(cleaned(counts["value"]).str.to_lowercase()).drop_nulls()
+        counts = counts.group_by("value").sum().sort("n", "value", descending=[True, False])
+        return counts["value"].to_list() if len(counts) <= most else []
 
 
-def read_heads(engine: Engine, sources: list[Source]) -> list[Sample]:
-    """Return the first rows for each set of columns: one, or two if conversions are kept apart."""
-    kinds: list[Sample] = []
+def read_heads(engine: Engine, sources: list[Source], draft: Draft) -> list[Sample]:
+    """Return the first rows for each set of columns."""
+    reading, kinds = _reading_spec(draft), list[Sample]()
     for source in sources:
-        if (table := open_table(engine, source)) is None:
+        if (table := _open(engine, source, reading)) is None:
             continue
-        names = [name for name in dict.fromkeys(table.names) if plain_name(name)]
+        names = _names(table, reading, draft)
         if like := next((kind for kind in kinds if _is_alike(kind, names, table)), None):
             like.sources.append(source)
-            if len(like.cells) >= _HEAD_ROWS:
+            like.is_whole = False
+            if len(like) >= _HEAD_ROWS:
                 continue
         else:
-            kinds.append(like := Sample(table, names, [source]))
-        for chunk in islice(table.chunks(dict.fromkeys(like.names, _AS_TEXT)), 1):
+            kinds.append(like := Sample(table, names, [source], reading))
+        chunks = table.chunks(dict.fromkeys(like.names, _AS_TEXT))
+        for chunk in islice(chunks, 1):
             parsed = chunk.split()
             rows = parsed.rows
-            if len(parsed.faults) > len(rows):
-                first = describe_fault(parsed.faults, source.name)
+            if len(parsed.faults) > len(rows) + len(parsed.left_out):
+                first = describe_fault(parsed.faults, source.name, reading.rows_per_line)
                 raise GdfmError(f"Most rows do not fit the header. The first is {first}.")
+            like.is_whole &= len(rows) < _HEAD_ROWS and next(chunks, None) is None
             like.cells = pl.concat(
                 [like.cells, rows.gather_every(1 + len(rows) // _HEAD_ROWS)], how="diagonal"
             )
-    if len(kinds) > 2:
-        raise GdfmError(
-            f"{kinds[0].table.path}, {kinds[1].table.path} and {kinds[2].table.path} all have "
-            "different columns. "
-            "Pass the files of one log: its clicks, and any separate conversions."
-        )
+    _check_sql_fits(kinds, reading)
     if not kinds or any(kind.cells.is_empty() for kind in kinds):
         empty = next((kind.table.path for kind in kinds if kind.cells.is_empty()), sources[0].name)
-        raise GdfmError(f"{empty} has no rows to draft a spec from.")
+        meeting = f" None meets `where: {printable(reading.where)}`." if reading.where else ""
+        raise GdfmError(f"{empty} has no rows to draft a spec from.{meeting}")
     for kind in kinds:
         _check_is_utf8(kind)
-        kind.clocks = _clocks(kind)
     return kinds
 
 
-def _check_is_utf8(kind: Sample) -> None:
-    broken = max(kind[name].str.contains("\ufffd", literal=True).sum() for name in kind.names)
-    if "\ufffd" in "".join(kind.names) or broken > _FEW_ROWS * len(kind.cells):
-        raise GdfmError(f"{kind.table.path} is not UTF-8. Save it as UTF-8, such as `CSV UTF-8`.")
+def is_outdated(sample: Sample, draft: Draft) -> bool:
+    """Return whether the draft has gained SQL since the sample was read."""
+    return sample.reading != _reading_spec(draft)
 
 
-def _clocks(kind: Sample) -> dict[str, str]:
-    def holds(name: str, pattern: str) -> bool:
-        values = kind.filled(name).head(1_000)
-        return values.str.contains(pattern).sum() > (1 - _FEW_ROWS) * len(values)
-
-    def are_filled_alike(day: str, clock: str) -> bool:
-        differing = cleaned(kind[day]).is_null() != cleaned(kind[clock]).is_null()
-        return differing.sum() <= _FEW_ROWS * len(kind.filled(day))
-
-    days, clocks = [name for name in kind.names if holds(name, _DATE)], {}
-    for clock in (name for name in kind.names if holds(name, _TIME_OF_DAY)):
-        place = kind.names.index(clock)
-        nearest = sorted(days, key=lambda day: abs(kind.names.index(day) + 0.5 - place))
-        if day := next((day for day in nearest if are_filled_alike(day, clock)), None):
-            clocks[day] = clock
-            days.remove(day)
-    return clocks
-
-
-def read_samples(engine: Engine, kinds: list[Sample], joining: list[list[str]]) -> list[Sample]:
+def read_samples(
+    engine: Engine, kinds: list[Sample], joining: list[list[str]], draft: Draft
+) -> list[Sample]:
     """Return even samples, drawn by the joining key so that a click comes with its conversion."""
-    samples = [Sample(kind.table, kind.names, kind.sources, clocks=kind.clocks) for kind in kinds]
-    most_rows = min(_MOST_ROWS, _MOST_CELLS // max(len(sample.names) for sample in samples))
+    most_rows = min(_MOST_ROWS, _MOST_CELLS // max(len(kind.names) for kind in kinds))
+    if all(k.is_whole and len(k) <= most_rows and not is_outdated(k, draft) for k in kinds):
+        return kinds
+    reading, samples = _reading_spec(draft), []
+    for kind in kinds:
+        table = _open(engine, kind.sources[0], reading) or kind.table
+        names = list(dict.fromkeys([*kind.names, *_names(table, reading, draft)]))
+        samples.append(replace(kind, table=table, names=names, reading=reading, _cleaned={}))
     total_bytes, step = sum(source.size for kind in kinds for source in kind.sources), 1
     pieces: list[list[pl.DataFrame]] = [[] for _ in samples]
     with progress("Sampling", total_bytes, "B") as advance:
         for sample, keys, kept in zip(samples, joining, pieces, strict=True):
-            key = [pl.col(cell(sample.names.index(name))).str.strip_chars() for name in keys]
+            key = [pl.col(cell(matches(name, sample.names)[0])).str.strip_chars() for name in keys]
             draw = (pl.concat_str(key, ignore_nulls=True) if key else pl.col("line")).hash()
             for rows, file_bytes in _all_rows(engine, sample):
                 kept.append(rows.with_columns(draw=draw).filter(pl.col("draw") % step == 0))
@@ -128,9 +153,63 @@ def read_samples(engine: Engine, kinds: list[Sample], joining: list[list[str]]) 
                     kept[:] = [piece.filter(pl.col("draw") % step == 0) for piece in kept]
                 advance(file_bytes)
     for sample, kept in zip(samples, pieces, strict=True):
-        sample.cells = pl.concat(kept).filter(pl.col("draw") % step == 0).drop("draw")
+        sample.cells = pl.concat(kept, how="diagonal").filter(pl.col("draw") % step == 0)
         sample.share = 1 / step
     return samples
+
+
+def _reading_spec(draft: Draft) -> Spec:
+    """Return a spec that says only how to open a file and compute its columns."""
+    values = draft.values
+    return Spec(
+        name="",
+        pretraining_s=0,
+        stream_window_s=0,
+        revealing_times_s=[],
+        wait_s=0,
+        actions=[],
+        raw_columns=[],
+        ids=[],
+        features=[],
+        header=draft.given.get("header") or [],
+        unnest=values.get("unnest", "").strip(),
+        columns=values.get("columns") or {},
+        where=values.get("where", "").strip(),
+        decimal=draft.given.get("decimal", ""),
+        time_zone=draft.time_zone,
+    )
+
+
+def _open(engine: Engine, source: Source, reading: Spec) -> Table | None:
+    table = open_table(engine, source, reading if reading.header else None)
+    return table and reshaped(table, reading, may_skip_conditions=True)
+
+
+def _names(table: Table, reading: Spec, draft: Draft) -> list[str]:
+    """List a file's columns, those computed from them, and the given fields of a list's element."""
+    names = [name for name in dict.fromkeys(table.names) if plain_name(name)]
+    more = [name for name in reading.columns if table.has(name)]
+    if reading.unnest and matches(reading.unnest, names):
+        names.pop(matches(reading.unnest, names)[0])
+        more += re.findall(rf"(?<=')(?i:{re.escape(reading.unnest)})\.[^']+", repr(draft.given))
+    return names + [name for name in dict.fromkeys(more) if not matches(name, names)]
+
+
+def _check_sql_fits(kinds: list[Sample], reading: Spec) -> None:
+    needed = [(f"columns.{name}", name) for name in reading.columns]
+    needed += [("unnest", reading.unnest)] if reading.unnest else []
+    needed += [("where", name) for name in names_in_where(reading)] if reading.where else []
+    for key, name in needed if kinds else ():
+        if not any(kind.table.has(name) or kind.table.is_sparse for kind in kinds):
+            lacking = kinds[0].table.lacks(name)[0]
+            hint = suggestion(lacking, [other for kind in kinds for other in kind.names])
+            raise GdfmError(printable(f"{key}: the log has no column {lacking!r}.{hint}"))
+
+
+def _check_is_utf8(kind: Sample) -> None:
+    broken = max(kind[name].str.contains("\ufffd", literal=True).sum() for name in kind.names)
+    if "\ufffd" in "".join(kind.names) or broken > _FEW_ROWS * len(kind):
+        raise GdfmError(f"{kind.table.path} is not UTF-8. Save it as UTF-8, such as `CSV UTF-8`.")
 
 
 def _is_alike(kind: Sample, names: list[str], table: Table) -> bool:
@@ -139,7 +218,7 @@ def _is_alike(kind: Sample, names: list[str], table: Table) -> bool:
 
 
 def _all_rows(engine: Engine, sample: Sample) -> Iterator[tuple[pl.DataFrame, int]]:
-    tables = (open_table(engine, source) for source in sample.sources)
+    tables = (_open(engine, source, sample.reading) for source in sample.sources)
     chunks = (
         chunk
         for table in tables

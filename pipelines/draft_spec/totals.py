@@ -6,12 +6,11 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.quoting import identifier, literal
 from gdfm.data_contracts.support.times import DAY_S, END_OF_TIME_S, ISO
 from gdfm.pipelines.draft_spec import names
-from gdfm.pipelines.draft_spec.draft import Draft
+from gdfm.pipelines.draft_spec.draft import Draft, question
 from gdfm.pipelines.draft_spec.names import ranked
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.times import to_seconds
-from gdfm.pipelines.options import Init
 from gdfm.pipelines.totals import store
 from gdfm.pipelines.totals.cells import DASHES, date_formats, decimal_mark, ends_of_periods
 from gdfm.pipelines.totals.loading import read_pulls
@@ -56,14 +55,26 @@ _NOT_A_SEGMENT = r"status|state$|delivery|currency|budget|indicator|setting|stra
 _USUAL_WINDOW_DAYS = 30
 
 
-def report_columns(kinds: list[Sample], time_format: str | None) -> dict[str, str] | None:
+def report_columns(kinds: list[Sample], shapes: list[str], draft: Draft) -> dict[str, str] | None:
     """Return the columns of a report of totals by their fields, or None for a log of clicks."""
-    log = kinds[0]
+    log, is_stated = kinds[0], shapes == ["totals"]
     # Google Ads calls an account a customer.
     others = [name for name in log.names if name.lower() != "customer id"]
-    if len(kinds) > 1 or ranked(others, *_OF_ONE_CLICK):
+    if not is_stated and (
+        "totals" not in shapes or len(kinds) > 1 or ranked(others, *_OF_ONE_CLICK)
+    ):
         return None
-    periods = [n for n in columns_called(log.names, _PERIOD) if _holds_dates(log, n, time_format)]
+    given = {
+        field: log.find(draft.given[field]) or ""
+        for field in ("period", "reported_time", "conversions", *_OPTIONAL)
+        if field in draft.given
+    }
+    called = columns_called(log.names, _PERIOD)
+    periods = [name for name in called if _holds_dates(log, name, draft.time_format(name))]
+    periods = [given["period"]] if given.get("period") else periods
+    if not periods and is_stated:
+        dates = [name for name in log.names if _holds_times(log, name)]
+        raise question(f"Which column of {log.table.path} has the day or week?", "period", dates)
     if not periods:
         return None
     found = {"period": periods[0]}
@@ -71,7 +82,7 @@ def report_columns(kinds: list[Sample], time_format: str | None) -> dict[str, st
     if pulls := columns_called(times, _PULL):
         found["reported_time"] = pulls[0]
     calendar = ranked(times, _OF_A_CAMPAIGN, "^(week|month|quarter)$")
-    if set(times) - {*pulls, *calendar}:
+    if set(times) - {*pulls, *calendar, *given.values()} and not is_stated:
         return None
     numbers = [
         name for name in log.names if name not in (*periods, *times) and _holds_figures(log, name)
@@ -82,12 +93,14 @@ def report_columns(kinds: list[Sample], time_format: str | None) -> dict[str, st
     counts = [n for n in numbers if n not in found.values() and not names.has_word(n, names.LABEL)]
     if pulls and len(counts) == 1:
         found.setdefault("conversions", counts[0])
+    found = {field: name for field, name in (found | given).items() if name}
+    if is_stated and "conversions" not in found:
+        text = f"Which column of {log.table.path} has the conversions so far?"
+        raise question(text, "conversions", counts)
     return found if "conversions" in found else None
 
 
-def draft_totals(
-    engine: Engine, log: Sample, columns: dict[str, str], options: Init, draft: Draft
-) -> None:
+def draft_totals(engine: Engine, log: Sample, columns: dict[str, str], draft: Draft) -> None:
     draft.set("shape", "totals", "Guessed: a report by day or week, with no row for a click.")
     draft.set("period", columns["period"])
     if pull := columns.get("reported_time"):
@@ -96,7 +109,7 @@ def draft_totals(
         draft.comment(
             "No column has the date of the pull, so the file's name or the load gives it."
         )
-    _set_time_formats(log, [*filter(None, (columns["period"], pull))], options, draft)
+    _set_time_formats(log, [*filter(None, (columns["period"], pull))], draft)
     draft.gap()
     figures = {field: columns[field] for field in ("conversions", *_OPTIONAL) if field in columns}
     for field, name in figures.items():
@@ -115,9 +128,10 @@ def draft_totals(
         for place, name in enumerate(segments)
         for value in sums_of_others(reports, place)
     ]
-    if conditions:
-        note = "Guessed: this has about the sum of the others, so it is their total."
-        draft.set("where", " and ".join(conditions), note)
+    for condition in conditions:
+        draft.require(
+            condition, "Guessed: this has about the sum of the others, so it is their total."
+        )
     days, note = _label_window(reports)
     draft.set("label_window", f"{days}d", note)
 
@@ -145,10 +159,10 @@ def _holds_figures(log: Sample, name: str) -> bool:
     return is_figure.sum() >= 0.8 * len(cells)
 
 
-def _set_time_formats(log: Sample, columns: list[str], options: Init, draft: Draft) -> None:
+def _set_time_formats(log: Sample, columns: list[str], draft: Draft) -> None:
     formats = {}
     for name in columns:
-        cells, stated = log.filled(name), options.time_format
+        cells, stated = log.filled(name), draft.time_format(name)
         fitting = date_formats(cells)
         if stated and (len(fitting) != 1 or stated in fitting):
             fitting = [stated]
@@ -157,13 +171,16 @@ def _set_time_formats(log: Sample, columns: list[str], options: Init, draft: Dra
                 f"The dates in {name}, such as {cells[0]!r}, may be {' or '.join(fitting)}.\n"
                 f"Say which, as in --time-format '{fitting[0]}'."
             )
+        if not fitting:
+            text = f"{name} does not read as dates. How are they written?"
+            raise question(text, "time_format", [], example="%d/%m/%Y")
         formats[name] = fitting[0]
     if len(set(formats.values())) > 1:
-        draft.set("time_format", formats)
+        draft.replace("time_format", formats)
     elif formats[columns[0]] != ISO:
         draft.set("time_format", formats[columns[0]])
     of_title = log.table.dialect.time_zone
-    zone = options.time_zone or (of_title if "/" in of_title else "")
+    zone = of_title if "/" in of_title else ""
     draft.set("time_zone", zone or "UTC", "" if zone else "Assumed. Give the account's own zone.")
 
 
@@ -178,7 +195,8 @@ def _set_segments(log: Sample, used: list[str], draft: Draft) -> list[str]:
         and not (_holds_figures(log, name) and METRIC.search(name.lower()))
     ]
     segments = columns_called(labels, _SEGMENT)[:1] or labels
-    draft.set("segments", segments, "The rows of one pull add up over any other column.")
+    note = "The rows of one pull add up over any other column."
+    segments = draft.set("segments", segments, note) or []
     if others := [name for name in labels if name not in segments]:
         draft.comment(f"These could be segments too: {', '.join(others)}.")
     return segments

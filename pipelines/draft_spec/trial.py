@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from gdfm.data_contracts.manifest import UNKNOWN_INPUT
-from gdfm.data_contracts.spec.model import CONVERSION, REFUNDED, Spec
+from gdfm.data_contracts.spec.model import CONVERSION, ORDER_ID, REFUNDED, Spec
+from gdfm.data_contracts.spec.naming import time_name
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.draft_spec.draft import Draft
-from gdfm.pipelines.draft_spec.roles import Roles
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.reports import to_reports
@@ -27,9 +27,16 @@ class Trial:
     """From the click."""
 
 
-def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft) -> Trial:
-    clock = roles.times[0][1]
-    spec = draft.spec(features={clock: "text"}, label_window="365d", pretraining="1d")
+def trial_spec(draft: Draft, **stand_ins: str) -> Spec:
+    """Return the spec so far, with the longest window and none of the user's features."""
+    clock = draft.values.get("click_time") or draft.values["event_time"]
+    unread = dict.fromkeys(("history", "time_features", "segments", "expectations"), "")
+    times = {"label_window": "365d", "pretraining": "1d"}
+    return draft.spec(features={clock: "text"}, **(unread | times | stand_ins))
+
+
+def try_draft(engine: Engine, samples: list[Sample], draft: Draft) -> Trial:
+    spec = trial_spec(draft)
     found = []
     for place, sample in enumerate(samples):
         columns = spec.action_columns if place else spec.raw_columns
@@ -43,6 +50,12 @@ def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft)
                 f"No row of {sample.table.path} fits the spec that was guessed: {cause}."
             )
         rows = with_actions_after_clicks(spec, parsed.rows).rename({"line": "input_row"})
+        if _are_lone_clicks(spec, rows):
+            delay_s = pl.col(time_name(CONVERSION)) - pl.col("click_time_s")
+            clicks = rows.select(
+                "input_row", "click_time_s", delay_s=pl.when(delay_s >= 0).then(delay_s)
+            )
+            return Trial(spec, _within_period(spec, clicks), pl.Series(dtype=pl.Int64))
         rows = rows.with_columns(_input=UNKNOWN_INPUT, _is_kept=True)
         found.append(to_reports(spec, rows, holds_actions=bool(place)))
     clicks, actions = attribute_in_memory(engine, spec, found[0][0], found[-1][1])
@@ -51,4 +64,21 @@ def try_draft(engine: Engine, roles: Roles, samples: list[Sample], draft: Draft)
     )
     first = delays.filter(action=CONVERSION).group_by("input_row").agg(pl.min("delay_s"))
     timed = clicks.join(first, "input_row", "left", maintain_order="left")
-    return Trial(spec, timed, delays.filter(action=REFUNDED)["delay_s"])
+    return Trial(spec, _within_period(spec, timed), delays.filter(action=REFUNDED)["delay_s"])
+
+
+def _are_lone_clicks(spec: Spec, rows: pl.DataFrame) -> bool:
+    """Return whether each row is a click with its own order, so that no SQL model is needed."""
+    if spec.shape != "clicks" or spec.has_refunds or spec.reads("reported_time_s"):
+        return False
+    ids = [*spec.click_key, ORDER_ID] if spec.reads(ORDER_ID) else spec.click_key
+    return not any(rows[name].drop_nulls().is_duplicated().any() for name in ids)
+
+
+def _within_period(spec: Spec, clicks: pl.DataFrame) -> pl.DataFrame:
+    """Keep the clicks between a given `start` and `complete_until`."""
+    until_s = spec.complete_until_s or spec.valid_until_s
+    within = clicks.filter(pl.col("click_time_s").is_between(spec.valid_from_s, until_s))
+    if within.is_empty():
+        raise GdfmError("No click was found. Check any given `click`, `start` or `complete_until`.")
+    return within

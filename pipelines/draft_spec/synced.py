@@ -1,0 +1,83 @@
+"""Recognises what a CRM or a sync tool adds to a table: deletion marks and versions of a row."""
+
+import polars as pl
+
+from gdfm.data_contracts.support.quoting import literal
+from gdfm.pipelines.draft_spec import names
+from gdfm.pipelines.draft_spec.draft import Draft
+from gdfm.pipelines.draft_spec.names import named, ranked, sql_name
+from gdfm.pipelines.draft_spec.outcomes import FLAG_VALUES
+from gdfm.pipelines.draft_spec.sample import Sample
+from gdfm.pipelines.draft_spec.times import TIME_FIELDS, Times, formats_of_column, placeholder_times
+from gdfm.pipelines.ingest.computed.planning import names_in_where
+from gdfm.pipelines.ingest.table import matches
+
+_DELETED = (
+    rf"^({names.SYNC_TOOL}|soft|row|record)?(is|marked)?(soft)?(deleted|removed)(flag|yn)?$",
+    rf"^({names.SYNC_TOOL}|date|soft)?(deleted?|deletion)(at|on|date|time|timestamp|ts)?(utc)?$",
+)
+_NEARLY_ALL = 0.98
+
+
+def leave_out_deleted(log: Sample, draft: Draft) -> None:
+    """Leave out the rows that are marked as deleted, unless the given `where` sees to that."""
+    decided = names_in_where(log.reading) if log.reading.where else []
+    note = "Guessed: a row that is marked as deleted is left out."
+    for name in ranked(log.names, *_DELETED):
+        if matches(name, decided) or draft.given.get("where") == "":
+            continue
+        values, column = log.filled(name).str.to_lowercase(), sql_name(name)
+        is_named_as_time = named([name], "(at|on|date|time|timestamp|ts|utc)$|^date")
+        if not is_named_as_time and values.is_in(FLAG_VALUES).all():
+            draft.require(f"{column} is not true", note)
+        elif is_named_as_time or formats_of_column(log, name, None):
+            blanks = ", ".join(map(literal, placeholder_times(log, name)))
+            is_blank = f"{column} is null"
+            draft.require(
+                f"({is_blank} or {column}::varchar in ({blanks}))" if blanks else is_blank, note
+            )
+        else:
+            continue
+        draft.spent[name] = "it marks deleted rows"
+    for name in ranked(log.names, "^(deal|lead)?status$"):  # as in Pipedrive
+        if "deleted" in log.few_values(name, 20) and not matches(name, decided):
+            draft.require(f"lower(trim({sql_name(name)})) is distinct from 'deleted'", note)
+
+
+def is_edited(log: Sample) -> bool:
+    """Return whether the table's columns show that its rows are written again."""
+    return bool(named(log.names, *names.UPDATED, *_DELETED))
+
+
+def record_id(log: Sample, created_s: pl.Series | None, *, is_needed: bool) -> str | None:
+    """Return the column that tells the table's records apart, and that their versions share.
+
+    Versions share their `created_s` too. An id that never repeats is taken only if it `is_needed`.
+    """
+    users = names.USER if is_edited(log) else ()
+    for name in ranked(log.names, "^(record|hsobject)?id$", names.RECORD_ID, *users):
+        ids = log.clean(name, "key")
+        if ids.count() < _NEARLY_ALL * len(ids) or names.is_quantity(name):
+            continue
+        if (repeats := ids.count() - ids.drop_nulls().n_unique()) == 0:
+            if is_needed and not named([name], *names.USER):
+                return name
+        elif created_s is not None:
+            rows = pl.DataFrame({"id": ids, "created_s": created_s}).drop_nulls("id")
+            if len(rows) - rows.n_unique() >= _NEARLY_ALL * repeats:
+                return name
+    return None
+
+
+def guess_updated_time(log: Sample, times: Times, record: str, draft: Draft) -> str | None:
+    """Set the column that best tells a record's versions apart, and return it.
+
+    A table's own column is preferred, since a sync tool may copy old rows again.
+    """
+    candidates = ranked(times, *names.UPDATED, unless="(fivetran|valid)(end|to)$|deleted")
+    used = {log.find(draft.values.get(field)) for field in TIME_FIELDS if field != "reported_time"}
+    filled = [n for n in candidates if n not in used and times[n].count() >= _NEARLY_ALL * len(log)]
+    versions = {n: pl.DataFrame({"id": log[record], "s": times[n]}).n_unique() for n in filled}
+    best = max(versions, key=versions.__getitem__, default=None)
+    note = "Guessed: a row is written again when it changes, and the latest version counts."
+    return log.find(draft.set("updated_time", best, note))
