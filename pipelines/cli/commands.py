@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from gdfm import pipelines
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import Flag
+from gdfm.pipelines.options import Status as StatusOptions
 from gdfm.pipelines.reports import operations, summaries
 from gdfm.pipelines.reports.formats import Format
 
@@ -60,6 +61,26 @@ def predict(**options: Any) -> None:
     print(f"Wrote the scores of {scored:,} clicks to {options['out']}")
 
 
+@dataclass
+class Serve:
+    """Score clicks over HTTP, following what is published."""
+
+    run: Annotated[str, Flag("published models, or a run", "DIR")]
+    _: KW_ONLY
+    host: Annotated[str, Flag("")] = "127.0.0.1"
+    port: Annotated[int, Flag("0 takes a free one")] = 8000
+    data: Annotated[str | None, Flag("for history, if the dataset has moved", "DATA")] = None
+
+
+def serve(run: str, host: str, port: int, data: str | None) -> None:
+    from gdfm.pipelines.serving import server
+
+    def notify(url: str) -> None:
+        print(f"Serving {run} at {url}/invocations, until Ctrl-C.", flush=True)
+
+    server.serve(run, data, host, port, notify)
+
+
 def export(**options: Any) -> None:
     from gdfm.pipelines.serving.exporting import EXPORT_FILES
     from gdfm.pipelines.serving.registry import WEIGHTS_FILE
@@ -91,9 +112,22 @@ def forget(**options: Any) -> None:
     print(operations.describe_forgetting(pipelines.forget(**options), options))
 
 
-def status(**options: Any) -> None:
-    result = pipelines.status(**options)
-    print(operations.describe_status(result), flush=True)
+@dataclass(frozen=True, kw_only=True)
+class Status(StatusOptions):
+    __doc__ = StatusOptions.__doc__
+
+    output_format: Annotated[str, Flag("", name="--format", choices=("text", "json"))] = "text"
+
+
+def status(output_format: str, **options: Any) -> None:
+    if output_format == "json":
+        from gdfm.pipelines.operating.status import status_for_monitor
+
+        result = status_for_monitor(**options)
+        print(json.dumps(result, indent=1), flush=True)
+    else:
+        result = pipelines.status(**options)
+        print(operations.describe_status(result), flush=True)
     if result["problems"]:
         raise GdfmError(" ".join(result["problems"]))
 

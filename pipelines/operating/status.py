@@ -6,6 +6,7 @@ from typing import Any
 
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.store import MANIFEST_NAME, open_version
+from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import read_json
 from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.times import format_duration, parse_duration
@@ -68,6 +69,19 @@ def status(options: Status) -> dict[str, Any]:
         if max_age_s is not None and its["age_s"] > max_age_s and not its.get("stays")
     ]
     return found | {"time_zone": time_zone, "last_failure": failure, "problems": problems}
+
+
+def status_for_monitor(data: str, **options: Any) -> dict[str, Any]:
+    """Return the status with `ok` and every key, also where the dataset cannot be read."""
+    try:
+        found = status(data, **options)
+    except (GdfmError, OSError) as error:
+        found = {"last_failure": last_failure(Path(data).expanduser()), "problems": [str(error)]}
+    if "dataset" in found:
+        for name in ("clicks_until_s", "conversions_until_s"):  # which totals lack
+            found["dataset"].setdefault(name, None)
+    names = ("problems", *_SUBJECTS, "last_failure", "time_zone")
+    return {"ok": not found["problems"]} | {name: found.get(name) for name in names}
 
 
 def _of_clicks(data: Path, manifest: Manifest) -> dict[str, Any]:

@@ -20,10 +20,20 @@ from gdfm.pipelines.ingest.computed.planning import names_behind
 from gdfm.pipelines.ingest.computed.reshaping import reshaped
 from gdfm.pipelines.ingest.rows import sources_of
 from gdfm.pipelines.ingest.spelling import ANY_TYPE
-from gdfm.pipelines.ingest.table import Chunk, Parsed, Table, Wanted, cell, matches
+from gdfm.pipelines.ingest.table import Chunk, Parsed, Table, Wanted, cell, check_width, matches
 from gdfm.pipelines.sources.tables import as_arrow_table, is_table
 
 _UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
+
+
+class ClickError(GdfmError):
+    """One of the clicks that a program passed cannot be read."""
+
+    def __init__(self, index: int, fault: str) -> None:
+        super().__init__(index, fault)
+
+    def __str__(self) -> str:
+        return "The click at index {}: {}.".format(*self.args)
 
 
 def spellings_by_source(spec: Spec, spellings: dict[str, Spelling]) -> dict[str, Spelling]:
@@ -124,12 +134,19 @@ def as_table(
         if isinstance(clicks, Mapping | Sequence) or not hasattr(clicks, "dtype"):
             raise GdfmError("Give a table, or a list of dicts as in `score([click])`.")
         return as_arrow_table(pl.DataFrame(clicks))
-    records = [dict(_flat(click, "")) for click in clicks]
+    records: Sequence[Mapping[Any, Any]] = clicks
+    kinds = {type(value) for click in clicks for value in click.values()}
+    has_objects = any(issubclass(kind, Mapping) for kind in kinds)
+    if has_objects or not all(type(key) is str for click in clicks for key in click):
+        _check_no_objects(clicks, spec)
+        records = [dict(_flat(click, "")) for click in clicks]
     names = names_behind(spec, sources_of(spec.raw_columns))
     for name in derived_meanings(spec):
         if len({name in record for record in records}) > 1:
-            raise GdfmError(f"Only some of the clicks have {name!r}. Pass it for all or for none.")
+            index = [name in record for record in records].index(False)
+            raise ClickError(index, f"it lacks {name!r}. Pass that for all clicks or for none")
     found = list(dict.fromkeys(key for record in records for key in record)) if records else names
+    check_width(len(found), "The table")
     columns = {}
     for key in found:
         values = [record.get(key) for record in records]
@@ -140,6 +157,25 @@ def as_table(
             inner = (name for name in names if name.startswith(f"{key}.") and name not in found)
             columns |= dict.fromkeys(inner, columns[key])
     return pa.table(columns)
+
+
+def _check_no_objects(clicks: Sequence[Mapping[Any, Any]], spec: Spec) -> None:
+    """Refuse an object in place of a value. Flattened, it would leave that column blank."""
+    needed = {feature.source for feature in spec.features} | {*spec.history}
+    sources = {source_column(spec, feature).source for feature in spec.features}
+    sources |= {column.source for column in spec.raw_columns if column.name in needed}
+    of_values = {*map(plain_name, sources)} - {*map(plain_name, (*spec.columns, spec.unnest))}
+    for index, click in enumerate(clicks):
+        for name, value in _objects(click, ""):
+            if value and plain_name(name) in of_values:
+                raise ClickError(index, f"{name} is an object, not a value")
+
+
+def _objects(record: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Mapping[Any, Any]]]:
+    for key, value in record.items():
+        if isinstance(value, Mapping):
+            yield f"{prefix}{key}", value
+            yield from _objects(value, f"{prefix}{key}.")
 
 
 def _flat(record: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -154,6 +190,10 @@ def _arrow_column(
     cursor: duckdb.DuckDBPyConnection, values: list[Any], spelling: Spelling
 ) -> pa.Array:
     """Return one column. Values of several types become text, each as it would on its own."""
+    kinds = {*map(type, values)} - {type(None)}
+    is_plain = len(kinds) == 1 and kinds <= {str, int, float}  # which saves a look at each value
+    if is_plain and (column := _of_one_type(values)) is not None:
+        return column
     rows: dict[object, list[int]] = {}
     for row, value in enumerate(values):
         if value is not None:

@@ -1,6 +1,7 @@
 """A folder of published models: the one in use at its top, and earlier ones to go back to."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from gdfm.data_contracts.support.output import claim_output
 from gdfm.data_contracts.support.publishing import publish_file, publish_together
 from gdfm.data_contracts.support.shapes import check_shape
 from gdfm.pipelines.options import Rollback
+from gdfm.training.persistence.names import MODEL_NAME
 
 INDEX_NAME = "published.json"
 WEIGHTS_FILE = "model.onnx.data"
@@ -124,3 +126,19 @@ def put_in_use(models: Path, scratch: Path, index: dict[str, Any]) -> None:
 
 def version_folder(models: Path, number: int) -> Path:
     return models / "versions" / f"{number:06}"
+
+
+def home_of(folder: Path) -> Path:
+    """Return the published folder that keeps this one as a version, or else this one itself."""
+    is_kept = folder.parent.name == "versions" and (folder.parent.parent / INDEX_NAME).exists()
+    return folder.parent.parent if is_kept else folder
+
+
+def number_of(models: Path, model_sha256: str) -> int | None:
+    """Return the number under which the model with this fingerprint was published, if it was."""
+    with suppress(GdfmError):  # a model can score without its index
+        index = read_index(models)
+        for entry in reversed([*index["set_aside"], *index["versions"]]):
+            if entry["file_sha256"].get(MODEL_NAME) == model_sha256:
+                return int(entry["number"])
+    return None

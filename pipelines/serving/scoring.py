@@ -26,7 +26,7 @@ from gdfm.pipelines.ingest.table import Chunk, Parsed, cell, describe_fault, mat
 from gdfm.pipelines.options import Predict
 from gdfm.pipelines.reports.output_files import check_table_file, writing_table
 from gdfm.pipelines.serving.inputs import to_score
-from gdfm.pipelines.serving.predictor import Scorer
+from gdfm.pipelines.serving.scorer import Scorer
 from gdfm.pipelines.sources.finding import find_sources
 from gdfm.pipelines.sources.source import Source
 

@@ -86,7 +86,7 @@ def run(tmp_path_factory):
 
 def test_a_request_scores_exactly_as_a_table_does(run):
     model, usual = Predictor(run), LOG.row(5, named=True)
-    scorer, quick = model._scorer, 0
+    scorer, quick = model._model.in_use.scorer, 0
     changes = [{name: value} for name in KINDS for value in ODD] + [
         {"clicked_at": t} for t in TIMES
     ]
@@ -117,9 +117,9 @@ def test_criteo_s_requests_score_as_its_file(preset, criteo_data, criteo_log, tm
         keep=["campaign"],
     )
     scores = pl.read_parquet(tmp_path / "p.parquet")
-    names = [column.source for column in model._scorer.model.spec.raw_columns]
+    names = [column.source for column in model._model.in_use.scorer.model.spec.raw_columns]
     clicks = [dict(zip(names, line.split("\t"), strict=True)) for line in lines]
-    assert model._scorer._plain.bins(clicks) is not None
+    assert model._model.in_use.scorer._plain.bins(clicks) is not None
     assert [model.score([click])["p"][0] for click in clicks] == scores["p"].to_list()
     assert scores["campaign"].fill_null("").to_list() == [click["campaign"] for click in clicks]
 
