@@ -134,12 +134,7 @@ def as_table(
         if isinstance(clicks, Mapping | Sequence) or not hasattr(clicks, "dtype"):
             raise GdfmError("Give a table, or a list of dicts as in `score([click])`.")
         return as_arrow_table(pl.DataFrame(clicks))
-    records: Sequence[Mapping[Any, Any]] = clicks
-    kinds = {type(value) for click in clicks for value in click.values()}
-    has_objects = any(issubclass(kind, Mapping) for kind in kinds)
-    if has_objects or not all(type(key) is str for click in clicks for key in click):
-        _check_no_objects(clicks, spec)
-        records = [dict(_flat(click, "")) for click in clicks]
+    records = flat_records(clicks, spec)
     names = names_behind(spec, sources_of(spec.raw_columns))
     for name in derived_meanings(spec):
         if len({name in record for record in records}) > 1:
@@ -159,11 +154,20 @@ def as_table(
     return pa.table(columns)
 
 
+def flat_records(clicks: Sequence[Mapping[Any, Any]], spec: Spec) -> Sequence[Mapping[str, Any]]:
+    """Return the clicks with each field of an object under a name such as `device.type`."""
+    kinds = {type(value) for click in clicks for value in click.values()}
+    has_objects = any(issubclass(kind, Mapping) for kind in kinds)
+    if not has_objects and all(type(key) is str for click in clicks for key in click):
+        return clicks
+    _check_no_objects(clicks, spec)
+    return [dict(_flat(click, "")) for click in clicks]
+
+
 def _check_no_objects(clicks: Sequence[Mapping[Any, Any]], spec: Spec) -> None:
     """Refuse an object in place of a value. Flattened, it would leave that column blank."""
-    needed = {feature.source for feature in spec.features} | {*spec.history}
     sources = {source_column(spec, feature).source for feature in spec.features}
-    sources |= {column.source for column in spec.raw_columns if column.name in needed}
+    sources |= {column.source for column in spec.raw_columns if column.name in spec.history}
     of_values = {*map(plain_name, sources)} - {*map(plain_name, (*spec.columns, spec.unnest))}
     for index, click in enumerate(clicks):
         for name, value in _objects(click, ""):
