@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from gdfm import pipelines
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import Flag
+from gdfm.data_contracts.support.passwords import without_password
 from gdfm.pipelines.options import Status as StatusOptions
 from gdfm.pipelines.reports import operations, summaries
 from gdfm.pipelines.reports.formats import Format
@@ -18,7 +19,8 @@ from gdfm.pipelines.reports.formats import Format
 
 def init(**options: Any) -> None:
     path = pipelines.init(**options)
-    command = ["gdfm", "preprocess", str(path), *options["raw"], "--out", f"data/{path.stem}"]
+    sources = map(without_password, options["raw"])
+    command = ["gdfm", "preprocess", str(path), *sources, "--out", f"data/{path.stem}"]
     if options["subfolders"]:
         command.append("--subfolders")
     print(f"{path.read_text(encoding='utf-8')}\nWrote {path}. Check its guesses, then run:")

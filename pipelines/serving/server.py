@@ -23,9 +23,9 @@ _FINISHING_S = 10
 
 def serve(run: str, data: str | None, host: str, port: int, notify: Callable[[str], None]) -> None:
     """Answer requests until SIGINT or SIGTERM. `notify` gets the URL once the model is loaded."""
-    torch.set_num_threads(1)  # requests have threads of their own, and PyTorch's spin when idle
     with _listen(host, port) as listener:
         model = FollowedModel(run, data, "cpu", is_watched=True)
+        torch.set_num_threads(1)  # requests have their own threads, and PyTorch's spin when idle
         config = uvicorn.Config(
             make_app(model),
             ws="none",

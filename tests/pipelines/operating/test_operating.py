@@ -1,5 +1,6 @@
 """The gate on good and bad days, `status`, and staying on a version. Logs are simulated."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -88,6 +89,31 @@ def test_status_tells_what_is_stale(shop):
         subprocess.check_output([sys.executable, "-c", script], cwd=shop.folder, text=True)
         == "False\n"
     )
+
+
+def test_status_as_json_has_the_same_keys_and_exit_status_in_any_state(shop, gdfm):
+    def as_json(data, *words):
+        code, out, _ = gdfm("status", data, *words, "--format", "json")
+        assert code == gdfm("status", data, *words)[0]
+        found = json.loads(out)
+        assert " ".join(found) == "ok problems dataset run models last_failure time_zone"
+        assert found["ok"] == (code == 0) == (not found["problems"])
+        return found
+
+    healthy = as_json(shop.data, "--run", shop.run, "--models", shop.models)
+    assert healthy["ok"] and healthy["models"]["version"] == 1
+    assert [" ".join(healthy[name]) for name in ("dataset", "run", "models")] == [
+        "until_s age_s clicks_until_s conversions_until_s feeds",
+        "until_s age_s",
+        "version until_s age_s stays",
+    ]
+    assert "stale" in as_json(shop.data, "--max-age", "1h")["problems"][0]
+    write_lines(shop.incoming / "999-clicks.csv", ["other,columns", "1,2"])
+    assert gdfm("append", shop.data, shop.incoming)[0] == 1
+    failed = as_json(shop.data)
+    assert not failed["ok"] and failed["last_failure"]["command"] == "append"
+    missing = as_json(shop.folder / "nowhere")
+    assert missing["dataset"] is None and "not a prepared dataset" in missing["problems"][0]
 
 
 def test_going_to_a_version_and_staying_there(shop, gdfm):

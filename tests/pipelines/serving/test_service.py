@@ -21,17 +21,22 @@ from plain_log import save
 from ported import check_vectors
 
 KINDS = {"campaign": "category", "country": "text", "price": "number", "ad": "id", "key": "hash"}
+KINDS |= {"tags": "list", "device.type": "category"}
 SPEC = plain_log.SPEC | {
     "features": {name: {"kind": kind, "bins": 23} for name, kind in KINDS.items()},
     "time_features": ["hour", "weekday"],
     "time_zone": "America/New_York",
     "value": "amount",
+    "history": ["campaign", "ad", "key"],
+    "blank_ids": ["AD1", 7],
 }
 LOG = plain_log.clicks().with_columns(
     price=pl.int_range(pl.len()) % 97 / 4,
     ad=pl.int_range(pl.len()) % 31,
     key=pl.lit("00c0ffee"),
     amount=9,
+    tags=pl.format("ad{}|t{}", pl.int_range(pl.len()) % 5, pl.int_range(pl.len()) % 3),
+    **{"device.type": pl.lit("phone")},
 )
 ODD = [
     *(None, "", " ", "NULL", "na", "n/a", "None", float("nan"), True, "TRUE", 0, 7, -3, 2**63, 1.5),
@@ -64,7 +69,11 @@ ODD = [
         [],
     ),
 ]
+ODD += [0.0, -0.0, 1e14, 1e15, False, "100", "7.000", "ad2 ", " null", "\u00a0ad2", "0" * 32, "ad2"]
+ODD += ["c0ffee", "t1; ad2,,", "[t1]", ["t1", " ad2", "t1", "null", "None", "7.0"], ["a,b"], [7]]
 TIMES = [
+    *("2024-03-10 01:59", "2024-03-10 06:59:59 UTC", "2024-03-10T12:00:00.123456789-0330"),
+    *("2024-03-10 12:00+05", "2024-11-03 05:30:00Z", "2024-11-03 06:30:00Z"),
     *(
         "2024-03-10 01:59:59",
         "2024-03-10 02:30:00",
@@ -85,16 +94,18 @@ def run(tmp_path_factory):
 
 
 def test_a_request_scores_exactly_as_a_table_does(run):
-    model, usual = Predictor(run), LOG.row(5, named=True)
+    model, usual = Predictor(run), LOG.row(905, named=True)
     scorer, quick = model._model.in_use.scorer, 0
     changes = [{name: value} for name in KINDS for value in ODD] + [
         {"clicked_at": t} for t in TIMES
     ]
+    changes += [{"device": {"type": value}} for value in ("phone", "tv", None)]
     for change in changes:
-        if scorer._plain.bins([click := usual | change]) is not None:
+        base = {k: v for k, v in usual.items() if k != "device.type" or "device" not in change}
+        if scorer._plain.bins([click := base | change]) is not None:
             quick += 1
             assert model.score([click]).equals(scorer.score_any([click])), change
-    assert quick > 80
+    assert quick > 230
     for size in (1, 7, 300):
         clicks = [
             {name.upper(): value for name, value in row.items()} for row in LOG[:size].to_dicts()
@@ -104,6 +115,16 @@ def test_a_request_scores_exactly_as_a_table_does(run):
     with pytest.raises(GdfmError, match="have no 'price'"):
         model.score([{name: value for name, value in usual.items() if name != "price"}])
     assert pickle.loads(pickle.dumps(model)).score([usual]).equals(model.score([usual]))
+
+
+def test_a_request_s_time_in_the_log_s_own_format(tmp_path):
+    spec = plain_log.SPEC | {"time_format": "%d/%m/%Y %H:%M", "history": ["campaign"]}
+    log = LOG.with_columns(pl.col("clicked_at", "bought_at").dt.to_string(spec["time_format"]))
+    preprocess(spec | {"time_features": ["hour", "weekday"]}, log, tmp_path / "data")
+    train(tmp_path / "data", tmp_path / "run", method="pretrain", settings=SMALL_NETWORK)
+    model = Predictor(tmp_path / "run")
+    assert model._model.in_use.scorer._plain.bins(log.to_dicts()) is not None
+    assert model.score(log.to_dicts()).equals(model.score(log))
 
 
 @pytest.mark.parametrize("preset", ["paper", "tuned"])
