@@ -39,7 +39,7 @@ published:
     category_id: cat
     behaviour: behavio|action|type
     event_time_s: time|date|^ts$
-  # The authors' repair of the log's times, and their filter; see sql/taobao_clicks.sql.
+  # The authors' repair of the log's times, and their filter; see sql/rules/taobao.sql.
   parameters:
     prompt_purchase_s: 600
     prompt_purchase_becomes_s: 7200

@@ -26,7 +26,7 @@ _ARROW_TYPES = {
     "VARCHAR": pa.string_view(),
     "VARCHAR[]": pa.list_(pa.string()),
 }
-_POLARS_TYPES = pl.DataFrame(pa.schema(_ARROW_TYPES).empty_table()).schema
+_POLARS_TYPES = pl.Schema(pa.schema(_ARROW_TYPES))
 
 
 def read_table(path: Path, names: list[str] | None = None) -> pl.DataFrame:

@@ -23,10 +23,11 @@ class Images:
 
 def drawn(draw: Callable[[Figure], object], width: float, height: float) -> Images:
     """With the legend of its first axes above it. What is drawn in `INK` follows dark mode."""
-    return Images(_embed(draw, width, height, 4), _embed(draw, _NARROW_INCHES, height, 2))
+    return Images(embedded(draw, width, height, 4), embedded(draw, _NARROW_INCHES, height, 2))
 
 
-def _embed(draw: Callable[[Figure], object], width: float, height: float, columns: int) -> str:
+def embedded(draw: Callable[[Figure], object], width: float, height: float, columns: int) -> str:
+    """Return one image as a data URL. Its legend has so many `columns`."""
     inked = ("text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color")
     image = io.StringIO()
     with mpl.rc_context(dict.fromkeys(inked, INK) | {"grid.color": GRID, "grid.alpha": 0.25}):  # type: ignore[arg-type]

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import duckdb
 
@@ -19,6 +20,9 @@ from gdfm.pipelines.totals.inspecting import VIEWS, add_views
 from gdfm.sql.connection import QUERIES, describe_query, open_dataset
 from gdfm.sql.loader import open_duckdb
 
+if TYPE_CHECKING:
+    import polars as pl
+
 
 def list_queries(data: str | None, output_format: str, out: TextIO) -> None:
     if data and is_totals(Path(data).expanduser()):
@@ -31,6 +35,25 @@ def list_queries(data: str | None, output_format: str, out: TextIO) -> None:
 
 
 def write_query(data: Path, sql: str, by: str | None, output_format: str, out: TextIO) -> None:
+    with _opened(data, sql, by) as (connection, statement):
+        connection.execute(statement)
+        names = [column[0] for column in connection.description or []]
+        write_rows(names, _rows(connection), output_format, out)
+
+
+def query_table(data: Path, sql: str) -> "pl.DataFrame":
+    with _opened(data, sql, None) as (connection, statement):
+        if (rows := connection.sql(statement)) is None:
+            raise GdfmError('The query gives no table. Try "select * from clicks limit 5".')
+        table: pl.DataFrame = rows.pl()
+    return table
+
+
+@contextmanager
+def _opened(
+    data: Path, sql: str, by: str | None
+) -> Iterator[tuple[duckdb.DuckDBPyConnection, str]]:
+    """Yield a connection with the dataset's views, and the SQL that the query stands for."""
     if not sql.strip(" ;\n"):
         raise GdfmError('The query is empty. Try "select * from clicks limit 5".')
     name = _as_name(sql)
@@ -39,21 +62,18 @@ def write_query(data: Path, sql: str, by: str | None, output_format: str, out: T
             raise GdfmError(f"Named queries need a log of clicks. Totals have {', '.join(VIEWS)}.")
         with TemporaryDirectory() as scratch, open_duckdb(Path(scratch)) as connection:
             add_views(connection, data.expanduser())
-            _run(connection, f"from {name}" if name in VIEWS else sql, VIEWS, output_format, out)
+            with _naming_views(VIEWS):
+                yield connection, f"from {name}" if name in VIEWS else sql
         return
     connection, version = open_dataset(data, only_for=name if name in QUERIES else "")
-    with connection:
-        spec = version.manifest.spec
-        _run(connection, _as_sql(sql, by, spec), view_columns(spec), output_format, out)
+    with connection, _naming_views(view_columns(version.manifest.spec)):
+        yield connection, _as_sql(sql, by, version.manifest.spec)
 
 
-def _run(
-    connection: duckdb.DuckDBPyConnection, sql: str, views: Iterable[str], form: str, out: TextIO
-) -> None:
+@contextmanager
+def _naming_views(views: Iterable[str]) -> Iterator[None]:
     try:
-        connection.execute(sql)
-        names = [column[0] for column in connection.description or []]
-        write_rows(names, _rows(connection), form, out)
+        yield
     except duckdb.Error as error:
         raise GdfmError(
             f"{error}\nThe views are {', '.join(views)}. DESCRIBE lists a "

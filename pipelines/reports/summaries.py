@@ -10,7 +10,7 @@ from gdfm.data_contracts.store import validation_page
 from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.watermarks import describe_feeds
 from gdfm.pipelines.reports.formats import format_amount, format_estimate, format_number
-from gdfm.pipelines.totals.summary import describe_totals
+from gdfm.pipelines.totals.summary import describe_pulls, describe_totals
 from gdfm.training.evaluation.summary import METRICS, POOLED, format_pooled
 
 _FORECAST_ROWS = {
@@ -57,6 +57,18 @@ def describe_dataset(manifest: Mapping[str, Any], out: Path) -> str:
         f"{describe_warnings(manifest['warnings'])}"
         f"Dataset: {out}\nReport:  {validation_page(out)}"
     )
+
+
+def describe_holdings(manifest: Mapping[str, Any]) -> str:
+    """Say what a dataset holds, what it has set aside, and what to beware of."""
+    if manifest["spec"]["shape"] == "totals":
+        text = describe_pulls(manifest["summary"], manifest["period_days"])
+    else:
+        text, reasons = _totals(manifest), manifest["quarantine_reasons"]
+        if reasons:
+            causes = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
+            text += f"\nBad rows are in the view `quarantine`: {causes}."
+    return f"{text}\n{describe_warnings(manifest['warnings'])}".strip()
 
 
 def describe_append(manifest: Mapping[str, Any], data: Path) -> str:
@@ -125,7 +137,15 @@ def describe_forecast(result: Mapping[str, Any]) -> str:
                 lines.append(
                     f"{title:<16}{format_amount(seen):>14}{expected:>14}  {interval}".rstrip()
                 )
-    for measure, figures in (result["accuracy"] or {}).items():
+    lines += describe_backtest(result["accuracy"])
+    lines += [f"Note: {note}" for note in result["notes"]]
+    lines += [f"{name.capitalize() + ':':<10}{path}" for name, path in result["files"].items()]
+    return "\n".join(lines)
+
+
+def describe_backtest(accuracy: Mapping[str, Any] | None) -> list[str]:
+    lines = []
+    for measure, figures in (accuracy or {}).items():
         share = {name: "n/a" if v is None else f"{v:.1%}" for name, v in figures.items()}
         held = [
             f"{share[f'{kind}_coverage']} of {figures[f'{kind}_rows']:,} {rows}"
@@ -137,9 +157,7 @@ def describe_forecast(result: Mapping[str, Any]) -> str:
             f"{share['scaled_error']} for simple scaling and {share['seen_error']} for what was "
             f"seen.\n  The interval held {', '.join(held) or 'n/a'}."
         )
-    lines += [f"Note: {note}" for note in result["notes"]]
-    lines += [f"{name.capitalize() + ':':<10}{path}" for name, path in result["files"].items()]
-    return "\n".join(lines)
+    return lines
 
 
 def describe_training_set(result: Mapping[str, Any], out: Path) -> str:
