@@ -8,6 +8,9 @@ from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.shapes import check_shape
 
 FORMAT_VERSION = 3
+FORMAT_VERSION_WITH_TABLES = 4
+"""That of a dataset which has read a database's table, and so has the `_OF_TABLES` fields."""
+_OF_TABLES = ("row_key_files", "replaced_row_files")
 PART_TABLES = ("clicks", "outcomes", "snapshots")
 """A part's files of these tables hold the same clicks in the same order."""
 TABLES = (
@@ -19,6 +22,8 @@ TABLES = (
     "quarantine",
     "loads",
     "forgotten",
+    "row_keys",
+    "replaced_rows",
 )
 
 UNKNOWN_INPUT = -1
@@ -106,7 +111,10 @@ class ReportFile:
 
 @dataclass(frozen=True)
 class Input:
-    """One reading of a file. A file that has changed is read again, as another input."""
+    """One reading of a file. A file that has changed is read again, as another input.
+
+    Of a database's table, each later input has only the rows that were new, and `continues` it.
+    """
 
     source: str
     lines: int
@@ -133,7 +141,7 @@ class Input:
     is_cut: bool = False
     """Whether its last line no longer stands, having been read while half written."""
     replaced_in: int | None = None
-    """The last load that set one of those two."""
+    """The last load that set one of those two, or that replaced some of a table's rows."""
 
 
 @dataclass(frozen=True)
@@ -224,6 +232,10 @@ class Manifest:
     forgotten_files: list[str] = field(default_factory=list)
     """The files with the salted hashes of the ids that must not be stored."""
     forgotten_columns: list[str] = field(default_factory=list)
+    row_key_files: list[str] = field(default_factory=list)
+    """The files with a key for each row that was read of a database's table."""
+    replaced_row_files: list[str] = field(default_factory=list)
+    """The files that list those rows that were since updated or deleted."""
     format_version: int = FORMAT_VERSION
 
     @property
@@ -284,6 +296,8 @@ class Manifest:
             "quarantine": self.quarantine_files,
             "loads": self.loads_files,
             "forgotten": self.forgotten_files,
+            "row_keys": self.row_key_files,
+            "replaced_rows": self.replaced_row_files,
         }
         return whole_tables[table] if table in whole_tables else files_of(self.parts, table)
 
@@ -295,9 +309,11 @@ class Manifest:
         return [name for table in TABLES for name in self.files(table)]
 
     def to_dict(self) -> dict[str, Any]:
-        return (
-            {"format_version": self.format_version} | asdict(self) | {"spec": self.spec.to_dict()}
-        )
+        fields = {"format_version": self.format_version} | asdict(self)
+        fields["spec"] = self.spec.to_dict()
+        if self.row_key_files or self.replaced_row_files:
+            return fields | {"format_version": FORMAT_VERSION_WITH_TABLES}
+        return {name: value for name, value in fields.items() if name not in _OF_TABLES}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Manifest":
@@ -313,7 +329,8 @@ class Manifest:
         spec = manifest.spec
         if not (manifest.parts and spec.revealing_times_s and spec.actions and spec.features):
             raise ValueError("it lists no parts, features, actions or revealing times")
-        lacking = [name for name in cls.__annotations__ if name not in fields]
+        optional = _OF_TABLES if manifest.format_version < FORMAT_VERSION_WITH_TABLES else ()
+        lacking = [name for name in cls.__annotations__ if name not in (*fields, *optional)]
         lacking += [name for name in manifest.all_files() if name not in manifest.file_sizes]
         binned = (feature.name for feature in spec.features if feature.kind != "code")
         lacking += [name for name in binned if name not in manifest.bins]

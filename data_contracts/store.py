@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from gdfm.data_contracts import migrations
-from gdfm.data_contracts.manifest import FORMAT_VERSION, TABLES, Manifest
+from gdfm.data_contracts.manifest import FORMAT_VERSION_WITH_TABLES, TABLES, Manifest
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.files import check_version, read_json, sha256_of, write_json
 from gdfm.data_contracts.support.locks import READERS, Reading, without_readers
@@ -76,7 +76,7 @@ def read_manifest(folder: Path) -> Manifest:
         fields = read_json(path)
         if _is_of_totals(fields):
             raise needs_clicks(folder)
-        check_version(path, fields["format_version"], FORMAT_VERSION)
+        check_version(path, fields["format_version"], FORMAT_VERSION_WITH_TABLES)
         return Manifest.from_dict(migrations.upgrade_manifest(fields))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise GdfmError(
@@ -219,6 +219,9 @@ class NewVersion:
 
     def report_file(self, kind: str, number: int) -> str:
         return f"reports/{kind}/{number:06}-{self.version_id}.parquet"
+
+    def lines_file(self, table: str, first_line: int) -> str:
+        return f"{table}/{first_line:012}-{self.version_id}.parquet"
 
     def rewritten_file(self, name: str) -> str:
         """The name for a file's new content."""

@@ -39,7 +39,7 @@ def _logs(help_text: str, nargs: str) -> Flag:
 
 Logs = Annotated[
     AnyLogs,
-    _logs("CSV, TSV, JSON Lines, Parquet or Delta: files, folders, globs or s3:// URLs", "+"),
+    _logs("files, folders, globs or URLs; a table or a sheet as FILE#NAME or URL#NAME", "+"),
 ]
 NewLogs = Annotated[AnyLogs, _logs("new logs; those seen before are skipped", "*")]
 Run = Annotated[AnyPath, Flag("a run's folder, or a folder of published models", "RUN")]
@@ -59,6 +59,10 @@ ConversionsUntil = Annotated[
         "(default: inferred from their times)",
         "TIME",
     ),
+]
+LookBack = Annotated[
+    str | None,
+    Flag("how far back a database table is compared (default: W and 90 days)", "DURATION"),
 ]
 Subfolders = Annotated[bool, Flag("also read the logs in a folder's subfolders, at any depth")]
 MemoryLimit = Annotated[str, Flag("for each process", "SIZE")]
@@ -216,6 +220,7 @@ class Append:
     max_lost_conversions: MaxLostConversions = None
     subfolders: Subfolders = False
     conversions_until: ConversionsUntil = None
+    look_back: LookBack = None
 
     def __post_init__(self) -> None:
         _check_shares(self.max_bad_share, self.max_lost_conversions)
@@ -388,6 +393,7 @@ class Refresh:
     forecast_by: Annotated[Sequence[str] | None, _columns("the forecast's segments")] = None
     subfolders: Subfolders = False
     conversions_until: ConversionsUntil = None
+    look_back: LookBack = None
     _notify: Callable[[str, str], None] | None = None
     """Gets the topic and the summary of each stage as it ends."""
 

@@ -29,10 +29,21 @@
     {% endif %}
 {%- endmacro %}
 
-{# Whether a report's file was written again without it. `file` is its row of `inputs`. A forgotten
-   report stays, since its repeat in the new file is dropped. #}
+{# Gives a report its row of `inputs` as `file`, and any of `replaced_rows` as `gone`. #}
+{% macro join_inputs() -%}
+    join inputs as file using (input)
+    left join (select line, replaced_in, replaced_s from replaced_rows) as gone
+        on input_row // {{ spec.rows_per_line }} = gone.line
+{%- endmacro %}
+
+{# Whether a report's file was written again without it, or its table has lost its row. A forgotten
+   report stays, since its repeat in the new file is dropped. It follows `join_inputs`. #}
 {% macro is_replaced(time_s, is_forgotten) -%}
-    coalesce({{ time_s }} >= file.replaced_from_s and not {{ is_forgotten }} or input_row >= file.cut_row, false)
+    coalesce(
+        ({{ time_s }} >= file.replaced_from_s or gone.line is not null) and not {{ is_forgotten }}
+            or input_row >= file.cut_row,
+        false
+    )
 {%- endmacro %}
 
 {# A sum of amounts that does not depend on the order of the rows, as one of doubles would. #}

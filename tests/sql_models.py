@@ -42,6 +42,11 @@ _ACTION = f"""{_LATEST} click_id=0 click_row filed_s=0 fate='counted' reveal_tim
 _TABLES = {
     "inputs": """input load=input file_rank=input known_from_s=0 after_s=0 until_s=9000
         latest_s=9000 replaced_from_s cut_row replaced_in replaced_s""",
+    "replaced_rows": "line replaced_in=1 replaced_s=0",
+    "stored_keys": "line=row row_key first_input=0 time_s=0 is_dropped=false",
+    "compared_keys": "row_key",
+    "current_keys": "row_key",
+    "updated_times": "time_s",
     "files": "file span_s=[0,599] feed=''",
     "fingerprints": "file input input_row=row time_s key=0 content=0 blanks=0 "
     "updated_time_s click is_forgotten=false",

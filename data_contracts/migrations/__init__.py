@@ -22,7 +22,7 @@ _RETIRED_FIELDS = ("held", "refund_files", "refunds_settled_s")
 
 def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
     """Return a stored manifest's fields as today's format has them, but for `format_version`."""
-    if fields["format_version"] == FORMAT_VERSION:
+    if fields["format_version"] >= FORMAT_VERSION:
         return fields
     spec, end_s = upgrade_spec(_without_made_up_key(fields["spec"])), fields["complete_until"]
     parts = [_without(part, "first_click_id") for part in fields["parts"]]

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
 
+from gdfm.data_contracts.support.passwords import split_passwords
+
 AnyPath = str | os.PathLike[str]
 
 Arguments = ParamSpec("Arguments")
@@ -140,7 +142,11 @@ def command_line(given: Any) -> str:
         if value != option.default:
             if option.flag.name or not option.is_positional:
                 words.append(flag_name(option))
-            words += [] if option.plain_type is bool else map(str, values)
+            words += (
+                []
+                if option.plain_type is bool
+                else [split_passwords(str(its))[0] for its in values]
+            )
     return shlex.join(words)
 
 

@@ -39,7 +39,10 @@ class Models:
 
     def batches(self, model: str) -> Iterator[pl.DataFrame]:
         """Yield a model's rows, which need not fit in memory."""
-        for batch in self._cursor.sql(self._sql(model)).to_arrow_reader(_BATCH_ROWS):
+        return self.query_in_batches(self._sql(model))
+
+    def query_in_batches(self, sql: str) -> Iterator[pl.DataFrame]:
+        for batch in self._cursor.sql(sql).to_arrow_reader(_BATCH_ROWS):
             yield pl.DataFrame(batch)
 
     def scan(self, name: str, paths: Iterable[Path], columns: list[Column]) -> None:

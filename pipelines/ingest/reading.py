@@ -14,17 +14,22 @@ from gdfm.pipelines.ingest.blocks import read_blocks
 from gdfm.pipelines.ingest.computed.planning import names_behind, names_in_where
 from gdfm.pipelines.ingest.computed.reshaping import reshaped
 from gdfm.pipelines.ingest.constants import with_constants
+from gdfm.pipelines.ingest.database_tables import open_database_table
 from gdfm.pipelines.ingest.delimited import open_delimited
 from gdfm.pipelines.ingest.fixed_layout import ends_early, find_fixed_heading
-from gdfm.pipelines.ingest.heading import find_heading
+from gdfm.pipelines.ingest.heading import Heading, find_heading
 from gdfm.pipelines.ingest.json_lines import open_json_lines
 from gdfm.pipelines.ingest.parquet import is_parquet, open_parquet
 from gdfm.pipelines.ingest.rows import sources_of, type_rows, wanted_kinds
+from gdfm.pipelines.ingest.sheets import open_sheet
 from gdfm.pipelines.ingest.step_files import with_step, with_unneeded_blanks
 from gdfm.pipelines.ingest.table import Chunk, Dialect, Parsed, Salvage, Table, printable
+from gdfm.pipelines.sources.database_files import HEAD_BYTES, SUFFIXES, kind_of_database
 from gdfm.pipelines.sources.source import Source
+from gdfm.pipelines.sources.workbooks import is_workbook
 
 _MOST_LISTED = 30
+_IN_A_BUCKET = (".xlsx", ".xlsm", *SUFFIXES)
 _NAME_IN_BRACES = re.compile(rb"\{[^{}:\"\n]+\}[,;|\t]")
 
 
@@ -54,6 +59,15 @@ def read_log(engine: Engine, source: Source, spec: Spec) -> Iterator[tuple[LogFi
         yield from read_table(table, spec, holds_actions=_holds_actions(source, table, spec))
 
 
+def columns_of_log(engine: Engine, source: Source, spec: Spec) -> list[RawColumn]:
+    """Return the spec's columns that `read_log` would read of this source."""
+    table = open_table(engine, source, spec)
+    table = table and reshaped(table, spec, may_skip_conditions=True)
+    return (
+        spec.action_columns if table and _holds_actions(source, table, spec) else spec.raw_columns
+    )
+
+
 def read_table(
     table: Table, spec: Spec, *, holds_actions: bool = False
 ) -> Iterator[tuple[LogFile, Chunk]]:
@@ -76,6 +90,18 @@ def open_table(engine: Engine, source: Source, spec: Spec | None = None) -> Tabl
 
 
 def _open_file(engine: Engine, source: Source, spec: Spec | None) -> Table | None:
+    if source.rows:
+        return open_database_table(engine, source.name, source.rows)
+    head = _head(source)
+    if head.startswith(b"PK") and is_workbook(source):
+        return open_sheet(source, spec, partial(_find_heading, source.name, spec))
+    if kind_of_database(head):
+        raise GdfmError(f"{source.name} is a database. Pass it by its path on this machine.")
+    if source.sheet:
+        raise GdfmError(
+            f"{source.name}: only a workbook or a database takes a #NAME, and this file is "
+            "neither. Leave that out."
+        )
     if is_parquet(source):
         return open_parquet(engine, source)
     path, blocks = source.name, read_blocks(source, spec.archive_member if spec else "")
@@ -95,12 +121,24 @@ def _open_file(engine: Engine, source: Source, spec: Spec | None) -> Table | Non
         raise GdfmError(f"{path} is a JSON array. Save it as JSON Lines, one object on each line.")
     if start.startswith(b"{") and not _NAME_IN_BRACES.match(start):
         return open_json_lines(engine, path, first, blocks)
+    return open_delimited(path, first, blocks, _find_heading(path, spec, first.text))
+
+
+def _head(source: Source) -> bytes:
+    """Return the first bytes of a file that may be a workbook or a database."""
+    is_worth_a_call = source.path or source.sheet or source.name.lower().endswith(_IN_A_BUCKET)
+    if source.is_pipe or not is_worth_a_call:
+        return b""
+    with source.open() as file:
+        return file.read(HEAD_BYTES)
+
+
+def _find_heading(path: str, spec: Spec | None, text: bytes) -> Heading:
     expected = []
     if spec:
         sources = sources_of([*spec.raw_columns, *spec.action_columns])
         expected = names_behind(spec, sources + names_in_where(spec))
-    heading = find_heading(first.text, path, expected, spec.header if spec else [])
-    return open_delimited(path, first, blocks, heading)
+    return find_heading(text, path, expected, spec.header if spec else [])
 
 
 def _holds_actions(source: Source, table: Table, spec: Spec) -> bool:
@@ -110,7 +148,9 @@ def _holds_actions(source: Source, table: Table, spec: Spec) -> bool:
     if table.step:
         return True
     if spec.conversion_files:
-        return PurePath(source.full_name.lower()).match(spec.conversion_files.lower())
+        name, pattern = source.full_name.lower(), spec.conversion_files.lower()
+        names = [name, *name.rsplit("#", 1)] if source.rows or source.sheet else [name]
+        return any(PurePath(name).match(pattern) for name in names)
     of_clicks = set(sources_of(spec.raw_columns))
     telling = {column.source for column in spec.action_columns if not column.optional} - of_clicks
     if telling and all(map(table.has, telling)):

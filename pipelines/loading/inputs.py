@@ -1,22 +1,26 @@
 """Reads the input files once, passing over what the dataset already has, and fingerprints them."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
 from gdfm.data_contracts.manifest import Input, Manifest
+from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.ingest.reading import LogFile, read_log
+from gdfm.pipelines.ingest.reading import LogFile, columns_of_log, read_log
 from gdfm.pipelines.ingest.row_validation import Piece
 from gdfm.pipelines.ingest.table import Chunk
+from gdfm.pipelines.loading.table_changes import NewRows
+from gdfm.pipelines.sources.databases import DatabaseTable
 from gdfm.pipelines.sources.delta import removed_from
 from gdfm.pipelines.sources.finding import Found
 from gdfm.pipelines.sources.provenance import is_simulated
 from gdfm.pipelines.sources.source import Source
+from gdfm.pipelines.transform.row_keys import TableChanges
 
 _HEAD_BYTES = 2**16
 _LATEST_NAMESAKES = 3
@@ -37,10 +41,19 @@ class Inputs:
     """The dataset's inputs, to which reading adds those of one load."""
 
     def __init__(
-        self, engine: Engine, before: Manifest, found: Found, *, skips_copies: bool
+        self,
+        engine: Engine,
+        version: NewVersion,
+        before: Manifest,
+        found: Found,
+        *,
+        skips_copies: bool,
+        look_back_s: int,
     ) -> None:
         """Without `skips_copies`, a benchmark log that is given twice is refused."""
         self._engine, self._spec, self._skips_copies = engine, before.spec, skips_copies
+        self._version, self._before, self._look_back_s = version, before, look_back_s
+        self.tables: list[TableChanges] = []
         self.all, self._load = list(before.inputs), len(before.loads)
         self._by_name: dict[str, list[int]] = {}
         self._by_text: dict[str, list[Input]] = {}
@@ -52,15 +65,18 @@ class Inputs:
         stamps = {(s.source, s.stamp) for s in self.all if s.replaced_from_s is None}
         self.changed = [s for s in found.sources if (s.name, s.stamp) not in stamps]
 
-    def read(self) -> Iterator[Piece]:
+    def read(self) -> Generator[Piece, None, None]:
         """Each file enters `all` once all its pieces have been taken."""
         earlier_lines = sum(source.lines for source in self.all)
-        for source in self.changed:
+        for given in self.changed:
+            source, table = self._only_new_rows(given, earlier_lines)
             chunks = read_log(self._engine, source, self._spec)
             start = list(islice(chunks, 2))
             head = start[0][1].content[:_HEAD_BYTES] if start else b""
             is_known, growth = False, None
-            if self._skips_copies and len(start) < 2:
+            if table:
+                is_known = table.is_empty
+            elif self._skips_copies and len(start) < 2:
                 is_known, growth = self._compare(source, head, start)
             elif self._skips_copies and self._may_be_known(source.name, start[0][1].content):
                 again = read_log(self._engine, source, self._spec)
@@ -69,18 +85,38 @@ class Inputs:
                 log.info("%s is in the dataset already.", source.name)
                 continue
             lines_read = self._lines_read(growth) if growth else 0
+            continues = growth.input if growth else None
+            if table:
+                self.tables.append(table)
+                continues = max(table.earlier, default=None)
 
             digest, lines, size = hashlib.sha256(), 0, 0
             for file, chunk in chain(_emptying(start), chunks):
                 digest.update(chunk.content)
                 bare = replace(chunk, content=b"")
-                yield Piece(file, bare, len(self.all), earlier_lines, lines_read, not size)
+                is_first = not size and continues is None
+                yield Piece(file, bare, len(self.all), earlier_lines, lines_read, is_first)
                 lines, size = lines + chunk.lines, size + len(chunk.content)
             is_made_up = bool(source.path and is_simulated(source.path))
             facts = (digest.hexdigest(), size, source.stamp, _sha256(head), is_made_up)
-            continues = growth.input if growth else None
             self._add(Input(source.name, lines, *facts, source.location, self._load, continues))
             earlier_lines += lines
+
+    def _only_new_rows(self, source: Source, lines: int) -> tuple[Source, TableChanges | None]:
+        """Narrow a database's table to its new rows. Reading those fills in its changes."""
+        if not (isinstance(table := source.rows, DatabaseTable) and self._before.has_reports):
+            return source, None
+        earlier = [
+            number
+            for number, known in enumerate(self._before.inputs)
+            if known.location == source.location or known.source == source.name
+        ]
+        changes = TableChanges(len(self.all), earlier, lines)
+        columns = columns_of_log(self._engine, source, self._spec)
+        rows = NewRows(
+            self._engine, self._version, self._before, table, columns, changes, self._look_back_s
+        )
+        return replace(source, rows=rows), changes
 
     def _lines_read(self, growth: _Growth) -> int:
         """A line that was read half written is read again, and its first reading replaced."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from gdfm.data_contracts.manifest import CHANGES, FATES, Load, Manifest
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.times import parse_duration
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.table import printable
 from gdfm.pipelines.loading.forgotten import Forgotten
@@ -60,7 +61,7 @@ def load_logs(
         _check_can_start(before, read)
 
     now = _with_load(version, before, read, options)
-    candidates = find_candidates(now, found.tables)
+    candidates = find_candidates(now, found.tables, read.tables)
     if not (candidates or read.inputs != before.inputs or _has_other_end(before, now.loads[-1])):
         return None
     _check_amounts_are_read(now, read, max_lost)
@@ -73,7 +74,7 @@ def load_logs(
 
     if now.has_reports:
         reports, replacing = recognise_exports(engine, version, now, reports, candidates)
-        now = with_replacements(now, replacing)
+        now = with_replacements(version, now, replacing, read.tables)
         if forgotten and before.parts:
             now, reports = without_forgotten_repeats(engine, now, reports, forgotten)
     derived = derive(engine, version, before, now, reports)
@@ -107,8 +108,17 @@ def load_logs(
 def _read(
     engine: Engine, version: NewVersion, before: Manifest, request: Request, forgotten: Forgotten
 ) -> Read:
+    given = request.options.look_back if isinstance(request.options, Append) else None
+    look_back_s = before.spec.reach_s if given is None else parse_duration(given)
     try:
-        read = read_logs(engine, version, before, request.found, skips_copies=request.skips_copies)
+        read = read_logs(
+            engine,
+            version,
+            before,
+            request.found,
+            skips_copies=request.skips_copies,
+            look_back_s=look_back_s,
+        )
     except GdfmError as error:
         if len(request.found.sources) > 1 or version.previous:  # or else the message says it all
             with suppress(GdfmError, OSError):

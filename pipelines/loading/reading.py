@@ -3,6 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -27,8 +28,10 @@ from gdfm.pipelines.ingest.row_validation import FileFields, Piece, own_time, va
 from gdfm.pipelines.loading.inputs import Inputs
 from gdfm.pipelines.loading.time_counts import TimeCounts
 from gdfm.pipelines.sources.finding import Found
+from gdfm.pipelines.sources.source import snapshots
 from gdfm.pipelines.transform.benchmark_logs import spill_rows
 from gdfm.pipelines.transform.reports import DUE_S, Reports, by_minute, sum_counts
+from gdfm.pipelines.transform.row_keys import TableChanges
 from gdfm.pipelines.validation.caution import EXAMPLES
 from gdfm.pipelines.validation.measure import Measured, measure
 from gdfm.pipelines.validation.own import set_aside
@@ -108,6 +111,8 @@ class Read:
     tallies: Tallies
     evidence: Evidence
     rejections: Rejections
+    tables: list[TableChanges]
+    """Of the database tables that have changed."""
 
 
 @dataclass
@@ -123,14 +128,22 @@ class _Batch:
 
 @step(may_retry=True)
 def read_logs(
-    engine: Engine, version: NewVersion, before: Manifest, found: Found, *, skips_copies: bool
+    engine: Engine,
+    version: NewVersion,
+    before: Manifest,
+    found: Found,
+    *,
+    skips_copies: bool,
+    look_back_s: int,
 ) -> Read:
-    inputs = Inputs(engine, before, found, skips_copies=skips_copies)
+    inputs = Inputs(
+        engine, version, before, found, skips_copies=skips_copies, look_back_s=look_back_s
+    )
     reports, tallies, evidence, rejections = Reports(), Tallies(), Evidence(), Rejections()
     last_s, waiting = _times_so_far(before), deque[tuple[int, list[Piece]]]()
 
     def tasks() -> Iterator[tuple[int, list[Piece]]]:
-        for task in enumerate(_batches(inputs.read())):
+        for task in enumerate(_batches(pieces)):
             waiting.append(task)
             yield task
 
@@ -140,6 +153,8 @@ def read_logs(
     read_batch = partial(_read_batch, engine, before.spec, before.has_reports, first_s, folder)
     quarantine = version.path_to_write(version.table_file("quarantine"))
     with (
+        snapshots(found.sources),
+        closing(inputs.read()) as pieces,
         pq.ParquetWriter(
             quarantine, arrow_schema(QUARANTINE_COLUMNS), store_schema=False
         ) as writer,
@@ -160,7 +175,8 @@ def read_logs(
                 writer.write_table(conform(rejected, QUARANTINE_COLUMNS))
                 rejections.add(rejected)
             advance(sum(piece.chunk.file_bytes for piece in task[1]))
-    return Read(_with_spans(inputs.all, tallies.spans), reports, tallies, evidence, rejections)
+    with_spans = _with_spans(inputs.all, tallies.spans)
+    return Read(with_spans, reports, tallies, evidence, rejections, inputs.tables)
 
 
 def _times_so_far(before: Manifest) -> dict[bool, int]:

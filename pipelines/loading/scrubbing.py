@@ -29,6 +29,7 @@ from gdfm.pipelines.ingest.rejected_rows import HIDDEN
 from gdfm.pipelines.ingest.reports import has_stand_in, log_key, without_ties
 from gdfm.pipelines.loading.forgotten import Forgotten
 from gdfm.pipelines.transform.reports import TIME, Kind, Reports, by_minute, sum_counts
+from gdfm.pipelines.transform.row_keys import replaced_rows
 
 _OF_CLICKS, _OF_ACTIONS = (
     ("clicks/", "reports/clicks/"),
@@ -69,7 +70,9 @@ def scrub(version: NewVersion, manifest: Manifest, gone: Forgotten, names: list[
                     changed = _with_stand_ins(changed, holder, spec, gone, keys, stand_in)
             if not changed.equals(rows):
                 if name.startswith("reports/"):
-                    changed = _replaced_for_good(changed, manifest, name.split("/")[1] == "clicks")
+                    changed = _replaced_for_good(
+                        version, changed, manifest, name.split("/")[1] == "clicks"
+                    )
                 renamed[name] = version.rewritten_file(name)
                 _write_like(path, version.path_to_write(renamed[name]), changed)
             advance(1)
@@ -178,13 +181,17 @@ def _with_key_stand_ins(
     return nameless.with_columns(nameless["_stand_in"].fill_null(others))
 
 
-def _replaced_for_good(rows: pl.DataFrame, manifest: Manifest, are_clicks: bool) -> pl.DataFrame:
+def _replaced_for_good(
+    version: NewVersion, rows: pl.DataFrame, manifest: Manifest, are_clicks: bool
+) -> pl.DataFrame:
     """No file replaces a report with a stand-in, so leave out those that one has replaced."""
     prefix, time = ("_", "click_time_s") if are_clicks else ("", "time_s")
     times_s = {number: source.replaced_from_s for number, source in enumerate(manifest.inputs)}
     from_s = pl.col(f"{prefix}input").replace_strict(times_s, default=None, return_dtype=pl.Int64)
     is_forgotten = has_stand_in("_stand_in") if are_clicks else has_stand_in("join_key", ORDER_ID)
-    is_replaced = is_forgotten & (pl.col(time) >= from_s).fill_null(False)
+    line = pl.col("input_row") // manifest.spec.rows_per_line
+    is_gone = line.is_in(replaced_rows(version, manifest)["line"].implode())
+    is_replaced = is_forgotten & (is_gone | (pl.col(time) >= from_s).fill_null(False))
     return rows.with_columns(pl.col(f"{prefix}is_kept") & ~is_replaced)
 
 

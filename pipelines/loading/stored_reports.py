@@ -33,6 +33,7 @@ _HOW_LOGS_ARE_READ = (
 _WHAT_WAS_READ = (
     *("inputs", "read_accounting", "read_summary", "quarantine_reasons", "quarantine_files"),
     *("fields", "conditions", "max_bad_share", "has_raw_values", "read_money", "examples"),
+    *("row_key_files", "replaced_row_files"),
 )
 
 
@@ -105,7 +106,8 @@ def load_reports(
         bins={name: stored.bins[name] for name in kept_bins} | before.bins,
         **{name: getattr(stored, name) for name in _WHAT_WAS_READ},
     )
-    for name in (name for name in now.quarantine_files if not version.is_stored(name)):
+    copied = [*now.quarantine_files, *now.row_key_files, *now.replaced_row_files]
+    for name in (name for name in copied if not version.is_stored(name)):
         shutil.copyfile(source.checked_path(name), version.path_to_write(name))
 
     def new_reports() -> Iterator[tuple[str, pl.DataFrame]]:

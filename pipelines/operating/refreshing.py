@@ -46,6 +46,7 @@ def refresh(options: Refresh) -> dict[str, Any]:
                 cluster=options.cluster,
                 subfolders=options.subfolders,
                 conversions_until=options.conversions_until,
+                look_back=options.look_back,
             )
             notify("dataset", describe_append(manifest, data))
             metrics = train(

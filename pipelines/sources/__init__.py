@@ -1,1 +1,1 @@
-"""Where logs come from: files, folders, globs, buckets, Delta tables and tables in memory."""
+"""Where logs come from: files, folders, globs, buckets, Delta tables, databases and frames."""

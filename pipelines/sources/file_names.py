@@ -4,11 +4,12 @@ import re
 
 _LEFTOVER = re.compile(
     r"\..*|_(success|metadata|common_metadata|temporary|delta_log|change_data|spark_metadata|_macosx)"
-    r"|_(started|committed)_.*|.*(\.crc|_\$folder\$)|thumbs\.db|desktop\.ini",
+    r"|_(started|committed)_.*|.*(\.crc|_\$folder\$)|thumbs\.db|desktop\.ini"
+    r"|~\$.*|.*\.(db3?|ddb|duckdb|sqlite3?)(-wal|-shm|-journal|\.wal|\.tmp)",
     re.IGNORECASE,
 )
 _BESIDE_THE_LOG = re.compile(
-    r"(_|~\$).*|.*\.(md|md5|sha256|ya?ml|tmp|part|crdownload|inprogress)"
+    r"_.*|.*\.(md|md5|sha256|ya?ml|tmp|part|crdownload|inprogress)"
     r"|(readme|licen[cs]e)((?!.*\.(csv|tsv|jsonl?|ndjson|parquet|gz|zip)$).*|\.json)",
     re.IGNORECASE,
 )

@@ -1,20 +1,25 @@
-"""Finds the files that a user's paths, folders, globs and tables stand for."""
+"""Finds the files and tables that a user's paths, folders, globs, URLs and frames stand for."""
 
 import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any
 
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed
+from gdfm.data_contracts.support.passwords import without_password
 from gdfm.data_contracts.support.progress import log
+from gdfm.pipelines.sources.database_files import HEAD_BYTES, SUFFIXES, kind_of_database
+from gdfm.pipelines.sources.databases import Database
 from gdfm.pipelines.sources.delta import DELTA_LOG, current_files
 from gdfm.pipelines.sources.file_names import is_leftover, is_partition, may_be_log
+from gdfm.pipelines.sources.postgres import is_postgres_url, parse_url
 from gdfm.pipelines.sources.provenance import is_simulated
-from gdfm.pipelines.sources.source import Source
+from gdfm.pipelines.sources.source import Source, database_source
+from gdfm.pipelines.sources.spark import Commits, is_part, read_commits
 from gdfm.pipelines.sources.storage import Storage, storage_of
 from gdfm.pipelines.sources.tables import is_table, table_source
 
@@ -31,7 +36,7 @@ class Found:
     unread: list[str] = field(default_factory=list)
     """The other files and subfolders, but for a writer's leftovers."""
     tables: dict[str, frozenset[str]] = field(default_factory=dict)
-    """The current files of each Delta table that any source is in, by their absolute names."""
+    """The current files of each Delta table or overwritten Spark folder, by absolute names."""
 
 
 def find_sources(
@@ -39,11 +44,18 @@ def find_sources(
 ) -> Found:
     """A folder or a glob stands for its logs, in name order."""
     found, deltas = Found(), dict[str, dict[str, Source] | None]()
+    databases: dict[str, Database] = {}
     for given in _each_given(raw):
         if isinstance(given, Source):
             found.sources.append(given)
             continue
-        storage, name = storage_of(given)
+        if is_postgres_url(given):
+            postgres, table = parse_url(given)
+            database = databases.setdefault(postgres.name, postgres)
+            found.sources.append(database_source(database.table(table)))
+            continue
+        storage, name = storage_of(without_password(given))
+        name, member = _split_member(storage, name)
         search = _Search(storage, deltas)
         is_folder = storage.is_folder(name)
         if is_folder:
@@ -59,12 +71,15 @@ def find_sources(
             problem = f"There is no log in {name}." if is_folder else f"{name} matches no file."
             raise GdfmError(problem + _about(search.found.unread) + _how_to_get(spec, Path(name)))
         _check_none_is_simulated(sources, name)
-        found.sources += sources
+        is_named = bool(member) or storage.is_file(name)
+        found.sources += [_within(source, member, is_named, databases) for source in sources]
         found.unread += sorted(search.found.unread)
+        found.tables |= search.found.tables
     if not found.sources and not may_be_none:
         raise GdfmError(f"No raw log was given.{_about(found.unread)}")
     if subfolders:  # a folder may be given beside one that holds it
         found.sources = list({s.full_name if s.path else id(s): s for s in found.sources}.values())
+    found.sources = list({s.location if s.rows else id(s): s for s in found.sources}.values())
     for table in {source.table for source in found.sources if source.table}:
         found.tables[table] = frozenset(
             source.location for source in (deltas[table] or {}).values()
@@ -72,6 +87,27 @@ def find_sources(
     if found.unread:
         log.warning("%s", _about(found.unread).strip())
     return found
+
+
+def _split_member(storage: Storage, name: str) -> tuple[str, str]:
+    """Split `FILE#NAME` after the longest start that is a file, a folder or a glob with matches."""
+    ends = [place for place, char in enumerate(name) if char == "#"]
+    for end in [len(name), *reversed(ends)] if ends else []:
+        start = name[:end]
+        if start and (storage.is_file(start) or storage.is_folder(start) or storage.glob(start)):
+            return start, name[end + 1 :]
+    return name, ""
+
+
+def _within(source: Source, member: str, is_named: bool, databases: dict[str, Database]) -> Source:
+    """Return a file's table or sheet. In a folder, only a database's suffix gets it looked at."""
+    path = source.path
+    if path and not source.is_pipe and (is_named or path.suffix.lower() in SUFFIXES):
+        with source.open() as file:
+            kind = kind_of_database(file.read(HEAD_BYTES))
+        if kind:
+            return database_source(databases.setdefault(source.location, kind(path)).table(member))
+    return replace(source, name=f"{source.name}#{member}", sheet=member) if member else source
 
 
 def _each_given(raw: Any) -> Iterator[str | Source]:
@@ -94,6 +130,7 @@ class _Search:
     def __init__(self, storage: Storage, deltas: dict[str, dict[str, Source] | None]) -> None:
         """`deltas` remembers each folder's current files, or None if it is no Delta table."""
         self._storage, self._deltas, self.found = storage, deltas, Found()
+        self._commits: dict[str, Commits] = {}
 
     def add_folder(self, folder: str, *, with_subfolders: bool = False) -> None:
         """Its own logs, and all that lies in partitions such as day=1."""
@@ -122,6 +159,8 @@ class _Search:
         current = self._delta_around(name) if name.endswith(".parquet") else None
         if _NEVER_DATA.intersection(PurePath(name).parts):
             self.found.unread.append(f"{name} (a writer's own file; move it to have it read)")
+        elif current is None and not self._is_committed(name):
+            self.found.unread.append(f"{name} (not committed by its Spark job, or since removed)")
         elif current is None:
             self.found.sources.append(self._storage.source(name))
         elif source := current.get(self._storage.absolute(name)):
@@ -156,10 +195,26 @@ class _Search:
 
     def _add_if_log(self, name: str) -> None:
         is_whole = self._storage.is_file(name) and not Path(name).is_fifo()
+        if not self._is_committed(name):
+            return
         if may_be_log(_last(name)) and is_whole:
             self.add_file(name)
         else:
             self.found.unread.append(name)
+
+    def _is_committed(self, name: str) -> bool:
+        if not is_part(_last(name)):
+            return True
+        folder = name.rpartition("/")[0] or "."
+        if folder not in self._commits:
+            names = self._storage.children(folder)
+            self._commits[folder] = commits = read_commits(names, self._storage.source)
+            if commits.removes_parts and not any(map(self._storage.is_folder, names)):
+                current = (
+                    self._storage.source(n).location for n in names if commits.counts(_last(n))
+                )
+                self.found.tables[self._storage.absolute(folder)] = frozenset(current)
+        return self._commits[folder].counts(_last(name))
 
     def _delta_around(self, name: str) -> dict[str, Source] | None:
         """The current files of the Delta table in which this file lies, by absolute name."""

@@ -16,7 +16,7 @@ from gdfm.pipelines.ingest.computed.reshaping import reshaped
 from gdfm.pipelines.ingest.reading import check_columns, open_table
 from gdfm.pipelines.ingest.rows import sources_of
 from gdfm.pipelines.ingest.table import FAULTS, ROW_ERROR, cell, error_cell, fault, matches
-from gdfm.pipelines.sources.source import Source
+from gdfm.pipelines.sources.source import Source, snapshots
 from gdfm.pipelines.totals import cells as spelled
 from gdfm.pipelines.totals.cells import Cells, read_cells
 from gdfm.pipelines.totals.store import FIGURES
@@ -46,6 +46,11 @@ class Report:
 
 def read_report(engine: Engine, source: Source, spec: Spec) -> Report | None:
     """Return None for an empty file."""
+    with snapshots([source]):  # a table is read twice, and its rows must line up
+        return _read_report(engine, source, spec)
+
+
+def _read_report(engine: Engine, source: Source, spec: Spec) -> Report | None:
     if (table := open_table(engine, source, spec)) is None:
         return None
     check_columns(reshaped(table, spec), spec.raw_columns, "report", spec)

@@ -15,7 +15,7 @@ from gdfm.data_contracts.store import NewVersion
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.models import Models, open_models
 from gdfm.pipelines.engine.spill import Run, delete_runs, read_run, write_run
-from gdfm.pipelines.transform.reports import inputs_table, stored_files
+from gdfm.pipelines.transform.reports import input_tables, stored_files
 from gdfm.pipelines.transform.touched import BY_KEY
 
 NO_TIED_CLICKS = pl.DataFrame(
@@ -36,7 +36,7 @@ def find_tied_clicks(
 ) -> list[Run]:
     """Return the rows of `tied_clicks`, by the action's key. `click_fates` are used up."""
     spec, until_s = manifest.spec, manifest.loads[-1].until_s
-    with open_models(engine, spec, {"inputs": inputs_table(manifest)}, until_s=until_s) as models:
+    with open_models(engine, spec, input_tables(version, manifest), until_s=until_s) as models:
         _fill(models, "latest_actions", latest_actions, _OF_ACTIONS)
         _fill(models, "click_fates", click_fates, OF_CLICK_FATES)
         delete_runs(click_fates)

@@ -29,7 +29,7 @@ from gdfm.pipelines.transform.aliases import (
     build_tied_clicks,
     find_tied_clicks,
 )
-from gdfm.pipelines.transform.reports import by_minute, inputs_table
+from gdfm.pipelines.transform.reports import by_minute, input_tables
 from gdfm.pipelines.transform.touched import BY_KEY, Touched
 
 BY_FILING = pl.col("filed_s") // 60
@@ -66,7 +66,7 @@ class Attributed:
 def attribute(
     engine: Engine, version: NewVersion, manifest: Manifest, touched: Touched, folder: Path
 ) -> Attributed:
-    spec, inputs = manifest.spec, inputs_table(manifest)
+    spec, inputs = manifest.spec, input_tables(version, manifest)
     values = {"until_s": manifest.loads[-1].until_s, "touches_all": not manifest.parts}
     models_of = partial(open_models, engine, spec, **values)
     no_reports = as_action_reports(pl.DataFrame())
@@ -75,7 +75,7 @@ def attribute(
 
     def of_orders(shard: KeyRange) -> Run:
         reports = read_range(touched.actions, shard) if shard.rows else no_reports
-        with models_of({"action_reports": reports, "inputs": inputs}) as models:
+        with models_of({"action_reports": reports, **inputs}) as models:
             latest = latest_actions(models, spec)
             _check_no_tie(models, manifest)
         return write_run(folder / f"{shard.first}.latest", latest, BY_KEY)
@@ -87,7 +87,7 @@ def attribute(
         return {
             "staged_clicks": _read(touched.clicks, shard, no_clicks),
             "touched": _read(touched.keys, shard, NO_KEYS),
-            "inputs": inputs,
+            **inputs,
         }
 
     def of_clicks(shard: KeyRange) -> Run:
@@ -126,7 +126,8 @@ def attribute_in_memory(
     engine: Engine, spec: Spec, clicks: pl.DataFrame, actions: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the clicks' `input_row` and time, and the attributed actions, of one unknown file."""
-    frames = {"action_reports": actions, "inputs": inputs_table(Manifest("", spec, ""))}
+    inputs = input_tables(None, Manifest("", spec, ""))
+    frames = {"action_reports": actions, **inputs}
     with open_models(engine, spec, frames, until_s=END_OF_TIME_S) as models:
         frames = frames | {"latest_actions": latest_actions(models, spec)}
     frames |= {"staged_clicks": staged_clicks(engine, spec, clicks), "touched": NO_KEYS}

@@ -39,9 +39,12 @@ from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.sources.source import partitions_in
 from gdfm.pipelines.transform.replacements import Candidate, judge_candidates
 from gdfm.pipelines.transform.reports import Kind, Reports, by_minute, stored_files
+from gdfm.pipelines.transform.row_keys import compared_among, replaced_rows
 
 _CHUNK_ROWS = 1_000_000
 _BY_MINUTE = pl.col("time_s") // 60
+_MISSING_OF = UNKNOWN_INPUT - 1
+"""Less a table's number, this is that of a file with its missing rows."""
 _ALIKE_IN: tuple[list[str], ...] = (["content", "order_time_s"], ["content"], ["order_time_s"], [])
 """Besides their time and key. The rows that agree in most are paired first."""
 
@@ -58,22 +61,31 @@ def recognise_exports(
     if not (len(minutes) or doubtful or groups_by_order):
         return new, candidates
 
-    compared = [n for candidate in doubtful for n in (candidate.input, *candidate.earlier)]
+    tables = [candidate.changes for candidate in doubtful if candidate.changes]
+    files = [candidate for candidate in doubtful if not candidate.changes]
+    compared = [n for candidate in files for n in (candidate.input, *candidate.earlier)]
+    compared += [table.input for table in tables]
+    compared_rows = [path for table in tables for path in table.compared]
+    replaced = replaced_rows(version, now).select("line")
     roots = _roots(now.inputs)
 
     def spill(task: tuple[Kind, Run | str]) -> Run:
         kind, source = task
         rows = read_run(source) if isinstance(source, Run) else read_table(version.path(source))
         is_shared = pl.col("is_unnamed") & _BY_MINUTE.is_in(pl.Series(minutes).implode())
-        is_wanted = is_shared | pl.col("input").is_in(compared)
+        is_wanted = is_shared | pl.col("input").is_in(compared) | pl.col("is_missing").is_not_null()
         if groups_by_order and kind == "clicks":
             is_wanted |= pl.col("order").is_not_null()
-        prints = _fingerprints(spec, kind, rows).filter(is_wanted)
+        prints = _fingerprints(spec, kind, rows)
+        prints = prints.with_columns(line=pl.col("input_row") // spec.rows_per_line)
+        prints = prints.join(compared_among(compared_rows, prints["line"]), "line", "left")
+        prints = prints.filter(is_wanted).join(replaced, "line", "anti")
         prints = prints.with_columns(file=pl.col("input").replace(roots))
         name = source.path.name if isinstance(source, Run) else source.replace("/", "-")
         return write_run(folder / f"{name}.prints", prints, _BY_MINUTE)
 
-    spans = [list(candidate.span_s) for candidate in candidates if candidate.span_s]
+    spans = [list(candidate.span_s) for candidate in files if candidate.span_s]
+    spans += [span_s for table in tables for span_s in table.spans_s]
     tasks: list[tuple[Kind, Run | str]] = [("clicks", run) for run in new.clicks if run.rows]
     tasks += [("clicks", name) for name in _files_in(now, "clicks", spans, minutes)]
     if doubtful and spec.has_action_rows:
@@ -88,13 +100,16 @@ def recognise_exports(
     chunks = plan_ranges(prints, _CHUNK_ROWS)
     related = _related_files(engine, now, prints, chunks)
     for candidate in replacing:
-        if candidate.input is not None:
+        if candidate.changes:  # a new row can only be a version of a missing one
+            related[candidate.earlier[0]].add(_MISSING_OF - candidate.earlier[0])
+        elif candidate.input is not None:
             related[candidate.input] |= {roots.get(n, n) for n in candidate.earlier}
     first_new = sum(source.load < len(now.loads) - 1 for source in now.inputs)
 
     def pair(chunk: KeyRange) -> Run:
         rows = read_range(prints, chunk, order=["input_row"]).filter("is_unnamed")
-        rows = _with_first_rows(rows, related, first_new)
+        file = pl.when("is_missing").then(_MISSING_OF - pl.col("file")).otherwise("file")
+        rows = _with_first_rows(rows.with_columns(file=file), related, first_new)
         if groups_by_order:  # rows with one order id and one click time are one click
             first_row = pl.when(pl.col("order").is_not_null()).then(
                 pl.min("first_row").over("time_s", "order")

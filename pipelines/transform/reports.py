@@ -18,6 +18,7 @@ from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.spill import KeyRange, Run, plan_ranges, read_range, write_run
 from gdfm.pipelines.engine.tables import read_table, with_declared_columns, write_table
 from gdfm.pipelines.ingest.reports import without_ties
+from gdfm.pipelines.transform.row_keys import replaced_rows
 
 _OF_EVERY_INPUT = ("input", "load", "file_rank", "known_from_s", "after_s", "until_s", "latest_s")
 _OF_A_REPLACED_INPUT = ("replaced_from_s", "cut_row", "replaced_in", "replaced_s")
@@ -111,7 +112,12 @@ def held_reports(version: NewVersion, manifest: Manifest, kind: Kind) -> Iterabl
             yield rows.filter(pl.col("due_s") > until_s)
 
 
-def inputs_table(manifest: Manifest) -> pl.DataFrame:
+def input_tables(version: NewVersion | None, manifest: Manifest) -> dict[str, pl.DataFrame]:
+    """Return the tables that `join_inputs` in sql/macros.sql needs."""
+    return {"inputs": _inputs_table(manifest), "replaced_rows": replaced_rows(version, manifest)}
+
+
+def _inputs_table(manifest: Manifest) -> pl.DataFrame:
     """Describe each input to the SQL models. A higher `file_rank` is a later report."""
     loads, per_line, lines_so_far = manifest.loads, manifest.spec.rows_per_line, 0
     order = sorted(

@@ -9,11 +9,11 @@ from gdfm.data_contracts.columns import ACTION_COLUMNS, ACTION_REPORT_COLUMNS, c
 from gdfm.data_contracts.manifest import Manifest, files_of
 from gdfm.data_contracts.spec.model import ORDER_ID
 from gdfm.data_contracts.store import NewVersion
-from gdfm.data_contracts.support.times import HOUR_S
+from gdfm.data_contracts.support.times import DAY_S, HOUR_S
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.models import Models, open_models
 from gdfm.pipelines.engine.spill import BUCKETS, Run, read_run, write_run
-from gdfm.pipelines.transform.reports import Kind, inputs_table, stored_files
+from gdfm.pipelines.transform.reports import Kind, input_tables, stored_files
 
 BY_KEY = pl.col("join_key").hash() % BUCKETS
 BY_ORDER = pl.coalesce(ORDER_ID, "join_key").hash() % BUCKETS
@@ -53,7 +53,8 @@ def find_touched(
     }
     # Without ids, the reports of one click all have its time.
     reach_s = spec.reach_s if spec.click_key else 0
-    with open_models(engine, spec, {"inputs": inputs_table(now)}, **clock) as models:
+    inputs = input_tables(version, now)
+    with open_models(engine, spec, inputs, **clock) as models:
 
         def scan(kind: Kind, names: list[str]) -> None:
             columns = click_report_columns(spec) if kind == "clicks" else ACTION_REPORT_COLUMNS
@@ -63,8 +64,8 @@ def find_touched(
             batches = enumerate(models.batches(model))
             return [write_run(folder / f"{Path(model).name}-{n}", rows, key) for n, rows in batches]
 
-        scan("clicks", _files_with_changes(earlier, now, "clicks"))
-        scan("actions", _files_with_changes(earlier, now, "actions"))
+        scan("clicks", _files_with_changes(earlier, now, inputs["replaced_rows"], "clicks"))
+        scan("actions", _files_with_changes(earlier, now, inputs["replaced_rows"], "actions"))
         models.build("changes/changed_reports")
         _add_new_reports(models, new)
         if spec.user_alias:
@@ -102,12 +103,21 @@ def find_touched(
         )
 
 
-def _files_with_changes(earlier: Manifest, now: Manifest, kind: Kind) -> list[str]:
+def _files_with_changes(
+    earlier: Manifest, now: Manifest, replaced: pl.DataFrame, kind: Kind
+) -> list[str]:
     """List the files that `changes/changed_reports` can find anything in."""
     ends_s = sorted(manifest.loads[-1].until_s for manifest in (earlier, now))
     spans = [
-        source.span_s for source in now.inputs if (source.replaced_in or 0) >= len(earlier.loads)
+        source.span_s
+        for source in now.inputs
+        if (source.replaced_in or 0) >= len(earlier.loads)
+        and (source.is_cut or source.replaced_from_s is not None)
     ]
+    days = (
+        replaced.filter(pl.col("replaced_in") >= len(earlier.loads))["time_s"] // DAY_S
+    ).unique()
+    spans += [[day * DAY_S, (day + 1) * DAY_S - 1] for day in days]
     if now.spec.valid_from_s < earlier.spec.valid_from_s:
         spans.append([now.spec.valid_from_s, earlier.spec.valid_from_s])
     names = [name for span in spans if span for name in stored_files(now, kind, *span)]

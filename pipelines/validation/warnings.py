@@ -67,7 +67,8 @@ def _leaks(features: list[profiles.Profile]) -> Caution | None:
 
 
 def _empty_files(manifest: Manifest) -> Caution | None:
-    rows = [{"file": source.source} for source in manifest.inputs if not source.lines]
+    empty = [its for its in manifest.inputs if not its.lines and its.continues is None]
+    rows = [{"file": source.source} for source in empty]
     summary, advice = f"{len(rows):,} input file(s) are empty.", "An export may have failed."
     return Caution("empty_files", summary, advice, rows[:MOST_ROWS]) if rows else None
 

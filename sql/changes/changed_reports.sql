@@ -1,6 +1,6 @@
 -- The stored reports whose standing a load changes: by moving the dataset's end or its start
 -- past them, or by replacing their file.
-{% from "macros.sql" import has_stand_in, is_replaced, join_key with context %}
+{% from "macros.sql" import has_stand_in, is_replaced, join_inputs, join_key with context %}
 with reports as (
     select
         {{ join_key() }} as join_key,
@@ -16,7 +16,7 @@ with reports as (
 )
 select join_key, conversion_id, time_s
 from reports
-join inputs as file using (input)
+{{ join_inputs() }}
 where (due_s <= $until_s) <> (due_s <= $earlier_until_s)
     or (time_s >= $valid_from_s and time_s < $earlier_start_s)
-    or (file.replaced_in = $load and {{ is_replaced("time_s", has_stand_in("join_key", "conversion_id")) }})
+    or (coalesce(gone.replaced_in, file.replaced_in) >= $load and {{ is_replaced("time_s", has_stand_in("join_key", "conversion_id")) }})

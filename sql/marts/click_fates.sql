@@ -1,5 +1,5 @@
 -- One row per click report, with its fate. Of the reports of one click, one has the fate `click`.
-{% from "macros.sql" import has_stand_in, is_replaced with context %}
+{% from "macros.sql" import has_stand_in, is_replaced, join_inputs with context %}
 with reports as materialized (
     select
         report.*,
@@ -14,7 +14,7 @@ with reports as materialized (
             else 'click'
         end as own_fate
     from staged_clicks as report
-    join inputs as file using (input)
+    {{ join_inputs() }}
 ),
 versions as (
     select

@@ -1,11 +1,11 @@
 -- For each file that was written again, and each second: the standing reports of its earlier
 -- selves, and how many of them it repeats.
-{% from "macros.sql" import is_replaced with context %}
+{% from "macros.sql" import is_replaced, join_inputs with context %}
 with reports as (
     -- A time without seconds says too little alone.
     select input, time_s, hash(key, if(time_s % 60 = 0, content, null)) as key, updated_time_s, click_s
     from fingerprints
-    join inputs as file using (input)
+    {{ join_inputs() }}
     left join click_times using (click)
     where not is_forgotten and not {{ is_replaced("time_s", "false") }}
 ),

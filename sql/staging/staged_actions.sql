@@ -1,5 +1,5 @@
 -- One row per action report that is due, with when it was known and which order it is a version of.
-{% from "macros.sql" import has_stand_in, is_replaced with context %}
+{% from "macros.sql" import has_stand_in, is_replaced, join_inputs with context %}
 with due as (
     select
         report.*,
@@ -10,9 +10,9 @@ with due as (
         -- A load whose end was moved back still comes after those before it.
         if(reported_time_s is null, greatest(known_time_s, file.after_s), known_time_s) as rank_time_s,
         greatest(known_time_s, least(coalesce(updated_time_s, 0), file.until_s)) as version_time_s,
-        if({{ is_replaced("time_s", has_stand_in("join_key", "conversion_id")) }}, file.replaced_s, null) as replaced_s
+        if({{ is_replaced("time_s", has_stand_in("join_key", "conversion_id")) }}, coalesce(gone.replaced_s, file.replaced_s), null) as replaced_s
     from action_reports as report
-    join inputs as file using (input)
+    {{ join_inputs() }}
     where greatest(logged_time_s, reported_time_s) <= $until_s
     {% if spec.user_alias %}
         and action <> {{ tied | literal }}

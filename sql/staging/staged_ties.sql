@@ -1,6 +1,6 @@
 -- One row per standing report that ties a user to an account, with when it was known. Only the
 -- users who share an account with one of the actions matter.
-{% from "macros.sql" import has_stand_in, is_replaced, owner_of with context %}
+{% from "macros.sql" import has_stand_in, is_replaced, join_inputs, owner_of with context %}
 with ties as not materialized (
     select
         {{ owner_of("join_key") }} as owner,
@@ -10,7 +10,7 @@ with ties as not materialized (
         greatest(time_s, coalesce(reported_time_s, file.known_from_s)) as known_time_s,
         file.load
     from action_reports
-    join inputs as file using (input)
+    {{ join_inputs() }}
     where action = {{ tied | literal }} and greatest(time_s, reported_time_s) <= $until_s and is_kept
         and not {{ is_replaced("time_s", has_stand_in("join_key")) }}
 ),

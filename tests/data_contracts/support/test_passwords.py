@@ -1,8 +1,9 @@
 import shlex
+from urllib.parse import unquote
 
 import pytest
 
-from gdfm.data_contracts.support.passwords import without_password
+from gdfm.data_contracts.support.passwords import split_passwords, without_password
 
 PASSWORDS = [
     "secret",
@@ -23,6 +24,7 @@ PASSWORDS = [
 def test_a_password_before_the_host_is_taken_out(password):
     url = f"postgresql://ann:{password}@db:5432/shop?sslmode=require#public.orders"
     assert without_password(url) == "postgresql://ann@db:5432/shop?sslmode=require#public.orders"
+    assert split_passwords(url)[1].get("password", "") == unquote(password)
 
 
 @pytest.mark.parametrize("password", PASSWORDS)
@@ -53,6 +55,7 @@ def test_the_rest_of_a_command_stays():
     [
         "postgresql://ann@db:5432/shop#orders",
         "postgresql://db:5432/shop#orders failed; write to ann@example.com",
+        "postgresql://db:5432/shop?user=ann@azure#orders",
         "postgresql://[::1]:5432/shop",
         "s3://bucket/12:00@utc.csv",
         "logs/a:b@c.csv",

@@ -84,7 +84,7 @@ def test_a_cut_off_or_newer_dataset_is_named_not_read(earlier):
     victim.write_bytes(victim.read_bytes()[:-1])
     with pytest.raises(GdfmError, match=victim.name):
         rows(earlier, "from counts")
-    (earlier / "manifest.json").write_text(json.dumps({"format_version": 4}))
+    (earlier / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(GdfmError, match="format version 4"):
         rows(earlier, "from counts")
 
