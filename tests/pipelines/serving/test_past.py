@@ -7,7 +7,7 @@ import pytest
 from changing_feeds import DAY, END, HOUR, START, W, draw, spec_of
 
 from gdfm.data_contracts.store import read_manifest
-from gdfm.pipelines import append, forget, preprocess
+from gdfm.pipelines import append, forget, predict, preprocess
 from gdfm.pipelines.serving.scorer import Scorer
 from gdfm.pipelines.transform import planning
 from gdfm.training import train
@@ -96,3 +96,28 @@ def test_history_is_a_slow_count_through_appends_and_forgetting(tmp_path, monkey
     for name in read_manifest(tmp_path / "data").files("clicks"):
         (tmp_path / "data" / name).unlink()
     assert looked_up(scorer, "u3", end_s) == slow_count("u3", end_s, end_s)
+
+
+@pytest.mark.parametrize("history", [["user"], ["user", "account"]])
+def test_clicks_with_either_of_two_ids_score_as_in_training(history, tmp_path):
+    rng, events = random.Random(0), []
+    for time_s in range(START, START + 4 * DAY, 500):
+        person = rng.randrange(20)
+        user, account = f"u{person}", f"a{person}"
+        ids = rng.choice([(user, None), (None, account), (user, account)])
+        what = rng.choice(["view", "view", "view", "buy"])
+        events.append((time_s, *ids, what, rng.choice("abc")))
+    log = pl.DataFrame(events, ["at", "user", "account", "what", "site"], orient="row")
+    spec = {"shape": "events", "event_time": "at", "user": "user", "user_alias": "account"}
+    spec |= {"behaviour": "what", "click": "view", "conversion": "buy", "time_format": "seconds"}
+    spec |= {"features": {"site": "category"}, "label_window": "6h", "pretraining": "1d"}
+    scorer = scorer_of(tmp_path, spec | {"history": history}, log)
+
+    names = ", ".join(feature.name for feature in scorer.model.spec.features)
+    trained = rows(tmp_path / "data", f"select {names} from clicks order by click_time_s")
+    views = log.filter(what="view")
+    assert [*map(tuple, scorer._plain.bins(views.to_dicts()))] == trained
+    predict(tmp_path / "run", log, tmp_path / "p.parquet")
+    scores = pl.read_parquet(tmp_path / "p.parquet").drop("line")
+    assert scorer.score(views.to_dicts()).equals(scores)
+    assert scorer.score(views.select("at", "site", *history)).equals(scores)
