@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import duckdb
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 ANY_TYPE = "any_type"
@@ -28,22 +29,34 @@ _SUITING_TYPES = {
 def flattened(table: pa.Table) -> pa.Table:
     """Return the table with each field of a struct as a column, such as `user.id`.
 
-    Times that have a zone are given in UTC, since Polars knows no zone such as +05:30.
+    Times that have a zone are given in UTC, since Polars knows no zone such as +05:30. A 256-bit
+    decimal, which is BigQuery's BIGNUMERIC, is given as text, since nothing else keeps its digits.
     """
     while any(map(types.is_struct, table.schema.types)):
         table = table.flatten()
-    schema = pa.schema(map(_in_utc, table.schema))
+    for place, field in enumerate(table.schema):
+        if types.is_decimal256(field.type):
+            table = table.set_column(place, field.name, _digits(table.column(place)))
+    schema = pa.schema(map(_portable, table.schema))
     return table if schema.equals(table.schema) else table.cast(schema)
 
 
-def _in_utc(field: pa.Field) -> pa.Field:
+def _digits(decimals: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return decimals as text, without the zeros that fill their scale. Arrow writes 0 as 0E-38."""
+    text = pc.replace_substring_regex(decimals.cast(pa.string()), r"^0E-[0-9]+$", "0")
+    return pc.replace_substring_regex(text, r"\.0*$|(\.[0-9]*[1-9])0+$", r"\1")
+
+
+def _portable(field: pa.Field) -> pa.Field:
     kind = field.type
     if types.is_timestamp(kind) and kind.tz:
         kind = pa.timestamp(kind.unit, "UTC")
+    elif types.is_decimal256(kind):
+        kind = pa.string()
     elif types.is_struct(kind):
-        kind = pa.struct(map(_in_utc, kind))
+        kind = pa.struct(map(_portable, kind))
     elif types.is_list(kind) or types.is_large_list(kind):
-        kind = (pa.list_ if types.is_list(kind) else pa.large_list)(_in_utc(kind.value_field))
+        kind = (pa.list_ if types.is_list(kind) else pa.large_list)(_portable(kind.value_field))
     return field.with_type(kind)
 
 
@@ -51,7 +64,9 @@ def as_cells(
     cursor: duckdb.DuckDBPyConnection, table: pa.Table, kinds: Iterable[str]
 ) -> pl.DataFrame:
     kept, lists, others = list[str](), list[str](), list[str]()
-    for column, kind in zip(table.schema, kinds, strict=True):
+    for place, (column, kind) in enumerate(zip(table.schema, kinds, strict=True)):
+        if types.is_decimal(column.type) and kind in ("key", "integer"):  # 7.000 is the id 7
+            table = table.set_column(place, column.name, _digits(table.column(place)))
         if kind == ANY_TYPE or any(suits(column.type) for suits in _SUITING_TYPES.get(kind, ())):
             kept.append(column.name)
         else:
@@ -88,6 +103,7 @@ def as_text(
 
 
 def _widely_known(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Return 256-bit decimals and 16-bit floats as doubles, since DuckDB has neither."""
-    is_rare = types.is_decimal256(column.type) or types.is_float16(column.type)
-    return column.cast(pa.float64()) if is_rare else column
+    """Return 256-bit decimals as text and 16-bit floats as doubles, since DuckDB has neither."""
+    if types.is_decimal256(column.type):
+        return _digits(column)
+    return column.cast(pa.float64()) if types.is_float16(column.type) else column

@@ -195,7 +195,8 @@ def _whole_text(text: pl.Series) -> pl.Series:
 
 
 def _usual_keys(cells: pl.Series) -> pl.Series:
-    return only_where(_usual_text(cells, "key"), ~cells.str.ends_with(".0"))
+    may_have_zeros = cells.str.ends_with(".0") | cells.str.ends_with("0000")
+    return only_where(_usual_text(cells, "key"), ~may_have_zeros)
 
 
 def _usual_categories(cells: pl.Series) -> pl.Series:
@@ -208,9 +209,8 @@ def _other_categories(text: pl.Series) -> pl.Series:
 
 
 def _other_keys(text: pl.Series) -> pl.Series:
-    return _other_categories(text).str.replace(
-        r"^([0-9]+)\.0$", "$1"
-    )  # as pandas saves ids among blanks
+    """pandas saves an id among blanks as 7.0, and a database a NUMERIC one as 7.000000000."""
+    return _other_categories(text).str.replace(r"^([0-9]+)\.(?:0|0{4,})$", "$1")
 
 
 def _numbers(cells: pl.Series, spec: Spec, dialect: Dialect, where: str) -> Typed:
