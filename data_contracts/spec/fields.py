@@ -206,7 +206,7 @@ class CommonFields(Section):
     """The time up to which all conversions have arrived; by default it is inferred"""
 
     time_format: TimeFormats = {}
-    """iso, seconds, milliseconds, microseconds, nanoseconds, spreadsheet, or a pattern with %"""
+    """iso, seconds, milliseconds, microseconds, nanoseconds, spreadsheet, or patterns with %"""
     time_zone: TimeZone = "UTC"
     """The zone of times that name none, such as Europe/Paris; by default UTC"""
     blank_times: Texts = []
@@ -297,6 +297,10 @@ class JoinedFields(BehaviourFields):
     """The name of the click id's column in the conversion files, if it differs"""
     conversion_files: Text = ""
     """A pattern for the conversion files' names, where their columns are like the clicks'"""
+    restate: Texts = []
+    """Behaviour values that give an order a new amount, naming it only by conversion_id"""
+    retract: Texts = []
+    """Behaviour values that withdraw an order for good, likewise"""
 
 
 def _as_in(section: type[Section], name: str) -> Any:

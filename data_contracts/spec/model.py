@@ -57,7 +57,7 @@ _DERIVED_KINDS = ("clock", "count", "age")
 _LATER_FIELDS = (
     *("columns", "where", "unnest", "blank_ids", "history", "history_window_s"),
     *("has_value", "has_cost", "has_refunds", "blank_values", "expectations", "has_lost"),
-    *("files", "user_alias"),
+    *("files", "user_alias", "restating", "retracting"),
 )
 """Not in format 1. They are stored only where they are used."""
 
@@ -133,6 +133,9 @@ class Spec:
     user_alias: str = ""
     """The raw column with a second id of the user, by which an action may find a click too."""
     behaviours: dict[str, str] = field(default_factory=dict)
+    restating: list[str] = field(default_factory=list)
+    retracting: list[str] = field(default_factory=list)
+    """Behaviours of the conversion, whose rows are later versions of an order and name no click."""
     files: dict[str, list[str]] = field(default_factory=dict)
     """For some behaviours, patterns for the names of the files that hold only those."""
     attribution: Literal["last", "first"] = "last"
@@ -214,6 +217,10 @@ class Spec:
     def has_action_rows(self) -> bool:
         """Whether each action is an input line of its own."""
         return self.shape != "clicks"
+
+    @property
+    def adjusting(self) -> list[str]:
+        return [*self.restating, *self.retracting]
 
     @property
     def has_kinds_of_file(self) -> bool:

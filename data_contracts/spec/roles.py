@@ -108,6 +108,7 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
             "raw_columns": [when, *kept.values(), *cost_columns(fields)],
             "action_columns": [reference, *about_actions],
             "conversion_files": fields.conversion_files,
+            **_adjustments(fields),
         }
     columns = [when, *kept.values(), *cost_columns(fields), *about_actions]
     columns += [alias for alias in aliases if alias.name not in kept]
@@ -131,7 +132,7 @@ def _behaviours(fields: EventsFields | JoinedFields) -> dict[str, str]:
         if isinstance(fields, EventsFields):
             problem = "is missing. Give the name of a column that says what happened, or `files`."
             raise FieldError("behaviour", problem)
-        of_behaviours = {"actions", "conversion", "ignore", "lost", "refund"}
+        of_behaviours = {"actions", "conversion", "ignore", "lost", "refund", "restate", "retract"}
         for key in sorted(of_behaviours & fields.model_fields_set):
             raise FieldError(key, "needs `behaviour`, the column that tells rows apart.")
         return {}
@@ -141,6 +142,9 @@ def _behaviours(fields: EventsFields | JoinedFields) -> dict[str, str]:
     groups += [("refund", REFUNDED, fields.refund), ("ignore", IGNORED, fields.ignore)]
     if fields.lost:
         groups.append(("lost", LOST, fields.lost))
+    for key in ("restate", "retract"):
+        if values := getattr(fields, key, None):
+            groups.append((key, CONVERSION, values))
     behaviours: dict[str, str] = {}
     for key, meaning, values in groups:
         if not values and meaning not in (REFUNDED, IGNORED):
@@ -149,6 +153,20 @@ def _behaviours(fields: EventsFields | JoinedFields) -> dict[str, str]:
             if behaviours.setdefault(value.strip().lower(), meaning) != meaning:
                 raise FieldError(key, f"{value!r} stands for something else already.")
     return behaviours
+
+
+def _adjustments(fields: JoinedFields) -> dict[str, list[str]]:
+    taken, found = {value.strip().lower() for value in fields.conversion}, {}
+    for key, name in (("restate", "restating"), ("retract", "retracting")):
+        found[name] = [value.strip().lower() for value in getattr(fields, key)]
+        if found[name] and (fields.conversion_line or not fields.conversion_id):
+            raise FieldError(key, "needs `conversion_id`, and no `conversion_line`.")
+        if shared := taken.intersection(found[name]):
+            raise FieldError(key, f"{min(shared)!r} stands for something else already.")
+        taken.update(found[name])
+    if fields.restate and not fields.value:
+        raise FieldError("restate", "needs `value`, the column with the new amount.")
+    return found
 
 
 def _files(fields: EventsFields | JoinedFields, behaviours: dict[str, str]) -> dict[str, list[str]]:

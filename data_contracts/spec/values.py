@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 from gdfm.data_contracts.spec.derived import CLOCK_BINS
+from gdfm.data_contracts.spec.naming import BETWEEN_FORMATS
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import suggestion
 from gdfm.data_contracts.support.times import (
@@ -99,6 +100,18 @@ def _time_format(value: str) -> str:
     return value if "%" in value else choose(value, [ISO, *UNIX_UNITS, SPREADSHEET])
 
 
+def _time_formats(given: Any) -> str:
+    """Join a column's formats. Two units of Unix time could not be told apart."""
+    formats = [_time_format(value) for value in _as_list(given)] or [ISO]
+    if formats[1:] and not all(one == ISO or "%" in one for one in formats):
+        raise ValueError("a list may hold only iso and patterns with %.")
+    return BETWEEN_FORMATS.join(formats)
+
+
+def _by_column(given: Any) -> Any:
+    return given if isinstance(given, dict) else {EVERY_COLUMN: _time_formats(given)}
+
+
 def _time_features(names: list[str]) -> list[str]:
     return list(dict.fromkeys(choose(name, list(CLOCK_BINS)) for name in names))
 
@@ -129,6 +142,6 @@ Texts = Annotated[list[str], BeforeValidator(_as_list, Text | list[Text])]
 TimeFeatures = Annotated[Texts, AfterValidator(_time_features)]
 TimeZone = Annotated[str, AfterValidator(_time_zone)]
 TimeFormats = Annotated[
-    dict[str, Annotated[str, AfterValidator(_time_format)]],
-    or_short_form(lambda value: {EVERY_COLUMN: _time_format(value)}, str | dict[str, str]),
+    dict[str, Annotated[str, BeforeValidator(_time_formats)]],
+    BeforeValidator(_by_column, str | list[str] | dict[str, str | list[str]]),
 ]

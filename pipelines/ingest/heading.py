@@ -157,7 +157,11 @@ def _heading(
 
 
 def zone_in_titles(titles: Sequence[str]) -> tuple[str, str]:
-    """Return the line that speaks of a zone, and that zone if it is beyond doubt."""
+    """Return the line that speaks of a zone, and that zone if it is beyond doubt.
+
+    A template's instructions may speak of zones above the line that sets one.
+    """
+    doubtful = ""
     for line in titles:
         names = [_zones().get(name.lower()) for name in _ZONE_NAME.findall(line)]
         cue = _ZONE_CUE.search(line)
@@ -167,10 +171,11 @@ def zone_in_titles(titles: Sequence[str]) -> tuple[str, str]:
             return line, zone
         if cue:
             if not (offset := _OFFSET.match(line, cue.end())):
-                return line, ""
+                doubtful = doubtful or line
+                continue
             sign, hours, minutes = offset.groups()
             return line, f"{sign}{int(hours):02}:{minutes or '00'}" if sign else "UTC"
-    return "", ""
+    return doubtful, ""
 
 
 @cache

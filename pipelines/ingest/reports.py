@@ -177,7 +177,18 @@ def _actions(spec: Spec, rows: pl.DataFrame, action: str) -> pl.DataFrame:
         place = pl.col("outcome_class").to_physical() if spec.classes else pl.lit(0)
         columns["outcome_class"] = place + 1
         columns["value"] = pl.col(VALUE) if spec.has_value else pl.lit(None)
-    return _reports(spec, rows.filter(is_one), action, columns)
+    reports = _reports(spec, rows := rows.filter(is_one), action, columns)
+    return _as_adjustments(spec, reports, rows["behaviour"]) if spec.adjusting else reports
+
+
+def _as_adjustments(spec: Spec, reports: pl.DataFrame, behaviours: pl.Series) -> pl.DataFrame:
+    """An adjustment is its order's version as of its own time. The upload says when and whose."""
+    adjusts = behaviours.is_in(spec.adjusting)
+    return reports.with_columns(
+        join_key=pl.when(adjusts).then(pl.lit(NO_ID)).otherwise("join_key"),
+        updated_time_s=pl.coalesce("updated_time_s", pl.when(adjusts).then("time_s")),
+        is_kept=pl.col("is_kept") & ~behaviours.is_in(spec.retracting),
+    )
 
 
 def _refunds(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:

@@ -94,7 +94,7 @@ def type_rows(
             its_cells = only_where(its_cells, matters)
         read = typed(its_cells, column, spec, its_dialect, source)
         values[column.name], reads[column.name] = read.values, read
-        if len(bad := _bad_cells(read, column, _rows_to_fill(column, matters, values, spec))):
+        if len(bad := _bad_cells(read, _rows_to_fill(column, matters, values, spec))):
             bad = bad.with_columns(line=cells.rows["line"].gather(bad["row"]))
             shown = ("'" + pl.col("text").str.head(40) + "'").fill_null("blank")
             detail = pl.lit(f"{column.source} is ") + shown + pl.lit(f", not {read.expected}")
@@ -213,22 +213,31 @@ def _are(behaviours: pl.Series, spec: Spec, *meanings: str) -> pl.Series:
 
 def _rows_to_fill(
     column: RawColumn, matters: pl.Series | None, read: dict[str, pl.Series], spec: Spec
-) -> pl.Series | None:
-    """A refund's row may name only its order, and an ignored one is read only for its tie."""
-    if matters is None or "behaviour" not in read:
+) -> pl.Series | bool:
+    """Say in which rows the column must not be blank.
+
+    A refund or an adjustment may name only its order. An ignored row is read only for its tie.
+    """
+    of_adjustments = {ORDER_ID: spec.adjusting, VALUE: spec.restating}.get(column.name)
+    if of_adjustments and "behaviour" in read:
+        return read["behaviour"].is_in(of_adjustments).fill_null(False)
+    if column.optional and column.name != "outcome_class":
+        return False
+    if matters is None:
+        return True
+    excused = spec.behaviours_of(IGNORED)
+    if column.name in spec.click_key:
+        excused += [*spec.behaviours_of(REFUNDED), *spec.adjusting]
+    if not (excused and "behaviour" in read):
         return matters
-    excused = [IGNORED, REFUNDED] if column.name in spec.click_key else [IGNORED]
-    if not spec.behaviours_of(*excused):
-        return matters
-    return matters & ~_are(read["behaviour"], spec, *excused)
+    return matters & ~read["behaviour"].is_in(excused).fill_null(False)
 
 
-def _bad_cells(read: Typed, column: RawColumn, matters: pl.Series | None) -> pl.DataFrame:
+def _bad_cells(read: Typed, must_be_filled: pl.Series | bool) -> pl.DataFrame:
     """The `row` and `text` of each cell that is unreadable, or is blank where it must not be."""
-    is_needed = not column.optional or column.name == "outcome_class"
-    if not (is_needed and read.values.has_nulls()):
+    if must_be_filled is False or not read.values.has_nulls():
         return read.unreadable
-    is_missing = read.values.is_null() if matters is None else read.values.is_null() & matters
+    is_missing = read.values.is_null() & must_be_filled
     is_missing = is_missing.scatter(read.unreadable["row"], True)
     return is_missing.arg_true().to_frame("row").join(read.unreadable, "row", "left")
 

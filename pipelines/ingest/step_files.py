@@ -5,11 +5,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 
-from gdfm.data_contracts.spec.model import IGNORED, STEP_OF_FILE, RawColumn, Spec
+from gdfm.data_contracts.spec.model import IGNORED, ORDER_ID, STEP_OF_FILE, RawColumn, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.ingest.constants import with_constants
 from gdfm.pipelines.ingest.rows import behaviours_that_must_have, sources_of
 from gdfm.pipelines.ingest.table import Chunk, Parsed, Table, Wanted
+
+_OF_EVERY_ADJUSTMENT = ("event_time_s", "behaviour", ORDER_ID)
 
 
 def with_step(table: Table, full_name: str, spec: Spec) -> Table:
@@ -40,13 +42,13 @@ def with_unneeded_blanks(table: Table, columns: list[RawColumn], spec: Spec) -> 
             f"{table.path} fits no pattern under the spec's `files`: {patterns}.\n"
             "Add one for it, or leave the file out."
         )
-    if not table.step:
+    if _holds_adjustments(table, columns, spec):
+        needed = [column for column in columns if column.name in _OF_EVERY_ADJUSTMENT]
+        table = replace(table, step=table.step or "adjustments")
+    elif table.step:
+        needed = _needed_by_step(table, columns, spec)
+    else:
         return table
-    meaning = spec.behaviours[table.step]
-    needed = [column for column in columns if meaning in behaviours_that_must_have(column, spec)]
-    either = [column for column in columns if column.name in (*spec.click_key[:1], spec.user_alias)]
-    if spec.user_alias and meaning != IGNORED and not any(map(table.has, sources_of(either))):
-        needed += either
     # A format that leaves out blank fields may show an optional one only further down.
     others = [column for column in columns if not (table.is_sparse and column.optional)]
     blanks = {name for name in sources_of(others) if not table.has(name)} - {*sources_of(needed)}
@@ -57,6 +59,22 @@ def with_unneeded_blanks(table: Table, columns: list[RawColumn], spec: Spec) -> 
             yield replace(chunk, split=partial(_with_absent, chunk.split, blanks))
 
     return replace(filled, names=table.names, chunks=chunks)
+
+
+def _holds_adjustments(table: Table, columns: list[RawColumn], spec: Spec) -> bool:
+    """Say whether it is a conversion file that names no click. Any other row of it is then bad."""
+    if not spec.adjusting or columns != spec.action_columns:
+        return False
+    return table.step in spec.adjusting if table.step else not table.has(columns[0].source)
+
+
+def _needed_by_step(table: Table, columns: list[RawColumn], spec: Spec) -> list[RawColumn]:
+    meaning = spec.behaviours[table.step]
+    needed = [column for column in columns if meaning in behaviours_that_must_have(column, spec)]
+    either = [column for column in columns if column.name in (*spec.click_key[:1], spec.user_alias)]
+    if spec.user_alias and meaning != IGNORED and not any(map(table.has, sources_of(either))):
+        return needed + either
+    return needed
 
 
 def _with_absent(split: Callable[[], Parsed], names: set[str]) -> Parsed:

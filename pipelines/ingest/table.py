@@ -113,7 +113,7 @@ class Table:
     conditions: frozenset[str] = frozenset()
     """The parts of the spec's `where` that apply to this file."""
     step: str = ""
-    """The behaviour of all its rows, if the spec's `files` gives one."""
+    """The behaviour of all its rows, if the spec's `files` gives one, or `adjustments`."""
 
     def lacks(self, name: str) -> list[str]:
         if self.lacking:

@@ -4,9 +4,11 @@ import re
 from functools import cache
 from itertools import product
 from typing import Literal
+from zoneinfo import available_timezones
 
 import polars as pl
 
+from gdfm.data_contracts.spec.naming import BETWEEN_FORMATS
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import (
     DAY_S,
@@ -41,7 +43,7 @@ _DATES = [
     ),
     *("%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%B %d, %Y", "%B %d %Y"),
 ]
-_CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%H:%M:%S %z", "%H"]
+_CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%H"]
 _OTHER_FORMATS = [
     *(f"{date}{gap}{clock}" for date, gap, clock in product(_DATES, (" ", ", "), _CLOCKS)),
     *_DATES,
@@ -60,11 +62,40 @@ _LIKELY_SERIALS = (40_000, 55_000)
 _FITTING_SHARE = 0.9
 _DECIDING_VALUES = 3
 
-_FIXED_OFFSET = re.compile(r"([+-])([0-9]{2}):([0-9]{2})")
+_FIXED_OFFSET = re.compile(r"([+-])([0-9]{2}):?([0-9]{2})")
+_WITH_OWN_ZONE = (
+    r"^(?<clock>.*[0-9]:[0-9]{2}(?:\.[0-9]+)?(?: ?[AaPp][Mm]\b)?) ?"
+    r"(?<zone>[+-](?:0[0-9]|1[0-4]):?[0-5][0-9]|UTC|GMT|[A-Za-z]+(?:/[A-Za-z0-9_+-]+){1,2})$"
+)
 
 
 def to_seconds(text: pl.Series, time_format: str, zone: str) -> pl.Series:
-    """Return Unix seconds, rounded down, and null for what is no such time from 1970 to 2100."""
+    """Return Unix seconds, rounded down, and null for what is no such time from 1970 to 2100.
+
+    In any format, a time may end in its own zone: an offset, or a name such as Asia/Tokyo.
+    """
+    seconds = _in_one_zone(text, time_format, zone)
+    if seconds.null_count() == text.null_count() or time_format in UNIX_UNITS:
+        return seconds
+    if (rows := (seconds.is_null() & text.str.contains(_WITH_OWN_ZONE)).arg_true()).is_empty():
+        return seconds
+    zoned = text.gather(rows).str.extract_groups(_WITH_OWN_ZONE).struct.unnest()
+    for (own_zone,), alike in zoned.with_columns(row=rows).group_by("zone"):
+        if _FIXED_OFFSET.fullmatch(own_zone) or own_zone in _zone_names():
+            seconds.scatter(alike["row"], _in_one_zone(alike["clock"], time_format, own_zone))
+    return seconds
+
+
+@cache
+def _zone_names() -> frozenset[str]:
+    """Some systems list files such as posix/UTC, which Polars does not know."""
+    return frozenset(zone for zone in available_timezones() if zone[0].isupper())
+
+
+def _in_one_zone(text: pl.Series, time_format: str, zone: str) -> pl.Series:
+    if BETWEEN_FORMATS in time_format:
+        readings = (_in_one_zone(text, one, zone) for one in time_format.split(BETWEEN_FORMATS))
+        return pl.select(pl.coalesce(readings)).to_series()
     if time_format in UNIX_UNITS:
         whole = text.str.extract(r"^\+?([0-9]{1,19})(?:\.[0-9]*)?$").cast(pl.Int64, strict=False)
         seconds = whole // UNIX_UNITS[time_format]
@@ -88,7 +119,7 @@ def usual_seconds(cells: pl.Series, time_format: str, zone: str) -> pl.Series:
     elif time_format == SPREADSHEET:
         seconds = _from_serial(cells.cast(pl.String), zone)
     else:
-        seconds = _from_format(cells.cast(pl.String), time_format, zone)
+        seconds = _in_one_zone(cells.cast(pl.String), time_format, zone)
     return _within_range(seconds, time_format)
 
 
@@ -102,7 +133,8 @@ def describe_format(time_format: str) -> str:
     if time_format in UNIX_UNITS:
         return f"a Unix time in {time_format}"
     named = {ISO: "an ISO 8601 time", SPREADSHEET: "a spreadsheet's serial date"}
-    return named.get(time_format, f"a time like {time_format}")
+    formats = time_format.split(BETWEEN_FORMATS)
+    return " or ".join(named.get(one, f"a time like {one}") for one in formats)
 
 
 def fitting_formats(text: pl.Series) -> list[str]:

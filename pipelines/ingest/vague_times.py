@@ -5,6 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
+from gdfm.data_contracts.spec.naming import BETWEEN_FORMATS
 from gdfm.data_contracts.support.times import DAY_S, HOUR_S, ISO, SPREADSHEET
 from gdfm.pipelines.ingest.times import (
     changes_clocks,
@@ -27,6 +28,8 @@ _FEWEST_MIDNIGHTS, _QUARTER_HOUR_S = 3, 900
 
 def units_of(cells: pl.Series, time_format: str) -> pl.Series | None:
     """Return the seconds in each cell's day, hour or minute, or None if all name their second."""
+    if BETWEEN_FORMATS in time_format:
+        return _units_by_format(cells.str.strip_chars(), time_format.split(BETWEEN_FORMATS))
     if "%" in time_format:
         finest = {"%[-_0]?[STXscr+]": 0, "%[-_0]?[MR]": 60, "%[-_0]?[HIkl]": HOUR_S, "": DAY_S}
         unit_s = next(size for code, size in finest.items() if re.search(code, time_format))
@@ -45,6 +48,16 @@ def units_of(cells: pl.Series, time_format: str) -> pl.Series | None:
             for size, pattern in patterns.items()
         )
     ).to_series()
+    return units if units.count() else None
+
+
+def _units_by_format(cells: pl.Series, formats: list[str]) -> pl.Series | None:
+    """Go by the first format that reads each cell."""
+    units_s = pl.lit(None, pl.Int64)
+    for one in reversed(formats):
+        fits = to_seconds(cells, one, "UTC").is_not_null()
+        units_s = pl.when(fits).then(units_of(cells, one)).otherwise(units_s)
+    units = pl.select(units_s).to_series()
     return units if units.count() else None
 
 

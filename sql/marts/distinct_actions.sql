@@ -57,6 +57,19 @@ blanked as (
                 and file.latest_s >= sale.logged_time_s
         )
     group by all
+    {% if spec.shape == "clicks" and spec.has_lost %}
+    union all
+    -- A lost lead is open again once a newer version of its row is neither lost nor won.
+    select loss.action, loss.input_row, min(greatest(
+        loss.known_time_s, file.known_from_s, least(blank.updated_time_s, file.until_s)
+    ))
+    from merged as loss
+    join click_fates as blank using (join_key)
+    join inputs as file on blank.input = file.input
+    where loss.action = 'lost' and loss.status = 'stands' and blank.updated_time_s > loss.updated_time_s
+        and not blank.has_order and blank.fate in ('click', 'repeat')
+    group by all
+    {% endif %}
 )
 select merged.* replace (
     if(blanked.input_row is null, status, 'withdrawn') as status,

@@ -18,7 +18,11 @@ with versions as (
     window by_age as (
         partition by action, order_key, line_key
         order by
-            replaced_s is null, updated_time_s nulls first, rank_time_s, load, own_time_s, file_rank,
+            replaced_s is null,
+            {% if spec.retracting %}
+            join_key = '' and updated_time_s is not null and not is_kept,  -- a retraction is final
+            {% endif %}
+            updated_time_s nulls first, rank_time_s, load, own_time_s, file_rank,
             value is not null or not is_kept, input_row
     )
 ),
