@@ -6,7 +6,9 @@ unnest: items
 columns:
   session_number: >
     (select p.value.int_value from unnest(event_params) as _(p) where p.key = 'ga_session_number')
-where: event_name in ('view_item', 'add_to_cart', 'purchase') and items.item_name <> '(not set)'
+where: >  # without consent, an event has no user
+  event_name in ('view_item', 'add_to_cart', 'purchase') and items.item_name <> '(not set)'
+  and user_pseudo_id is not null
 user: user_pseudo_id
 item: items.item_name  # in Google's sample, purchases have other item ids than views
 behaviour: event_name
