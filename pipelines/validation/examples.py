@@ -6,7 +6,7 @@ import polars as pl
 
 from gdfm.data_contracts.manifest import files_of
 from gdfm.data_contracts.spec.model import CONVERSION, ORDER_ID
-from gdfm.data_contracts.spec.naming import BETWEEN_IDS
+from gdfm.data_contracts.spec.naming import ALIAS_MARK, BETWEEN_IDS
 from gdfm.data_contracts.support.times import format_moment
 from gdfm.pipelines.engine.tables import read_table
 from gdfm.pipelines.validation.caution import EXAMPLES
@@ -36,7 +36,8 @@ def shown_orders(scope: Scope, orders: pl.DataFrame) -> Rows:
         row["clicked"] = format_moment(order["filed_s"], spec.time_zone) if has_click else ""
         if spec.click_key:
             has_key = not order["join_key"].startswith(BETWEEN_IDS)
-            row["id"] = order["join_key"].replace(BETWEEN_IDS, ", ") if has_key else ""
+            ids = order["join_key"].removeprefix(ALIAS_MARK)
+            row["id"] = ids.replace(BETWEEN_IDS, ", ") if has_key else ""
         if spec.reads(ORDER_ID):
             row["order"] = order[ORDER_ID] or ""
         if spec.has_value:
