@@ -4,8 +4,11 @@ import re
 from urllib.parse import unquote
 
 _SCHEME = r"\b[a-z][a-z0-9+.-]{0,40}://"
-# Other schemes have colons and at signs in their paths, as in s3://bucket/12:00@utc.csv.
-_DATABASE_SCHEME = r"\b(?:postgres|mysql|mariadb|mssql|redshift|snowflake|oracle)[a-z0-9+]{0,20}://"
+# Other schemes have colons and at signs in their paths, as in s3://bucket/12:00@utc.csv. A URL that
+# was made a Path has lost a slash.
+_DATABASE_SCHEME = (
+    r"\b(?:postgres|mysql|mariadb|mssql|redshift|snowflake|oracle)[a-z0-9+]{0,20}://?"
+)
 _USER = r"[^\s:/?#]*"
 _IS_NO_PORT = r"(?!\d+/[^@\s]*(?:\?\w+=|#))"
 # An unescaped password may hold any character, so it runs to the last at sign before the host.
@@ -18,10 +21,10 @@ _IN_AUTHORITY = re.compile(
     rf"|(?P<other_user>{_SCHEME}{_USER}):[^\s/]*@",
     re.IGNORECASE,
 )
-_URL = re.compile(rf"{_SCHEME}\S*", re.IGNORECASE)
+_URL = re.compile(rf"(?:{_DATABASE_SCHEME}|{_SCHEME})\S*", re.IGNORECASE)
 # A value runs to the next parameter, or else to the #NAME or the quote that ends the URL.
 _PARAMETER = re.compile(
-    r"(?P<before>[?&])(?P<name>(?:ssl)?password)=(?P<value>.*?)"
+    r"(?P<before>[?& ])(?P<name>(?:ssl)?password)=(?P<value>.*?)"
     r"""(?:(?P<after>&)(?=[a-z_]+=)|(?=\#[^#&]*$)|(?=['"][,)\]}]*$)|$)""",
     re.IGNORECASE,
 )

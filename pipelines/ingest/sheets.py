@@ -64,7 +64,8 @@ def open_sheet(
     def chunks(wanted: Wanted) -> Iterator[Chunk]:
         if doubtful := doubts.keys() & map(plain_name, wanted):
             raise doubts[min(doubtful)]
-        return table.chunks(wanted)
+        for chunk in table.chunks(wanted):
+            yield replace(chunk, file_bytes=chunk.file_bytes * source.size // len(text))
 
     return replace(
         table, chunks=chunks, dialect=replace(table.dialect, timestamps=frozenset(dated))

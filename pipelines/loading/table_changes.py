@@ -18,7 +18,7 @@ from gdfm.data_contracts.spec.model import RawColumn, Spec
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.engine.models import open_models
+from gdfm.pipelines.engine.models import Models, open_models
 from gdfm.pipelines.engine.spill import fresh_folder
 from gdfm.pipelines.engine.tables import write_table
 from gdfm.pipelines.ingest.table import matches
@@ -27,6 +27,7 @@ from gdfm.pipelines.transform.row_keys import KEY_COLUMNS, ROW_KEY_COLUMNS, Tabl
 
 _MOST_LISTED = 2_000_000
 """Of the keys or times in a query. Beyond that, it leaves the rows to be picked here."""
+_LEAST_KEPT_SHARE = 0.9
 _OWN_TIMES = ("click_time_s", "event_time_s")
 _NO_TIME = "cast(null as bigint)"
 
@@ -118,7 +119,23 @@ class NewRows:
             models.build("changes/compared_keys")
             for number, rows in enumerate(models.query_in_batches("from compared_keys")):
                 self._changes.add_compared(rows, self._folder / f"compared-{number}.parquet")
+            if len(self._changes.missing) and look_back.condition != EVERY_ROW:
+                self._changes.may_have_dropped = self._has_thinned_before(look_back.since_s, models)
             return models.fetch("changes/new_keys")
+
+    def _has_thinned_before(self, since_s: int, models: Models) -> bool:
+        """Say whether retention may reach the look-back, by counting the rows just before it."""
+        assert self._own
+        from_s = max(0, since_s - self._before.spec.reach_s // DAY_S * DAY_S)
+        after, too_late = (
+            self._table.since_sql(*self._times[self._own], s) for s in (from_s, since_s)
+        )
+        (counted,) = self._table.select({TIME: "count(*)"}, f"{after} and not ({too_late})")
+        stored = models.query(
+            f"select count(*) from stored_keys where first_input = {self._changes.earlier[0]} "
+            f"and time_s >= {from_s} and time_s < {since_s}"
+        )
+        return bool(counted[0][0].as_py() <= _LEAST_KEPT_SHARE * stored.item() or not stored.item())
 
     def _noting_keys(self, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
         for number, batch in enumerate(batches):

@@ -10,7 +10,7 @@ from typing import Any
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed
-from gdfm.data_contracts.support.passwords import without_password
+from gdfm.data_contracts.support.passwords import split_passwords
 from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.sources.database_files import HEAD_BYTES, SUFFIXES, kind_of_database
 from gdfm.pipelines.sources.databases import Database
@@ -54,7 +54,7 @@ def find_sources(
             database = databases.setdefault(postgres.name, postgres)
             found.sources.append(database_source(database.table(table)))
             continue
-        storage, name = storage_of(without_password(given))
+        storage, name = storage_of(split_passwords(given)[0])
         name, member = _split_member(storage, name)
         search = _Search(storage, deltas)
         is_folder = storage.is_folder(name)

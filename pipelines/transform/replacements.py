@@ -117,6 +117,7 @@ def judge_candidates(
     # A table is its current version, however few rows it repeats.
     firsts_s = dict(pairs.select("input", "first_s").iter_rows())
     spans = {table.input: firsts_s[table.input] for table in databases} | spans
+    spans |= {c.input: 0 for c in databases if c.changes and not c.changes.may_have_dropped}
     replacing = [replace(doubtful[number], from_s=from_s) for number, from_s in spans.items()]
     return certain + [_with_missing(c, prints, chunks) if c.changes else c for c in replacing]
 

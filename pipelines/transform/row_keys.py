@@ -54,6 +54,8 @@ class TableChanges:
     missing: pl.Series = field(default_factory=_no_lines)
     returned: pl.Series = field(default_factory=_no_lines)
     """The lines that had dropped off its old end and are back, as when a table is filled anew."""
+    may_have_dropped: bool = True
+    """False if its old end lies well before the look-back, so that retention explains nothing."""
 
     @property
     def is_empty(self) -> bool:

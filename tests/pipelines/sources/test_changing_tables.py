@@ -208,6 +208,15 @@ def test_only_what_has_changed_is_fetched_and_stored(save, fetched, tmp_path):
     assert rows(data, CLICKS) == expected(log)
 
 
+def test_the_edge_of_the_look_back_is_not_taken_for_the_table_s_old_end(save, tmp_path):
+    log, data = draw(random.Random(4), 0, 300, 0, 30), tmp_path / "data"
+    preprocess(SPECS["ids"], save(tmp_path, tables_of(log)), data, until="2024-03-31")
+    # The look-back starts on 25 March, a day before five days before the end.
+    log = [click for click in log if not 25 <= click["at"].day <= 27]
+    append(data, save(tmp_path, tables_of(log)), until="2024-04-30", look_back="5d")
+    assert rows(data, CLICKS) == expected(log)
+
+
 @pytest.mark.parametrize("kind", ["no ids", "joined"])
 def test_rows_that_retention_drops_stay_and_are_not_read_again(kind, tmp_path):
     log, data = draw(random.Random(1), 0, 400, 0, 20), tmp_path / "data"

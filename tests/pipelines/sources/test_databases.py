@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -139,7 +140,8 @@ def test_a_password_is_kept_nowhere_and_may_change(server, shop, tmp_path, monke
 
     server.run(shop, "alter table clicks drop column site")
     assert main(["append", str(data), url]) == 1
-    assert main(["append", str(data), f"mysql://ann:{first}@{address}"]) == 1
+    for unread in (f"mysql://ann:{first}@db", f"host=db password={second}", str(Path(url))):
+        assert main(["append", str(data), unread]) == 1
     assert any("gdfm append" in page.read_text() for page in tmp_path.rglob("*.html"))
     assert "zq" not in printed + "".join(capfd.readouterr())
     for path in filter(lambda path: path.is_file(), tmp_path.rglob("*")):
