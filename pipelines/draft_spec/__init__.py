@@ -14,7 +14,7 @@ from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.features import guess_features
 from gdfm.pipelines.draft_spec.given import check_columns, checked_fields, possible_shapes
 from gdfm.pipelines.draft_spec.money import guess_money
-from gdfm.pipelines.draft_spec.sample import Sample, is_outdated, read_heads, read_samples
+from gdfm.pipelines.draft_spec.sample import Sample, is_outdated, merged, read_heads, read_samples
 from gdfm.pipelines.draft_spec.shapes import guess_roles, tidy_rows
 from gdfm.pipelines.draft_spec.time_formats import guess_time_formats
 from gdfm.pipelines.draft_spec.totals import draft_totals, report_columns
@@ -66,6 +66,8 @@ def draft_spec(sources: list[Source], given: Mapping[str, Any], name: str) -> Dr
 def _draft_clicks(engine: Engine, kinds: list[Sample], shapes: list[str], draft: Draft) -> None:
     roles = guess_roles(kinds, shapes, draft)
     samples = read_samples(engine, roles.files, roles.keys, draft)
+    if draft.values["shape"] == "events" and len(samples) > 1:
+        samples = [merged(samples)]
     guess_time_formats(samples, draft)
     trial = try_draft(engine, samples, draft)
     guess_money(roles, samples, trial, draft)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from gdfm.data_contracts.spec.model import STEP_OF_FILE
 from gdfm.data_contracts.support.names import listed
 from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.draft import Draft, question
@@ -14,6 +15,8 @@ from gdfm.pipelines.ingest.table import printable
 _MOST_VALUES = 50
 _MOST_EVENTS = 1_000
 """Of a column whose name says that it holds events."""
+_OF_A_CLICK = r"^(?!.*event)(.*(source|medium|channel|campaign|origin|referr|landing|keyword))"
+"""These have values such as `Paid Search` and `Website visit`, which are no events."""
 _NOT_DONE = r"fail|declin|error|attempt|viewed|clicked|updated|abandon|lost|intent|paywall"
 
 
@@ -22,22 +25,31 @@ def behaviour_column(log: Sample, draft: Draft, *, has_clicks: bool) -> str | No
 
     Among conversions any column may hold the word `sale`, so there its name must fit too.
     """
-    if "behaviour" in draft.given:
-        return log.find(draft.given["behaviour"])
+    if "behaviour" in draft.given or draft.behaviour:
+        return log.find(draft.behaviour)
     if stated := _stated(draft, "conversion") + _stated(draft, "click"):
-        return next((n for n in log.names if {*stated} & {*_values(log, n)}), None)
+        return next((n for n in log.names if {*stated} & {*values_of(log, n)}), None)
     telling = {}
     for name in log.names:
         values = log.few_values(name, _MOST_EVENTS if named([name], names.EVENT) else _MOST_VALUES)
         if len(values) >= 2 and (conversion := _conversion(values)):
             telling[name] = [value for value in values if value != conversion]
-    by_name = ranked(telling, names.EVENT, names.BEHAVIOUR)
+    by_name = ranked(telling, names.EVENT, names.BEHAVIOUR, unless=_OF_A_CLICK)
     if not has_clicks:
         return next(iter(by_name), None)
-    plain = [n for n in (*by_name, *telling) if named(telling[n], names.CLICKS, names.ARRIVALS)]
+    any_name = ranked(telling, unless=_OF_A_CLICK)
+    plain = [n for n in (*by_name, *any_name) if named(telling[n], names.CLICKS, names.ARRIVALS)]
     plain += [n for n in by_name if named(telling[n], names.LIKE_CLICKS)]
     plain += [n for n in ranked(telling, names.EVENT) if named(telling[n], *names.OPENINGS)]
+    if named(log.names, *names.USER, unless=names.NOT_AN_ID):
+        plain += ranked(telling, "^event(name|type)?$")
     return next(iter(plain), None)
+
+
+def have_click_and_conversion(values: list[str]) -> bool:
+    conversion = _conversion(values)
+    others = [value for value in values if value != conversion]
+    return bool(conversion and named(others, names.CLICKS, names.ARRIVALS, *names.OPENINGS))
 
 
 def name_page_views(log: Sample, draft: Draft) -> None:
@@ -50,7 +62,9 @@ def name_page_views(log: Sample, draft: Draft) -> None:
 
 def describe_kinds_of_row(log: Sample) -> str:
     """Return a hint about a column that seems to tell rows apart by unknown values, or ''."""
-    for name in ranked(log.names, "(event|conversion|activity|action)(name|type|kind)?$|goal"):
+    for name in ranked(
+        log.names, "(event|conversion|activity|action)(name|type|kind)?$|goal|^concept:name"
+    ):
         if len(values := log.few_values(name, _MOST_VALUES)) >= 2:
             return printable(
                 f"If {name} says what happened, give it as `behaviour`, and say what its values "
@@ -64,16 +78,18 @@ def behaviours_of(log: Sample, column: str) -> pl.Series:
 
 
 def conversion_values(log: Sample, column: str, draft: Draft) -> list[str]:
-    values = _values(log, column)
+    values = values_of(log, column)
     if stated := _stated(draft, "conversion", among=values):
         return stated
     if guess := _conversion([value for value in values if value not in _all_stated(draft)]):
         return [guess]
     raise question(
-        f"Which value of {column} in {log.table.path} is the conversion?",
-        "conversion",
-        values[::-1],
+        f"Which {kind_of_row(log, column)} is the conversion?", "conversion", values[::-1]
     )
+
+
+def kind_of_row(log: Sample, column: str) -> str:
+    return "step" if column == STEP_OF_FILE else f"value of {column} in {log.table.path}"
 
 
 def are_conversions(log: Sample, column: str, draft: Draft) -> pl.Series:
@@ -88,7 +104,7 @@ def _conversion(values: list[str]) -> str | None:
         "^(?!.*start)(.*(conv|purchas|buy|bought))",
         "order(completed|placed)|(completed|placed)order",
         names.BUYS,
-        "subscri|upgrade|paid|pay.*(succe|complet)|funded|enrolled",
+        "subscri|upgrade|paid|pay.*(succe|complet|confirm)|funded|enrolled|^confirmation",
         names.CONVERTS,
         unless=f"{names.UNDOING}|{_NOT_DONE}",
     )
@@ -96,9 +112,9 @@ def _conversion(values: list[str]) -> str | None:
 
 def click_values(log: Sample, column: str, item: str | None, draft: Draft) -> list[str]:
     """Return the behaviours that are a click. With no item, that is a visit's start."""
-    if stated := _stated(draft, "click", among=_values(log, column)):
+    if stated := _stated(draft, "click", among=values_of(log, column)):
         return stated
-    values = _about(log, column, item) if item else _values(log, column)
+    values = _about(log, column, item) if item else values_of(log, column)
     patterns = ["click", names.CLICKS, names.LIKE_CLICKS, *names.OPENINGS]
     if not item:  # a click on a button inside the product brings nobody in
         patterns = [
@@ -122,8 +138,9 @@ def guess_behaviours(
     takes_actions: bool = True,
 ) -> None:
     """Set what each behaviour stands for. With an `item`, an action must be about one."""
-    values, conversions = _values(log, column), conversion_values(log, column, draft)
-    draft.set("behaviour", column, "Guessed: the column that says what happened.")
+    values, conversions = values_of(log, column), conversion_values(log, column, draft)
+    if column != STEP_OF_FILE:
+        draft.set("behaviour", column, "Guessed: the column that says what happened.")
     note = f"Guessed from its values: {listed(values, _MOST_VALUES)}. Any other value is a bad row."
     draft.set("click", next(iter(clicks), None), note)
     draft.set("conversion", conversions[0], "" if clicks else note)
@@ -148,8 +165,9 @@ def _without(values: list[str], others: list[str] | None) -> list[str]:
 
 
 def _stated(draft: Draft, field: str, among: list[str] | None = None) -> list[str]:
-    """Return a field's given values in lower case. The log must have one of them."""
-    stated = [value.strip().lower() for value in draft.given.get(field, ())]
+    """Return a field's values so far, in lower case. The log must have one of them."""
+    values = draft.values.get(field, ())
+    stated = [value.strip().lower() for value in ([values] if isinstance(values, str) else values)]
     if stated and among is not None and not {*stated} & {*among}:
         raise question(f"{field}: no row that was read is {stated[0]!r}.", field, among)
     return stated
@@ -168,8 +186,8 @@ def _all_stated(draft: Draft) -> list[str]:
 def _about(log: Sample, column: str, item: str) -> list[str]:
     rows = pl.DataFrame({"value": behaviours_of(log, column), "item": log.clean(item, "key")})
     shares = dict(rows.group_by("value").agg(pl.col("item").is_not_null().mean()).iter_rows())
-    return [value for value in _values(log, column) if shares[value] > 0.5]
+    return [value for value in values_of(log, column) if shares[value] > 0.5]
 
 
-def _values(log: Sample, column: str) -> list[str]:
+def values_of(log: Sample, column: str) -> list[str]:
     return log.few_values(column, _MOST_EVENTS)

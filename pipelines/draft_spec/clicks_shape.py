@@ -83,13 +83,18 @@ def _set_conversion(
     if won:
         has_converted &= won.are
     lost = _lost_time(log, times, outcome, has_converted, stage, draft)
-    if won:
-        # A given column keeps its name, and is blank but for the wins.
-        name = draft.given.get("conversion_time") or log.free_name("won_at")
-        draft.compute(name, f"case when {won.sql} then {sql_name(column)} end", _BY_STAGE)
-        draft.set("conversion_time", name, f"Guessed: {column}, of those that are won.")
-    elif not outcome.is_delay:
-        draft.set("conversion_time", column, "Guessed: it is blank without a conversion.")
+    conditions = [won.sql] if won else []
+    if "updated_time" in draft.values:  # a left-out row that has an order takes only that with it
+        conditions += draft.undeleted
+    # A given column keeps its name, and is blank but for the wins.
+    is_renamed = won and not outcome.is_delay and "conversion_time" not in draft.given
+    name = log.free_name("won_at") if is_renamed else column
+    if conditions:
+        sql = f"case when {' and '.join(conditions)} then {sql_name(column)} end"
+        draft.compute(name, sql, _BY_STAGE if won else "Guessed: a deleted row has no conversion.")
+    if not outcome.is_delay:
+        why = f"{column}, of those that are won" if won else "it is blank without a conversion"
+        draft.set("conversion_time", name, f"Guessed: {why}.")
     draft.set("lost_time", lost, "Guessed: from then on, the lead is not expected to convert.")
     return has_converted
 
@@ -112,7 +117,8 @@ def _lost_time(
         and times[name].count() < _NEARLY_ALL * len(log)
         and 10 * times[name].filter(~has_converted).count() > times[name].count()
     ]
-    closing = outcome.column if outcome.is_by_stage else named(happenings(times), names.CLOSING)
+    is_closing = outcome.is_by_stage and not outcome.is_delay
+    closing = outcome.column if is_closing else named(happenings(times), names.CLOSING)
     name = log.free_name("lost_at")
     if len(own) > 1:
         sql = f"coalesce({', '.join(map(sql_name, own))})"

@@ -31,7 +31,7 @@ _LONGEST_PRETRAINING_S = 3_650 * DAY_S
 
 
 def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
-    times, zone = TimeCounts.of(trial.clicks["click_time_s"]), trial.spec.time_zone
+    times, zone = TimeCounts.of(trial.logged_s), trial.spec.time_zone
     first_s, last_s = times.bulk_s()
     span_s = max(1, last_s - first_s)
     delays_s = trial.clicks["delay_s"].drop_nulls().to_numpy()

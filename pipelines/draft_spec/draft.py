@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from gdfm.data_contracts.spec.loading import parse_spec
-from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.spec.model import STEP_OF_FILE, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed
 from gdfm.pipelines.ingest.table import matches, printable
@@ -34,15 +34,17 @@ class Draft:
         self.guesses: dict[str, Guess] = {}
         self.spent: dict[str, str] = {}
         """The columns that must not be features, each with the reason."""
+        self.undeleted: list[str] = []
+        """The conditions that a row meets unless it is marked as deleted."""
         self._blocks: dict[str | int, list[str]] = {}
         self._computed: dict[str, tuple[str, str]] = {}
         self._conditions: dict[str, str] = {}
 
     def set(self, key: str, value: Any, note: str = "") -> Any:
-        """Guess a field, unless it was given, and return its value. An empty guess sets nothing."""
+        """Guess a field, unless it is given or guessed already, and return its value, if any."""
         if key in self.given:
             self._write_given(key)
-        elif value:
+        elif value and key not in self.guesses:
             self.replace(key, value, note)
         return self.values.get(key)
 
@@ -86,6 +88,13 @@ class Draft:
 
     def gap(self) -> None:
         self._blocks[len(self._blocks)] = [""]
+
+    @property
+    def behaviour(self) -> str:
+        """The column that says what happened, if there is one so far."""
+        return str(
+            self.values.get("behaviour") or (STEP_OF_FILE if self.values.get("files") else "")
+        )
 
     @property
     def time_zone(self) -> str:

@@ -216,6 +216,12 @@ def _reason_to_leave_out(
         return "it is a list of objects, from which `columns` can take a value"
     if kind == "category" and len(filled) >= _ENOUGH_CLICKS and _share_of_own_values(filled) > 0.9:
         return "nearly every click has its own value"
+    if (
+        has_word(name, "name|email|phone")
+        and len(filled) >= _ENOUGH_CLICKS
+        and _share_of_own_values(filled) > 0.5
+    ):
+        return "it names one person or deal"
     return "a session does not recur" if re.search(r"(?i)session(.?id)?$", name) else None
 
 

@@ -20,7 +20,7 @@ from gdfm.pipelines.draft_spec.names import named, ranked, sql_name
 from gdfm.pipelines.draft_spec.outcome_times import happenings
 from gdfm.pipelines.draft_spec.roles import Roles, other_ids, set_shape
 from gdfm.pipelines.draft_spec.sample import Sample
-from gdfm.pipelines.draft_spec.stages import Stage, find_stage, history_id, spend_stage
+from gdfm.pipelines.draft_spec.stages import Stage, deal_stage, find_stage, history_id, spend_stage
 from gdfm.pipelines.draft_spec.synced import guess_updated_time, is_edited
 from gdfm.pipelines.draft_spec.times import (
     Times,
@@ -62,7 +62,7 @@ def guess_joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles
         "click_time", join.click_time, "Guessed: when the click happened, or the lead came in."
     )
 
-    stage = None if "behaviour" in draft.given else _deal_stage(conversions, join.times)
+    stage = None if "behaviour" in draft.given else deal_stage(conversions, join.times)
     if stage:
         when, is_conversion = _set_deals(join, stage, draft)
     else:
@@ -126,15 +126,6 @@ def _runs_forward(join: _Join) -> bool:
     return bool(
         (pairs["s"] >= pairs["s_of_click"]).sum() >= (pairs["s"] < pairs["s_of_click"]).sum()
     )
-
-
-def _deal_stage(conversions: Sample, times: Times) -> Stage | None:
-    """Return the stage, if the rows are deals, which may be open or lost, unlike orders."""
-    stage = find_stage(conversions, times)
-    if not stage or named([stage.column], names.EVENT, "conversionname"):
-        return None
-    is_of_deals = named(happenings(times), names.CLOSING) or named([stage.column], "stage")
-    return stage if stage.is_certain or is_of_deals else None
 
 
 def _set_deals(join: _Join, stage: Stage, draft: Draft) -> tuple[str, pl.Series]:

@@ -67,9 +67,27 @@ class Events:
             [name for name in self._ids if name not in by_name],
         )
 
+    def tied_ids(self, user: str | None) -> tuple[str, str] | None:
+        """Return the id on the clicks, and a second one through which more conversions find one."""
+        is_click, by_name = self._clicks(None), ranked(self._ids, *names.USER, "^account(id)?$")
+        filled = {name: self._values(name).filter(is_click).count() for name in by_name}
+        most = max(filled.values(), default=0)
+        on_clicks = [name for name in by_name if filled[name] >= 0.99 * most > is_click.sum() / 2]
+        if not (user := user or next(iter(on_clicks), None)):
+            return None
+        gains = {}
+        for alias in (name for name in by_name if name != self._log.find(user)):
+            rows = pl.DataFrame({"user": self._values(user), "alias": self._values(alias)})
+            clicked = rows.filter(is_click).select("user")
+            ties = rows.drop_nulls().join(clicked, "user", "semi")
+            missed = rows.filter(self._is_conversion).join(clicked, "user", "anti")
+            gains[alias] = len(missed.join(ties, "alias", "semi"))
+        best = max(gains, key=gains.__getitem__, default=None)
+        return (user, best) if best and gains[best] else None
+
     def item(self, user: str) -> str | None:
         """Return the item's column, which conversions must have too, with the clicks' values."""
-        others = [name for name in self._ids if name != user]
+        others = [n for n in self._ids if n not in (user, self._draft.values.get("user_alias"))]
         by_name = ranked(others, *names.ITEM)
         by_values = [
             name
@@ -191,7 +209,13 @@ def join_columns(
         if click_id:
             return click_id, reference
         others = [reference]
-    scores = {(name, other): score(name, other) for name in unique[:20] for other in others}
+    # A column that both have refers to its namesake, unless it is a table's own `id`.
+    scores = {
+        (name, other): score(name, other)
+        for name in unique[:20]
+        for other in others
+        if clicks.find(other) in (None, name) or plain_name(other) == "id" or reference
+    }
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None or scores[best] < 0.05:
         shared = [name for name in clicks.names if name not in times and matches(name, others)]

@@ -71,7 +71,7 @@ def as_amounts(name: str, cells: pl.Series, log: Sample, draft: Draft) -> pl.Ser
 
 
 def _are_sales(log: Sample, trial: Trial, draft: Draft) -> pl.Series:
-    if behaviour := draft.values.get("behaviour"):
+    if behaviour := draft.behaviour:
         return are_conversions(log, behaviour, draft)
     if draft.values["shape"] == "joined":
         return pl.repeat(True, len(log.cells), eager=True)

@@ -16,9 +16,9 @@ MIDWAY = r"qualif|salesaccepted|^[ms]ql|contact|(demo|call|meeting)"
 """Steps before a sale, whose names may have one of its words."""
 CLICKS = r"^(ad|item|product)?click(ed|s)?$|^pv$|^(page|item|product)?view|visit|detail|^page$"
 OPENINGS = (
-    r"sign(ed)?up|regist|(lead|account|user|deal|opportunity|contact)(created|submitted)|^lead$"
-    r"|^(new|created)$|formsubmit|^appl(ied|ication(started|submitted)?)$|[ei]nquir",
-    r"trialstart|start(ed)?(free)?trial|^trial$",
+    r"sign(ed)?up|regist|(lead|account|user|deal|opportunity|contact)(created|submitted)|^(lead|mql|user)s?$"
+    r"|^(new|created)$|formsubmit|^appl(ied|ication(s|started|submitted)?)$|[ei]nquir",
+    r"trialstart|start(ed)?(free)?trial|^trials?$",
 )
 """What starts the wait in a log that has no clicks."""
 STARTS = (
@@ -26,7 +26,7 @@ STARTS = (
     r"creat|firstcontact|appl(y|ied|ication)|submit|signup|signedup|regist|[ei]nquir|lead|start",
 )
 LIKE_CLICKS = r"(?<!re)view(ed)?$|click(ed)?$|clickout|^install$|^appopen|^search"
-ARRIVALS = r"^sessionstart|^startsession|^landing"
+ARRIVALS = r"^sessionstart|^startsession|^landing|^sessions?$|^home(page)?"
 STEPS = r"cart|basket|checkout|fav|wish|like|^view(item|product)|^(item|product)view|payment"
 NOISE = (
     r"impression|scroll|engagement|firstvisit|firstopen|heartbeat|promotion|^(refund|return|cancel)"
@@ -34,7 +34,7 @@ NOISE = (
 REPORTED = r"report|receiv|ingest|upload|arriv|process|(?<!down)load|sync|^etl"
 SYNC_TOOL = r"fivetran|airbyte|abcdc|sdc|hevo|peerdb|hoodie|dlt|dbt"
 UPDATED = (
-    r"^(?!.*(stage|status))(.*(updated?|modif|modstamp)|(last)?changed)",
+    r"^(?!.*(stage|status))(.*(updated|modif|modstamp)|(last|date|row)*(changed|update))",
     rf"^({SYNC_TOOL})|^validfrom|^(snapshot|extract(ed)?|export(ed)?|asof)(at|on|date|time)?$",
 )
 """When a row was written: by its own system, and then by a tool that copies it."""

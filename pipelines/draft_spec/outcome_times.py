@@ -70,10 +70,16 @@ def find_outcome(
         return Outcome(column, _needs_stage(times[column], stage))
     if delay := outcomes.delay_column(log):
         return Outcome(delay, is_delay=True)
+    if stage and stage.won and (delay := outcomes.delay_column(log, until=names.CLOSING)):
+        return Outcome(delay, is_by_stage=True, is_delay=True)
     if stage and stage.won and _is_written_once_won(log, stage.won.are, draft):
         return Outcome(draft.values["updated_time"], is_by_stage=True)
     empty = [name for name in log.names if log.probe(name).is_empty()]
-    column = named(empty, f"({names.CONVERTS}).*(time|date|at$|ts$)", unless=names.REPORTED)
+    column = named(
+        empty,
+        *(f"{start}({names.CONVERTS}).*(time|date|at$|ts$)" for start in ("^", "")),
+        unless=names.REPORTED,
+    )
     if column := column or (
         None if closing or (stage and stage.won) else _last_step(times, sometimes)
     ):

@@ -30,9 +30,9 @@ _FEW_VALUES = 20
 _SHORT_S = 100
 
 
-def delay_column(log: Sample) -> str | None:
+def delay_column(log: Sample, until: str = rf"{names.CONVERTS}|book") -> str | None:
     fitting = [name for name in ranked(log.names, names.DELAY) if _numbers(log, name) is not None]
-    return named(fitting, rf"{names.CONVERTS}|book", "^(delay|lag)")
+    return named(fitting, until, "^(delay|lag)")
 
 
 def guess_delay(log: Sample, name: str, draft: Draft) -> pl.Series:

@@ -10,7 +10,7 @@ from itertools import islice
 
 import polars as pl
 
-from gdfm.data_contracts.spec.model import Spec
+from gdfm.data_contracts.spec.model import RawColumn, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name, suggestion
 from gdfm.data_contracts.support.progress import progress
@@ -19,6 +19,7 @@ from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.computed.planning import names_in_where
 from gdfm.pipelines.ingest.computed.reshaping import reshaped
 from gdfm.pipelines.ingest.reading import open_table
+from gdfm.pipelines.ingest.step_files import with_step
 from gdfm.pipelines.ingest.table import Table, cell, describe_fault, matches, printable
 from gdfm.pipelines.ingest.values import cleaned
 from gdfm.pipelines.sources.source import Source
@@ -123,6 +124,25 @@ def read_heads(engine: Engine, sources: list[Source], draft: Draft) -> list[Samp
     return kinds
 
 
+def merged(steps: list[Sample]) -> Sample:
+    """Return the rows of all steps as one event log, with blanks for a file's missing columns."""
+    names = list({plain_name(name): name for step in steps for name in step.names}.values())
+    parts = [
+        pl.DataFrame({cell(n): step[name] for n, name in enumerate(names) if step.find(name)})
+        for step in steps
+    ]
+    typed = {
+        plain_name(n)
+        for n in names
+        if all(s.table.dialect.is_timestamp(n) for s in steps if s.find(n))
+    }
+    table = replace(
+        steps[0].table, dialect=replace(steps[0].table.dialect, timestamps=frozenset(typed))
+    )
+    cells = pl.concat(parts, how="diagonal")
+    return replace(steps[0], table=table, names=names, cells=cells, _cleaned={})
+
+
 def is_outdated(sample: Sample, draft: Draft) -> bool:
     """Return whether the draft has gained SQL since the sample was read."""
     return sample.reading != _reading_spec(draft)
@@ -144,11 +164,10 @@ def read_samples(
     pieces: list[list[pl.DataFrame]] = [[] for _ in samples]
     with progress("Sampling", total_bytes, "B") as advance:
         for sample, keys, kept in zip(samples, joining, pieces, strict=True):
-            key = [pl.col(cell(matches(name, sample.names)[0])).str.strip_chars() for name in keys]
-            draw = (pl.concat_str(key, ignore_nulls=True) if key else pl.col("line")).hash()
+            draw = _draw(sample, keys, draft)
             for rows, file_bytes in _all_rows(engine, sample):
                 kept.append(rows.with_columns(draw=draw).filter(pl.col("draw") % step == 0))
-                while sum(map(len, kept)) > most_rows and step < 2**40:
+                while sum((piece["draw"] > 0).sum() for piece in kept) > most_rows and step < 2**40:
                     step *= 2
                     kept[:] = [piece.filter(pl.col("draw") % step == 0) for piece in kept]
                 advance(file_bytes)
@@ -158,9 +177,25 @@ def read_samples(
     return samples
 
 
+def _draw(sample: Sample, keys: list[str], draft: Draft) -> pl.Expr:
+    """Return the number by which a row is drawn. With 0, it always is."""
+
+    def column(name: str) -> pl.Expr:
+        return pl.col(cell(matches(name, sample.names)[0])).str.strip_chars()
+
+    key = [column(name) for name in keys if sample.find(name)]
+    draw = (pl.concat_str(key, ignore_nulls=True) if key else pl.col("line")).hash()
+    if not (draft.values.get("user_alias") and sample.find(draft.behaviour)):
+        return draw
+    # A conversion may then belong to another user's click.
+    values = draft.values["conversion"]
+    values = [value.lower() for value in ([values] if isinstance(values, str) else values)]
+    return pl.when(column(draft.behaviour).str.to_lowercase().is_in(values)).then(0).otherwise(draw)
+
+
 def _reading_spec(draft: Draft) -> Spec:
     """Return a spec that says only how to open a file and compute its columns."""
-    values = draft.values
+    values, files = draft.values, draft.values.get("files") or {}
     return Spec(
         name="",
         pretraining_s=0,
@@ -168,7 +203,8 @@ def _reading_spec(draft: Draft) -> Spec:
         revealing_times_s=[],
         wait_s=0,
         actions=[],
-        raw_columns=[],
+        raw_columns=[RawColumn("behaviour", "choice", "", source=draft.behaviour)] if files else [],
+        files={step.lower(): [its] if isinstance(its, str) else its for step, its in files.items()},
         ids=[],
         features=[],
         header=draft.given.get("header") or [],
@@ -182,6 +218,7 @@ def _reading_spec(draft: Draft) -> Spec:
 
 def _open(engine: Engine, source: Source, reading: Spec) -> Table | None:
     table = open_table(engine, source, reading if reading.header else None)
+    table = table and with_step(table, source.full_name, reading)
     return table and reshaped(table, reading, may_skip_conditions=True)
 
 
@@ -214,6 +251,8 @@ def _check_is_utf8(kind: Sample) -> None:
 
 def _is_alike(kind: Sample, names: list[str], table: Table) -> bool:
     theirs, ours = set(map(plain_name, kind.names)), set(map(plain_name, names))
+    if kind.table.step != table.step:
+        return False
     return theirs == ours or (table.is_sparse and 4 * len(theirs & ours) >= 3 * len(theirs | ours))
 
 

@@ -19,8 +19,9 @@ from gdfm.pipelines.draft_spec.events_shape import guess_events
 from gdfm.pipelines.draft_spec.joined_shape import guess_joined
 from gdfm.pipelines.draft_spec.names import named
 from gdfm.pipelines.draft_spec.roles import Roles
-from gdfm.pipelines.draft_spec.sample import Sample
+from gdfm.pipelines.draft_spec.sample import Sample, merged
 from gdfm.pipelines.draft_spec.stages import find_stage
+from gdfm.pipelines.draft_spec.steps import guess_steps
 from gdfm.pipelines.draft_spec.synced import leave_out_deleted
 from gdfm.pipelines.draft_spec.times import (
     Times,
@@ -37,6 +38,7 @@ def tidy_rows(kinds: list[Sample], shapes: list[str], draft: Draft) -> None:
     for kind in kinds:
         join_times_of_day(kind, draft)
         leave_out_deleted(kind, draft)
+    guess_steps(kinds, shapes, draft)
     if len(kinds) == 1 and "events" in shapes:
         name_page_views(kinds[0], draft)
 
@@ -46,6 +48,10 @@ def guess_roles(kinds: list[Sample], shapes: list[str], draft: Draft) -> Roles:
         _refuse_benchmark(kinds[0])
     times = [time_columns(kind, draft) for kind in kinds]
     _check_all_have_times(kinds, times)
+    if draft.values.get("files") and draft.values.get("shape") == "events":
+        log = merged(kinds)
+        roles = _of_one_table(log, time_columns(log, draft), ["events"], draft)
+        return Roles(kinds, roles.keys * len(kinds))
     if len(kinds) == 1 and shapes != ["joined"]:
         return _of_one_table(kinds[0], times[0], shapes, draft)
     if len(kinds) == 2 and "joined" in shapes:
@@ -53,7 +59,7 @@ def guess_roles(kinds: list[Sample], shapes: list[str], draft: Draft) -> Roles:
     paths = listed([kind.table.path for kind in kinds], 5)
     raise GdfmError(
         f"The shape {' or '.join(shapes)} does not fit {paths}, with {len(kinds)} set(s) of "
-        "columns. Pass the files of one log: its clicks, and any separate conversions."
+        "columns. Pass the files of one log, or give the fields of another shape."
     )
 
 

@@ -69,6 +69,15 @@ def find_stage(log: Sample, times: Times) -> Stage | None:
     return Stage(won.column, [], won, lost or None, is_certain=True)
 
 
+def deal_stage(log: Sample, times: Times) -> Stage | None:
+    """Return the stage, if the rows are deals, which may be open or lost, unlike orders."""
+    stage = find_stage(log, times)
+    if not stage or named([stage.column], names.EVENT, "conversionname"):
+        return None
+    is_of_deals = named(times, names.CLOSING) or named([stage.column], "stage")
+    return stage if stage.is_certain or is_of_deals else None
+
+
 def spend_stage(stage: Stage, draft: Draft) -> None:
     """Keep the columns that hold the stage out of the features."""
     for column in (stage.column, *(rows.column for rows in (stage.won, stage.lost) if rows)):

@@ -16,32 +16,42 @@ _DELETED = (
     rf"^({names.SYNC_TOOL}|soft|row|record)?(is|marked)?(soft)?(deleted|removed)(flag|yn)?$",
     rf"^({names.SYNC_TOOL}|date|soft)?(deleted?|deletion)(at|on|date|time|timestamp|ts)?(utc)?$",
 )
+_OWN_ID = ("^(record|hsobject)?id$", names.RECORD_ID)
+_CURRENT = "^fivetranactive$"
+"""In Fivetran's history mode, a deleted record has no row with this flag."""
 _NEARLY_ALL = 0.98
+_MOST_STATUSES = 20
 
 
 def leave_out_deleted(log: Sample, draft: Draft) -> None:
     """Leave out the rows that are marked as deleted, unless the given `where` sees to that."""
     decided = names_in_where(log.reading) if log.reading.where else []
-    note = "Guessed: a row that is marked as deleted is left out."
-    for name in ranked(log.names, *_DELETED):
-        if matches(name, decided) or draft.given.get("where") == "":
-            continue
-        values, column = log.filled(name).str.to_lowercase(), sql_name(name)
-        is_named_as_time = named([name], "(at|on|date|time|timestamp|ts|utc)$|^date")
-        if not is_named_as_time and values.is_in(FLAG_VALUES).all():
-            draft.require(f"{column} is not true", note)
-        elif is_named_as_time or formats_of_column(log, name, None):
-            blanks = ", ".join(map(literal, placeholder_times(log, name)))
-            is_blank = f"{column} is null"
-            draft.require(
-                f"({is_blank} or {column}::varchar in ({blanks}))" if blanks else is_blank, note
-            )
-        else:
-            continue
-        draft.spent[name] = "it marks deleted rows"
-    for name in ranked(log.names, "^(deal|lead)?status$"):  # as in Pipedrive
-        if "deleted" in log.few_values(name, 20) and not matches(name, decided):
-            draft.require(f"lower(trim({sql_name(name)})) is distinct from 'deleted'", note)
+    if draft.given.get("where") == "":
+        return
+    for name in ranked(log.names, *_DELETED, _CURRENT, "^(deal|lead)?status$"):
+        if not matches(name, decided) and (condition := _is_undeleted(log, name)):
+            draft.require(condition, "Guessed: a row that is marked as deleted is left out.")
+            draft.undeleted.append(condition)
+            draft.spent[name] = "it marks deleted rows"
+
+
+def _is_undeleted(log: Sample, name: str) -> str | None:
+    """Return the condition on a column that marks deletions by a status, a flag or a time."""
+    column = sql_name(name)
+    if named([name], _CURRENT):
+        return f"{column} is not false"
+    if not named([name], *_DELETED):
+        is_a_mark = "deleted" in log.few_values(name, _MOST_STATUSES)
+        return f"lower(trim({column})) is distinct from 'deleted'" if is_a_mark else None
+    is_time = named([name], "(at|on|date|time|timestamp|ts|utc)$|^date")
+    if not is_time and log.filled(name).str.to_lowercase().is_in(FLAG_VALUES).all():
+        return f"{column} is not true"
+    if not (is_time or formats_of_column(log, name, None)):
+        return None
+    blanks = ", ".join(map(literal, placeholder_times(log, name)))
+    return (
+        f"({column} is null or {column}::varchar in ({blanks}))" if blanks else f"{column} is null"
+    )
 
 
 def is_edited(log: Sample) -> bool:
@@ -54,13 +64,13 @@ def record_id(log: Sample, created_s: pl.Series | None, *, is_needed: bool) -> s
 
     Versions share their `created_s` too. An id that never repeats is taken only if it `is_needed`.
     """
-    users = names.USER if is_edited(log) else ()
-    for name in ranked(log.names, "^(record|hsobject)?id$", names.RECORD_ID, *users):
+    others = (*names.USER, "id$|key$|email") if is_edited(log) else ()
+    for name in ranked(log.names, *_OWN_ID, *others):
         ids = log.clean(name, "key")
         if ids.count() < _NEARLY_ALL * len(ids) or names.is_quantity(name):
             continue
         if (repeats := ids.count() - ids.drop_nulls().n_unique()) == 0:
-            if is_needed and not named([name], *names.USER):
+            if is_needed and named([name], *_OWN_ID):
                 return name
         elif created_s is not None:
             rows = pl.DataFrame({"id": ids, "created_s": created_s}).drop_nulls("id")

@@ -117,7 +117,7 @@ def real_times(log: Sample, name: str) -> pl.Series:
 
 def time_columns(log: Sample, draft: Draft) -> Times:
     delay = log.find(draft.values.get("conversion_delay")) or outcomes.delay_column(log)
-    stated = {log.find(draft.given.get(field)) for field in TIME_FIELDS}
+    stated = {log.find(draft.values.get(field)) for field in TIME_FIELDS}
     found = {
         name: _as_times(log, name, draft, is_stated=name in stated)
         for name in log.names

@@ -25,6 +25,8 @@ class Trial:
     """`input_row` in the sample, `click_time_s`, and `delay_s` of the conversion."""
     refund_delays_s: pl.Series
     """From the click."""
+    logged_s: pl.Series
+    """The times of all click rows, repeats too, by which preprocessing finds the log's ends."""
 
 
 def trial_spec(draft: Draft, **stand_ins: str) -> Spec:
@@ -55,7 +57,8 @@ def try_draft(engine: Engine, samples: list[Sample], draft: Draft) -> Trial:
             clicks = rows.select(
                 "input_row", "click_time_s", delay_s=pl.when(delay_s >= 0).then(delay_s)
             )
-            return Trial(spec, _within_period(spec, clicks), pl.Series(dtype=pl.Int64))
+            clicks = _within_period(spec, clicks)
+            return Trial(spec, clicks, pl.Series(dtype=pl.Int64), clicks["click_time_s"])
         rows = rows.with_columns(_input=UNKNOWN_INPUT, _is_kept=True)
         found.append(to_reports(spec, rows, holds_actions=bool(place)))
     clicks, actions = attribute_in_memory(engine, spec, found[0][0], found[-1][1])
@@ -64,7 +67,9 @@ def try_draft(engine: Engine, samples: list[Sample], draft: Draft) -> Trial:
     )
     first = delays.filter(action=CONVERSION).group_by("input_row").agg(pl.min("delay_s"))
     timed = clicks.join(first, "input_row", "left", maintain_order="left")
-    return Trial(spec, _within_period(spec, timed), delays.filter(action=REFUNDED)["delay_s"])
+    logged_s = _within_period(spec, found[0][0])["click_time_s"]
+    refunds_s = delays.filter(action=REFUNDED)["delay_s"]
+    return Trial(spec, _within_period(spec, timed), refunds_s, logged_s)
 
 
 def _are_lone_clicks(spec: Spec, rows: pl.DataFrame) -> bool:
