@@ -25,7 +25,7 @@ _WINDOW_SHARE = 0.99
 _WORTH_WAITING = 3
 """A window up to so many times as long is taken if it holds every conversion."""
 _CLICKS_IN_A_WINDOW, _MOST_WINDOWS = 500, 2_000
-_PRETRAINING_CONVERSIONS, _PRETRAINING_SHARE = 200, 1 / 8
+_PRETRAINING_CONVERSIONS, _PRETRAINING_SHARE = 200, 0.1
 """The first model gets so many conversions, or this share of a log that has few."""
 _LONGEST_PRETRAINING_S = 3_650 * DAY_S
 
