@@ -169,8 +169,8 @@ def test_a_delay_and_its_flag(name, unit, size_s, none, tmp_path):
 def test_the_window_follows_the_delays_of_a_short_log(tmp_path):
     log = clicks(gap_s=200)
     spec, notes = draft(log, tmp_path)
-    assert (spec["label_window"], spec["pretraining"]) == ("2d", "31h")
-    assert "its metrics need more than 5.3 d" in notes and "1.8 d more" in notes
+    assert (spec["label_window"], spec["pretraining"]) == ("2d", "28h")
+    assert "its metrics need more than 5.2 d" in notes and "1.7 d more" in notes
     assert counts(preprocess(spec, log, tmp_path / "data")) == (1_500, 300)
 
 
