@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
+from http import HTTPStatus
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ CLIENT_AUTH, _SERVER_AUTH = "PREFECT_API_AUTH_STRING", "PREFECT_SERVER_API_AUTH_
 
 _START_TIMEOUT_S = 180
 _STOP_TIMEOUT_S = 15
+_BUSY_WAITS_S = (0, 0.2, 1, 2, 4)
+"""Before each try of a request. The server answers 503 while its SQLite file is locked."""
 
 
 def prefect_settings(port: int) -> dict[str, str]:
@@ -143,13 +146,18 @@ def call_api(
     headers = {"Content-Type": "application/json"}
     if auth:
         headers["Authorization"] = f"Basic {base64.b64encode(auth.encode()).decode()}"
-    with closing(HTTPConnection(HOST, port, timeout=10)) as connection:
-        method, content = ("GET", None) if body is None else (method, json.dumps(body))
-        connection.request(method, f"/api/{path}", content, headers)
-        response = connection.getresponse()
-        if response.status >= 400:
-            raise ConnectionError(f"Prefect answered {response.status} to {path}")
-        return json.loads(response.read() or "null")
+    method, content = ("GET", None) if body is None else (method, json.dumps(body))
+    for wait_s in _BUSY_WAITS_S:
+        time.sleep(wait_s)
+        with closing(HTTPConnection(HOST, port, timeout=10)) as connection:
+            connection.request(method, f"/api/{path}", content, headers)
+            response = connection.getresponse()
+            answer = response.read()
+        if response.status != HTTPStatus.SERVICE_UNAVAILABLE:
+            break
+    if response.status >= 400:
+        raise ConnectionError(f"Prefect answered {response.status} to {path}")
+    return json.loads(answer or "null")
 
 
 def _is_healthy(port: int) -> bool:

@@ -18,11 +18,14 @@ from pathlib import Path
 import pytest
 import yaml
 from live_shop import SPEC, Shop
+from postgres_server import PASSWORD, running_server
 
 from gdfm.data_contracts.support.output import claim_output
 from gdfm.pipelines.orchestration.server import call_api, free_port
 
 from helpers import ROOT, rows, user_environment
+from plain_log import SPEC as PLAIN_SPEC
+from plain_log import clicks
 
 pytestmark = pytest.mark.slow
 PATIENCE_S = 300
@@ -159,7 +162,8 @@ def team(tmp_path_factory):
         hourly = team.api("deployments/name/refresh/refresh-hourly")
         assert not hourly["paused"] and hourly["schedules"][0]["active"]
         team.api(f"deployments/{hourly['id']}/pause_deployment", {})
-        stack.enter_context(terminal(documented("prefect worker"), folder / "worker", environment))
+        of_worker = environment | {"PGPASSWORD": PASSWORD}
+        stack.enter_context(terminal(documented("prefect worker"), folder / "worker", of_worker))
         alert = documented("from gdfm.pipelines.flows import alert_on_failure")
         team.run(sys.executable, "-c", re.sub('https://[^"]*', url, alert) * 2)
         Shop(team.project / "data").log(range(14))
@@ -192,3 +196,71 @@ def test_a_refresh_that_fails_or_crashes_is_an_alert_and_a_skipped_one_is_none(t
     text = team.alerts.get(timeout=PATIENCE_S)
     assert text.startswith(f"refresh run {crashed['name']} crashed: ") and "SIGKILL" in text
     assert team.alerts.empty() and team.api("automations/count", {}) == 1
+
+
+@pytest.fixture
+def database():
+    with running_server() as server:
+        yield server
+
+
+def everything_stored(team):
+    """Return the bytes of the server's database, its journal and its terminal, and the worker's."""
+    files = (team.folder / "prefect-home").glob("prefect.db*")
+    return b"".join(path.read_bytes() for path in [*files, *team.folder.glob("*/terminal.log")])
+
+
+def test_a_database_password_never_reaches_the_server(team, database):
+    table = f"{database.url()}#clicks"
+    with database.cursor() as cursor:
+        cursor.adbc_ingest("clicks", clicks().to_arrow())
+    (team.project / "plain.yaml").write_text(yaml.safe_dump(PLAIN_SPEC))
+    public = f"{database.url(password=None)}#clicks"
+    by_parameter = public.replace("#", f"?password={PASSWORD}#")
+
+    # The server refuses a run or a deployment with it, and the worker has it from PGPASSWORD.
+    for raw in (table, ["data/incoming", table], by_parameter):
+        with pytest.raises(ConnectionError, match="409"):
+            team.start("append/append-live", raw=raw)
+    prefect_file = (team.project / "prefect.yaml").read_text()
+    (team.project / "bad.yaml").write_text(prefect_file.replace("data/incoming", f'"{table}"'))
+    deploy = ["prefect", "deploy", "--name", "append-live", "--prefect-file", "bad.yaml"]
+    assert "PGPASSWORD" in team.run(*deploy, status=1)
+    deployed = team.start("preprocess/preprocess-criteo", dataset="plain.yaml", raw=public, out="a")
+
+    script = f"""
+from prefect import flow
+from gdfm import pipelines
+from gdfm.data_contracts.support.steps import step
+from gdfm.pipelines import flows
+
+url = {table!r}
+parent = flow(lambda: flows.append("b", [{by_parameter!r}], until="latest"), name="parent")
+
+@step(may_retry=False)
+def careless(data, raw):
+    raise ValueError(f"no driver for {{raw}}")
+
+states = [
+    flows.preprocess("plain.yaml", url, "b", return_state=True),
+    parent(return_state=True),
+    flows.append.with_options(name="theirs")("b", url + "_typo", return_state=True),
+    flows.append("b", url, max_bad_share="much", return_state=True),
+    flows.append(url, "b", return_state=True),
+]
+pipelines.append = lambda data, raw, **options: careless(data, raw)
+states.append(flows.append("b", url, return_state=True))
+print(*(state.name for state in states))
+"""
+    printed = team.run(sys.executable, "-c", script)
+    assert "Completed Completed Failed Failed Failed Failed" in printed and PASSWORD not in printed
+    assert team.outcome(deployed)["type"] == "COMPLETED"
+    for data in ("a", "b"):
+        assert rows(team.project / data, "select count(*) from delays") == [(1_500,)]
+
+    # Events are written in batches, so wait for the last run's.
+    last = {"filter": {"event": {"name": ["prefect.flow-run.Failed"]}}}
+    wait_for(lambda: "no driver" in json.dumps(team.api("events/filter", last)))
+    stored = everything_stored(team)
+    assert f"no driver for {public}".encode() in stored
+    assert PASSWORD.encode() not in stored
