@@ -129,7 +129,7 @@ def test_ga4_with_late_events_logins_and_no_consent(tmp_path):
 INSTRUCTIONS = ["### INSTRUCTIONS ###", '# Set the TimeZone value in the "parameters" row', ""]
 UPLOADS = [  # from the sample's 14:31:32 in Chicago on, all name 19:31:32 UTC
     'b,Sale,"Mar 14, 2024 2:31:32 PM",10,USD,1002',
-    "c,Sale,03/14/2024 14:31:32,10,USD,1003",
+    "c,SALE,03/14/2024 14:31:32,10,USD,1003",
     "d,Sale,2024-03-14T14:31:32,10,USD,1004",
     "e,Sale,2024-03-15 00:31:32+0500,10,USD,1005",
     "f,Sale,2024-03-14 12:31:32 America/Los_Angeles,10,USD,1006",
