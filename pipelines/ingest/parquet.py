@@ -56,7 +56,8 @@ def open_parquet(engine: Engine, source: Source) -> Table:
             with plain.open("wb") as copy:
                 shutil.copyfileobj(content, copy)
     with _open(plain, path) as file:
-        schema = flattened(file.schema_arrow.empty_table()).schema
+        # pa.table and empty_table would import pandas, which takes a quarter of a second.
+        schema = flattened(pa.Table.from_batches([], file.schema_arrow)).schema
         # Spark's timestamps are in UTC, but their type does not say so.
         in_utc = {column.path for column in file.schema if column.physical_type == "INT96"}
     check_width(len(schema), path)
@@ -71,12 +72,12 @@ def open_parquet(engine: Engine, source: Source) -> Table:
         with _open(plain, path) as file:
             batch_rows, total = max(1, _CELLS_IN_A_CHUNK // len(names)), file.metadata.num_rows
             for batch in file.iter_batches(batch_rows, columns=list(set(names)), use_threads=False):
-                table = flattened(pa.table(batch))
+                table = flattened(pa.Table.from_batches([batch]))
                 columns = [
                     table[name].cast(pa.timestamp("us", "UTC")) if name in in_utc else table[name]
                     for name in names
                 ]
-                cells = pa.table(columns, [cell(position) for position in range(len(names))])
+                cells = pa.Table.from_arrays(columns, list(map(cell, range(len(names)))))
                 split = partial(_split, engine, path, cells, rows_before, wanted)
                 if source.live_rows is not None:
                     live = source.live_rows.slice(rows_before, len(cells))

@@ -4,7 +4,7 @@ import polars as pl
 
 from gdfm.data_contracts.spec.model import Spec
 
-_ZERO_UUIDS = ["00000000-0000-0000-0000-000000000000", "0" * 32]
+ZERO_UUIDS = ["00000000-0000-0000-0000-000000000000", "0" * 32]
 """What a phone that refuses tracking sends."""
 _NO_ACCOUNTS = ["0", "-1", "anonymous", "guest", "unknown", "false", "(none)", "-"]
 """What sites log for a visitor who is not signed in."""
@@ -24,4 +24,4 @@ def is_placeholder(ids: pl.Series, spec: Spec) -> pl.Series:
         return ids.cast(pl.Int64).is_in(given.drop_nulls().implode()).fill_null(True)
     if spec.blank_ids:
         ids = ids.str.to_lowercase()
-    return ids.is_in([*_ZERO_UUIDS, *map(str.lower, spec.blank_ids)]).fill_null(True)
+    return ids.is_in([*ZERO_UUIDS, *map(str.lower, spec.blank_ids)]).fill_null(True)

@@ -18,7 +18,7 @@ from gdfm.pipelines.features.bins import Binning, Rule, Wholes
 from gdfm.pipelines.features.history import BLANK, Hashes, hashed
 from gdfm.pipelines.features.spellings import Spelling
 from gdfm.pipelines.ingest.categories import canonical_spelling
-from gdfm.pipelines.ingest.placeholders import _ZERO_UUIDS
+from gdfm.pipelines.ingest.placeholders import ZERO_UUIDS
 from gdfm.pipelines.ingest.values import blanks_of
 
 _WHOLE, _DECIMAL = re.compile(r"-?[0-9]{1,18}"), re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")
@@ -183,7 +183,7 @@ class Key(_Column):
     def __init__(self, spec: Spec, column: RawColumn, spelling: Spelling) -> None:
         super().__init__(column, spelling, is_canonical=True)
         self.inputs = [wanted.name for wanted in history_inputs([column.name], spec.actions)]
-        self._no_texts = {*_ZERO_UUIDS, *map(str.lower, spec.blank_ids)}
+        self._no_texts = {*ZERO_UUIDS, *map(str.lower, spec.blank_ids)}
         given, base = pl.Series(spec.blank_ids, dtype=pl.String), _BASES.get(column.kind, 10)
         self._no_numbers = {None, *given.str.to_integer(base=base, strict=False)}
 
