@@ -30,10 +30,12 @@ def kind_of_database(head: bytes) -> "type[DuckDB | SQLite] | None":
     return DuckDB if head[8:12] == b"DUCK" and b"\0" in head[12:HEAD_BYTES] else None
 
 
-class DuckDB(Database):
+class _DatabaseFile(Database):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path), str(path.parent.resolve() / path.name))
 
+
+class DuckDB(_DatabaseFile):
     def tables(self) -> list[TableName]:
         query = """
             select table_schema, table_name, table_schema = 'main' from information_schema.tables
@@ -74,7 +76,7 @@ class DuckDB(Database):
             TemporaryDirectory() as scratch,
             open_duckdb(Path(scratch), memory_limit="1GB") as connection,
         ):
-            connection.execute("set TimeZone = 'UTC'")
+            connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
             # Under its usual name, by which its views may call it.
             catalog = Path(self.location).name.strip(".").partition(".")[0]
             catalog += "_db" if catalog.lower() in ("main", "memory", "system", "temp") else ""
@@ -103,11 +105,8 @@ class DuckDB(Database):
             raise GdfmError(f"{self.name} cannot be read ({cause}).\n{remedy}") from error
 
 
-class SQLite(Database):
+class SQLite(_DatabaseFile):
     """A column may hold values of any types, so all are read as text, as from CSV."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(str(path), str(path.parent.resolve() / path.name))
 
     def tables(self) -> list[TableName]:
         query = """

@@ -85,7 +85,7 @@ def test_a_cut_off_or_newer_dataset_is_named_not_read(earlier):
     with pytest.raises(GdfmError, match=victim.name):
         rows(earlier, "from counts")
     (earlier / "manifest.json").write_text(json.dumps({"format_version": 99}))
-    with pytest.raises(GdfmError, match="format version 4"):
+    with pytest.raises(GdfmError, match="format version 99"):
         rows(earlier, "from counts")
 
 
