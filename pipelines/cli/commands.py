@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from gdfm import pipelines
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import Flag
-from gdfm.data_contracts.support.passwords import without_password
+from gdfm.data_contracts.support.passwords import split_passwords
 from gdfm.pipelines.options import Status as StatusOptions
 from gdfm.pipelines.reports import operations, summaries
 from gdfm.pipelines.reports.formats import Format
@@ -19,7 +19,7 @@ from gdfm.pipelines.reports.formats import Format
 
 def init(**options: Any) -> None:
     path = pipelines.init(**options)
-    sources = map(without_password, options["raw"])
+    sources = (split_passwords(raw)[0] for raw in options["raw"])
     command = ["gdfm", "preprocess", str(path), *sources, "--out", f"data/{path.stem}"]
     if options["subfolders"]:
         command.append("--subfolders")

@@ -1,7 +1,7 @@
 """`Log`: drafts a spec, prepares the log, and runs the commands on it with no file named."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,7 @@ from gdfm.pipelines.notebook.keywords import naming_keywords, with_keywords
 from gdfm.pipelines.notebook.results import Delays, Forecast, show
 from gdfm.pipelines.reports.query import query_table
 from gdfm.pipelines.reports.summaries import describe_holdings
-from gdfm.pipelines.sources.finding import find_sources
+from gdfm.pipelines.sources.finding import each_given, find_sources
 from gdfm.pipelines.sources.tables import as_arrow_table, is_table
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Log:
             return
         self.folder = Path(self._scratch.name) / "data"
         chosen = {name: fields.pop(name) for name in _OF_PREPROCESS & fields.keys()}
-        logs = _collected(raw[0] if len(raw) == 1 else raw)
+        logs: list[Any] = list(each_given(raw[0] if len(raw) == 1 else raw))
         with naming_keywords():
             sources = find_sources(logs, subfolders=chosen.get("subfolders", False)).sources
             draft = draft_spec(sources, fields, "log")
@@ -142,15 +142,6 @@ def _prepared_folder(given: object) -> Path | None:
     if isinstance(given, str | Path) and store.is_dataset(folder := Path(given).expanduser()):
         return folder.absolute()
     return None
-
-
-def _collected(raw: Any) -> Any:
-    """Read each table once, since a stream cannot be read again and a query may change."""
-    if is_table(raw):
-        return as_arrow_table(raw)
-    if isinstance(raw, Mapping):
-        return {name: _collected(its) for name, its in raw.items()}
-    return list(map(_collected, raw)) if isinstance(raw, list | tuple) else raw
 
 
 def _is_same_dataset(source: Path, target: Path) -> bool:

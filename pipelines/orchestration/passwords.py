@@ -11,7 +11,7 @@ from prefect import Flow
 from pydantic import Field
 
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.passwords import without_password
+from gdfm.data_contracts.support.passwords import split_passwords, without_password
 
 _URL_WITH_PASSWORD: dict[str, Any] = {
     "type": "string",
@@ -65,7 +65,7 @@ def _without_passwords(value: Any) -> Any:
         return {key: _without_passwords(part) for key, part in value.items()}
     if isinstance(value, list):
         return [_without_passwords(part) for part in value]
-    return without_password(value) if isinstance(value, str) else value
+    return split_passwords(value)[0] if isinstance(value, str) else value
 
 
 def _hide_in_record(record: logging.LogRecord) -> bool:

@@ -45,7 +45,7 @@ def find_sources(
     """A folder or a glob stands for its logs, in name order."""
     found, deltas = Found(), dict[str, dict[str, Source] | None]()
     databases: dict[str, Database] = {}
-    for given in _each_given(raw):
+    for given in each_given(raw):
         if isinstance(given, Source):
             found.sources.append(given)
             continue
@@ -110,7 +110,8 @@ def _within(source: Source, member: str, is_named: bool, databases: dict[str, Da
     return replace(source, name=f"{source.name}#{member}", sheet=member) if member else source
 
 
-def _each_given(raw: Any) -> Iterator[str | Source]:
+def each_given(raw: Any) -> Iterator[str | Source]:
+    """Yield each path as text, and each table as a source that can be read again and again."""
     if isinstance(raw, Mapping) and all(map(is_table, raw.values())):
         yield from (table_source(table, str(name)) for name, table in raw.items())
         return
@@ -120,6 +121,8 @@ def _each_given(raw: Any) -> Iterator[str | Source]:
             yield str(os.fspath(given))
         elif is_table(given):
             yield table_source(given)
+        elif isinstance(given, Source):
+            yield given
         else:
             raise GdfmError(
                 f"A log is a path, or a Polars, pandas or Arrow table, not {type(given).__name__}."

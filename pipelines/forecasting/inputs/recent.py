@@ -281,5 +281,6 @@ def _segments(clicks: pl.DataFrame, by: list[RawColumn]) -> tuple[Integers, pl.D
 
 def _numbered(values: pl.Series) -> Integers:
     array = values.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
-    codes: Integers = array.dictionary_encode(null_encoding="encode").indices.to_numpy()
+    # Arrow's own to_numpy would import pandas.
+    codes: Integers = pl.Series(array.dictionary_encode(null_encoding="encode").indices).to_numpy()
     return codes.astype(np.int64)

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -157,3 +159,19 @@ def test_a_run_of_format_3_with_crossed_features_scores_and_resumes(tmp_path):
     append(folder / "dataset", folder / "*.csv", until="50h", conversions_until="50h")
     metrics = train(folder / "dataset", folder / "crosses", resume=True)
     assert metrics["learned_until_s"] == START + 48 * HOUR - 1 and metrics["scored_clicks"]
+
+
+def test_a_dataset_of_format_4_fetches_only_what_its_table_has_changed(tmp_path):
+    """Of 60 clicks, every third bought for 10. One then paid 25, and another was deleted."""
+    folder = shutil.copytree(STORED / "v4", tmp_path / "copy")
+    data, totals = folder / "dataset", "select count(*), sum(value) from clicks"
+    manifest = data / "manifest.json"
+    manifest.write_text(manifest.read_text().replace("/srv/shop", str(folder.resolve())))
+    assert rows(data, totals) == [(59, 205)]
+    with closing(sqlite3.connect(folder / "shop.db")) as database, database:
+        database.execute("update clicks set amount = 40 where id = 30")
+        database.execute("delete from clicks where id = 36")
+    grown = append(data, f"{folder}/shop.db#clicks")
+    assert (grown["format_version"], grown["inputs"][-1]["lines"]) == (4, 1)
+    assert rows(data, totals) == [(58, 210)]
+    validate(data)
