@@ -126,7 +126,10 @@ class Draft:
 def question(text: str, field: str, candidates: Sequence[str], example: str = "") -> GdfmError:
     """Return the error that asks what a draft cannot know, and says how to answer."""
     choices = f" It may be {listed([repr(name) for name in candidates], 12)}." if candidates else ""
-    answer = shlex.quote(f"{field}={example or next(iter(candidates), 'COLUMN')}")
+    answer = f"{field}={example or next(iter(candidates), 'COLUMN')}"
+    # SQL's own quotes read better inside double ones, where a shell expands nothing in it.
+    is_inert = "'" in answer and not set(answer) & set('"$`!\\')
+    answer = f'"{answer}"' if is_inert else shlex.quote(answer)
     lines = [f"{text}{choices}", f"Give `{field.partition('.')[0]}`, as in --set {answer}"]
     return GdfmError("\n".join(map(printable, lines)))
 

@@ -89,7 +89,7 @@ def find_outcome(
 
 def stage_question(log: Sample, stage: Stage, when: str) -> GdfmError:
     values = listed([repr(value) for value in stage.values], 12)
-    likely = named(stage.values, *names.LIKE_WON) or stage.values[0]
+    likely = named(stage.values, *names.LIKE_WON) or "VALUE"
     sql = f"case when lower({sql_name(stage.column)}) = {literal(likely)} then {sql_name(when)} end"
     text = f"Which values of {stage.column} in {log.table.path} mean won? It has {values}."
     return question(text, "columns.won_at", [], example=sql)

@@ -157,7 +157,7 @@ def test_the_answer_to_a_question_about_stages_works_as_it_is_typed(tmp_path, gd
     raw = save(deals, tmp_path / "deals.csv")
     status, _, error = gdfm("init", raw, "--out", tmp_path / "spec.yaml")
     assert status and "Which values of status" in error and "'vunnen'" in error
-    answer = shlex.split(error[error.index("--set") :])[1].replace("'ny'", "'vunnen'")
+    answer = shlex.split(error[error.index("--set") :])[1].replace("'VALUE'", "'vunnen'")
     spec, found = drafted(deals, tmp_path, columns={"won_at": answer.partition("=")[2]})
     assert found == (1_200, 240, 240, None) and set(spec["features"]) == {"source"}
 
