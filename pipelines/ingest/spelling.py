@@ -97,7 +97,11 @@ def as_text(
         spelled = [
             f"{'to_json' * as_json}(#{place})::varchar" for place in range(1, len(others) + 1)
         ]
-        found = cursor.from_arrow(pa.table(others)).select(", ".join(spelled)).pl()
+        found = (
+            cursor.from_arrow(pa.Table.from_arrays([*others.values()], [*others]))
+            .select(", ".join(spelled))
+            .pl()
+        )
         texts += [column.alias(name) for name, column in zip(others, found, strict=True)]
     return pl.DataFrame(texts).select(table.column_names)
 
