@@ -40,7 +40,9 @@ _IN_ITS_PLACE = {
 def load_spec(dataset: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
     """The spec of `criteo` or `taobao`, the one in a YAML file, or one with these fields."""
     if isinstance(dataset, Mapping):
-        return _checked(_resolve(_as_text({"name": "log", **dataset}), "The spec"), "The spec")
+        return _checked(
+            _resolve(as_yaml_values({"name": "log", **dataset}), "The spec"), "The spec"
+        )
     if isinstance(dataset, str) and dataset.lower() in DATASETS:
         return parse_spec((_BUILT_IN / f"{dataset.lower()}.yaml").read_bytes(), dataset)
     path = Path(dataset).expanduser()
@@ -54,12 +56,12 @@ def load_spec(dataset: str | os.PathLike[str] | Mapping[str, Any]) -> Spec:
     return _checked(parse_spec(path.read_bytes(), str(path)), str(path))
 
 
-def _as_text(value: Any) -> Any:
-    """As the YAML reader would give it."""
+def as_yaml_values(value: Any) -> Any:
+    """Return Python values as the spec's YAML reader gives them: text, lists and mappings."""
     if isinstance(value, Mapping):
-        return {str(key): _as_text(inner) for key, inner in value.items()}
+        return {str(key): as_yaml_values(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_as_text, value))
+        return list(map(as_yaml_values, value))
     if isinstance(value, timedelta):
         return f"{value.total_seconds():.0f}s"
     return "" if value is None else str(value)

@@ -1,11 +1,10 @@
 """Checks the fields that a user states, and finds the columns that they name."""
 
 from collections.abc import Iterator, Mapping
-from datetime import timedelta
 from typing import Any
 
 from gdfm.data_contracts.spec.fields import SHAPES
-from gdfm.data_contracts.spec.loading import load_spec
+from gdfm.data_contracts.spec.loading import as_yaml_values, load_spec
 from gdfm.data_contracts.spec.values import choose
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed, suggestion
@@ -33,7 +32,7 @@ _LEAST_SPEC = {"shape": "totals", "period": "day", "conversions": "sales", "labe
 def checked_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the fields as YAML would hold them. None is a field that was not given."""
     known = {field for model in SHAPES.values() for field in model.model_fields}
-    fields = {key: _as_text(value) for key, value in given.items() if value is not None}
+    fields = {key: as_yaml_values(value) for key, value in given.items() if value is not None}
     for key, value in fields.items():
         if key not in known:
             hint = suggestion(key, known) or " docs/spec.md lists them."
@@ -98,13 +97,3 @@ def named_columns(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _are_texts(values: Any) -> bool:
     return isinstance(values, list) and all(isinstance(value, str) for value in values)
-
-
-def _as_text(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _as_text(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_as_text, value))
-    if isinstance(value, timedelta):
-        return f"{value.total_seconds():.0f}s"
-    return "" if value is None else str(value)

@@ -8,8 +8,9 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import ISO
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.sample import Sample
-from gdfm.pipelines.draft_spec.times import fits, formats_of, placeholder_times, real_times
+from gdfm.pipelines.draft_spec.times import fits, placeholder_times, real_times
 from gdfm.pipelines.draft_spec.trial import trial_spec
+from gdfm.pipelines.ingest.times import fitting_formats
 
 _PROBE = 2_000
 
@@ -55,7 +56,7 @@ def _fitting(name: str, values: pl.Series, draft: Draft) -> list[str]:
     stated = draft.time_format(name)
     if stated and fits(values.gather_every(1 + len(values) // _PROBE), stated):
         return [stated]
-    if not (formats := formats_of(values)):
+    if not (formats := fitting_formats(values)):
         raise GdfmError(
             f"{name} mixes ways of writing a time, such as {values[0]!r} and {values[-1]!r}. "
             "Save it in one."

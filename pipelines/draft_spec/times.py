@@ -50,14 +50,8 @@ def formats_of_column(log: Sample, name: str, stated: str | None) -> list[str]:
     if not (is_named or values.str.contains(_LIKE_A_TIME).any()):
         return []
     is_stated = stated and "%" in stated and fits(values, stated)
-    formats = [stated] if stated and is_stated else formats_of(values)
+    formats = [stated] if stated and is_stated else fitting_formats(values)
     return formats if formats and _is_meant(name, values, formats[0], stated) else []
-
-
-def formats_of(values: pl.Series) -> list[str]:
-    """Return the formats that fit. A space in one must be there, so 2016 is no year and hour."""
-    formats = fitting_formats(values)
-    return formats if values.str.contains(r"\s").any() else [f for f in formats if " " not in f]
 
 
 def fits(values: pl.Series, time_format: str) -> bool:
@@ -70,7 +64,7 @@ def _as_times(log: Sample, name: str, draft: Draft, *, is_stated: bool) -> pl.Se
     formats = formats_of_column(log, name, stated)
     if is_stated and not formats:
         values = real_times(log, name).head(_PROBE)
-        formats = [stated] if stated and fits(values, stated) else formats_of(values)
+        formats = [stated] if stated and fits(values, stated) else fitting_formats(values)
         if values.is_empty():
             formats = [ISO]
         elif not formats:

@@ -206,6 +206,9 @@ def _from_serial(text: pl.Series, zone: str) -> pl.Series:
 
 def _from_format(text: pl.Series, time_format: str, zone: str) -> pl.Series:
     if re.search("%-?[HI]", time_format) and "%M" not in time_format:  # Polars needs the minute
+        if re.search(r"\s%-?[HI][^%]*(%p)?$", time_format):
+            # Polars lets a space match nothing, and would split 2016 into a year and an hour.
+            text = text.zip_with(text.str.contains(r"\s[0-9]{1,2}[^0-9]*$"), text.clear(1))
         return _from_format("00:" + text, f"%M:{time_format}", zone)
     try:
         moments = text.str.to_datetime(

@@ -195,3 +195,15 @@ def test_a_zone_in_doubt_is_refused_unless_the_times_or_the_spec_settle_it(tmp_p
     with pytest.raises(GdfmError, match=r"log has the title 'Time zone: CST'.*\n.*that file alone"):
         prepare(wall)
     assert prepare(wall, time_zone="Asia/Shanghai") == prepare(clicks()) == (1_500, 300)
+
+
+@pytest.mark.parametrize(
+    ("texts", "found"),
+    [
+        (["1/13/2016", "2/28/2016"], "%m/%d/%Y"),
+        (["13-Jan-2016", "28-Feb-2016"], "%d-%b-%Y"),
+        (["1/13/99 16", "2/28/16 7"], "%m/%d/%y %H"),
+    ],
+)
+def test_a_year_is_not_split_into_a_year_and_an_hour(texts, found):
+    assert fitting_formats(pl.Series(texts)) == [found]
