@@ -327,8 +327,8 @@ class Manifest:
         manifest = cls(**(fields | nested))
         check_shape(manifest, cls, "it")
         spec = manifest.spec
-        if not (manifest.parts and spec.revealing_times_s and spec.actions and spec.features):
-            raise ValueError("it lists no parts, features, actions or revealing times")
+        if not (manifest.parts and spec.revealing_times_s and spec.actions):
+            raise ValueError("it lists no parts, actions or revealing times")
         optional = _OF_TABLES if manifest.format_version < FORMAT_VERSION_WITH_TABLES else ()
         lacking = [name for name in cls.__annotations__ if name not in (*fields, *optional)]
         lacking += [name for name in manifest.all_files() if name not in manifest.file_sizes]

@@ -129,6 +129,11 @@ def make_setup(
     make_settings(preset or "paper", changes or {})  # so that a typo fails before any data loads
     found = find_device(device)
     dataset = Dataset(data.expanduser())
+    if not dataset.manifest.spec.features:
+        raise GdfmError(
+            f"{data} has no feature, and a model needs one.\nAdd `features`, `history` or "
+            "`time_features: [hour]` to the spec, and prepare the log again."
+        )
     preset = preset or DEFAULT_PRESETS[dataset.manifest.protocol]
     return Setup(dataset, make_settings(preset, changes or {}), seed, found, preset)
 

@@ -30,7 +30,9 @@ def resolve_clock(fields: SpecFields) -> dict[str, Any]:
         raise FieldError("start", "must be a whole minute, and not before 1970.")
     if until_s is not None and until_s <= (start_s or 0):
         raise FieldError("complete_until", "must be later than the start.")
-    if fields.pretraining % 60:
+    if fields.published and not fields.pretraining:
+        raise FieldError("pretraining", "is missing. A published log needs it, as in 30d.")
+    if fields.pretraining and fields.pretraining % 60:
         raise FieldError("pretraining", "must be a whole number of minutes.")
     wait_s = fields.wait
     if wait_s is None:
@@ -43,7 +45,7 @@ def resolve_clock(fields: SpecFields) -> dict[str, Any]:
         "starts_with_log": start_s is None,
         "complete_until_s": until_s,
         "revealing_times_s": deltas_s,
-        "pretraining_s": fields.pretraining,
+        "pretraining_s": fields.pretraining or 0,
         "stream_window_s": fields.stream_window,
         "wait_s": wait_s,
     }

@@ -144,13 +144,9 @@ class CommonFields(Section):
 
     features: Annotated[
         dict[str, Feature],
-        count_between(
-            1,
-            MAX_FEATURES,
-            f"list from 1 to {MAX_FEATURES} columns, in lines such as `campaign: text`.",
-        ),
+        count_between(0, MAX_FEATURES, f"the limit is {MAX_FEATURES}."),
         Field(examples=[{"campaign": "text"}]),
-    ]
+    ] = {}
     """The columns that are known at click time, in lines such as `campaign: text`"""
     time_features: TimeFeatures = []
     """Features of the click's time in time_zone: hour, weekday or both"""
@@ -194,8 +190,8 @@ class CommonFields(Section):
     """A duration such as 7d, for which a click can convert"""
     revealing_times: Texts = []
     """The ages at which the trainer looks at a click again; by default 0s, 15min, 1h, 1d and 7d"""
-    pretraining: Annotated[int, duration(60, _LONGEST_S)]
-    """A duration such as 7d, at the start of the log, on which the first model is fitted"""
+    pretraining: Annotated[int, duration(60, _LONGEST_S)] | None = None
+    """The start on which bins and the first model are fitted; by default a quarter, up to 14d"""
     stream_window: Annotated[int, duration(60, _LONGEST_S)] = HOUR_S
     """How often the model is updated; by default 1h"""
     wait: Annotated[int, duration(0, _LONGEST_S)] | None = None

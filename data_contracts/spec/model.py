@@ -101,6 +101,7 @@ class Feature:
 class Spec:
     name: str
     pretraining_s: int
+    """0 if the spec gives none, until the first load sets it."""
     stream_window_s: int
     revealing_times_s: list[int]
     wait_s: int

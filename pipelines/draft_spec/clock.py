@@ -17,7 +17,7 @@ from gdfm.data_contracts.support.times import (
 )
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.trial import Trial, trial_spec
-from gdfm.pipelines.loading.period import start_before
+from gdfm.pipelines.loading.period import LONGEST_USUAL_PRETRAINING_S, start_before
 from gdfm.pipelines.loading.time_counts import TimeCounts
 
 _SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -125,7 +125,7 @@ def _suggest_pretraining(
     )
     # At least half of the clicks are left for the stream.
     least_s = min(known_s[enough - 1] + 1, since_start_s.sort()[len(clicks) // 2]) if enough else 0
-    usual_s = min(14 * DAY_S, max(60, _round_down(span_s / 4)))
+    usual_s = min(LONGEST_USUAL_PRETRAINING_S, max(60, _round_down(span_s / 4)))
     pretraining_s = min(usual_s, max(60, _round_down((span_s - 2 * window_s) / 2)))
     if span_s - 2 * window_s < max(120, usual_s / 4):
         pretraining_s = usual_s

@@ -22,7 +22,7 @@ from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.ingest.values import cleaned
 from gdfm.pipelines.validation.leaks import LEAKING_SHARE, certain_share
 
-_NUMBER_BINS, _FEWEST_BINS = 32, 3
+_NUMBER_BINS = 32
 _BINS_PER_VALUE, _SPARE_BINS = 4, 1_000
 """Values that come after pretraining are hashed, and should seldom meet."""
 _MOST_BINS = min(150_000, MAX_ALL_BINS // MAX_FEATURES)
@@ -70,6 +70,8 @@ def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> Non
         later = _known_later(roles, log, columns, clicks, draft)
         columns = {} if "features" in draft.given else columns
         _set_features(log, columns, clicks, [*keys], history, later, bool(clock), draft)
+    if not (draft.values.get("features") or clock or history):  # training needs some feature
+        clock = ["hour"]
     draft.set("time_features", clock, "Of the click, in time_zone.")
     note = "For each of these: its earlier clicks and actions, and the time since the last."
     draft.set("history", history, note)
@@ -102,15 +104,14 @@ def _set_features(
             left_out.append((name, reason or "there are too many features"))
         else:
             features[name] = _feature(kind, values, log.share)
-    if not features:  # a spec needs one
-        name = log.free_name("every_click")
-        draft.compute(name, "'all'", f"No column describes a click, so {name} stands in for one.")
-        features[name] = {"kind": "category", "bins": _FEWEST_BINS}, "the same for all"
     note = (
         "Keep only what is known at click time. Kinds are guessed: a number has an order, a "
         "category has none, and a list is several categories."
     )
-    draft.section("features", features, note)
+    if features:
+        draft.section("features", features, note)
+    else:
+        draft.comment("No column describes a click, so there are no `features`.")
     for note in _notes(left_out):
         draft.comment(note, indent=2)
 

@@ -31,10 +31,8 @@ class Trial:
 
 def trial_spec(draft: Draft, **stand_ins: str) -> Spec:
     """Return the spec so far, with the longest window and none of the user's features."""
-    clock = draft.values.get("click_time") or draft.values["event_time"]
-    unread = dict.fromkeys(("history", "time_features", "segments", "expectations"), "")
-    times = {"label_window": "365d", "pretraining": "1d"}
-    return draft.spec(features={clock: "text"}, **(unread | times | stand_ins))
+    unread = ("features", "history", "time_features", "segments", "expectations")
+    return draft.spec(**(dict.fromkeys(unread, "") | {"label_window": "365d"} | stand_ins))
 
 
 def try_draft(engine: Engine, samples: list[Sample], draft: Draft) -> Trial:

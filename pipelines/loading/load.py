@@ -16,7 +16,7 @@ from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.table import printable
 from gdfm.pipelines.loading.forgotten import Forgotten
 from gdfm.pipelines.loading.input_warnings import warnings_of_input
-from gdfm.pipelines.loading.period import settle_end, stated_watermark, with_start
+from gdfm.pipelines.loading.period import settle_end, stated_watermark, with_pretraining, with_start
 from gdfm.pipelines.loading.publishing import publish_version
 from gdfm.pipelines.loading.reading import Read, read_logs
 from gdfm.pipelines.loading.schema_drift import check_conditions, check_fields
@@ -137,7 +137,10 @@ def _with_load(
 ) -> Manifest:
     """Record in the manifest what was read, and up to when the dataset is now complete."""
     now = with_start(before, read.tallies.click_times)
-    until_s, clicks_until_s = settle_end(version, now, options.until, read.tallies)
+    until_s, clicks_until_s = settle_end(version, now, options.until, read)
+    if not now.spec.pretraining_s:
+        first_s, last_s = read.tallies.click_times.span_s
+        now = replace(now, spec=with_pretraining(now.spec, first_s, min(last_s, clicks_until_s)))
     stated_s = stated_watermark(now, options, clicks_until_s)
     if stated_s is not None and options.until is None:
         until_s = max(until_s, stated_s)

@@ -16,11 +16,13 @@ from gdfm.data_contracts.support.times import (
     parse_duration,
     parse_moment,
 )
-from gdfm.pipelines.loading.reading import Tallies
+from gdfm.pipelines.loading.reading import Read
+from gdfm.pipelines.loading.stragglers import last_plausible_s
 from gdfm.pipelines.loading.time_counts import TimeCounts
 from gdfm.pipelines.options import LATEST, Append, Preprocess
 from gdfm.pipelines.transform.reports import Kind, held_reports
 
+LONGEST_USUAL_PRETRAINING_S = 14 * DAY_S
 _ENOUGH_AFTER_A_GAP = 0.05
 """As a share of the clicks that the gap would usually hold."""
 _FEW_ACTIONS = 10
@@ -91,17 +93,28 @@ def with_start(manifest: Manifest, clicks: TimeCounts) -> Manifest:
     return replace(manifest, spec=spec)
 
 
+def with_pretraining(spec: Spec, first_click_s: int, last_click_s: int) -> Spec:
+    """Give a spec that has no pretraining the first quarter of these clicks' time."""
+    if spec.pretraining_s:
+        return spec
+    quarter_s = min(max(0, last_click_s - first_click_s) // 4, LONGEST_USUAL_PRETRAINING_S)
+    unit_s = next((s for s in (DAY_S, HOUR_S) if quarter_s >= 3 * s), 60)
+    units = (first_click_s - spec.valid_from_s + quarter_s) // unit_s
+    return replace(spec, pretraining_s=(units + (quarter_s < 60)) * unit_s)
+
+
 def settle_end(
-    version: NewVersion, before: Manifest, until: int | str | None, read: Tallies
+    version: NewVersion, before: Manifest, until: int | str | None, read: Read
 ) -> tuple[int, int]:
     """Return the time up to which a load makes reports due, and up to which its clicks reach."""
-    spec, lag_s, clicks = before.spec, parse_lag(until), read.click_times
+    spec, lag_s = before.spec, parse_lag(until)
+    clicks, actions = read.tallies.click_times, read.tallies.action_times
     if not before.parts:
         until_s = min(parse_until(until, spec), spec.complete_until_s or END_OF_TIME_S)
         if until_s < END_OF_TIME_S or spec.is_fully_observed:
             return until_s, until_s
         last_s = _last_click_s(spec, clicks)
-        return _end_of_actions(spec, read, read.action_times, last_s), last_s
+        return _end_of_actions(version, before, read, actions, last_s), last_s
     if until is not None and lag_s is None:
         return (until_s := parse_until(until, spec)), until_s
 
@@ -114,7 +127,7 @@ def settle_end(
     clicks, previous = with_held(clicks, "clicks"), before.loads[-1]
     if lag_s is None:
         last_s = _latest_click_s(before, clicks, DAY_S)
-        end_s = _end_of_actions(spec, read, with_held(read.action_times, "actions"), last_s)
+        end_s = _end_of_actions(version, before, read, with_held(actions, "actions"), last_s)
     else:  # more clicks of the newest one's second may still follow
         end_s = last_s = _latest_click_s(before, clicks, 0) - 1 - lag_s
     # Only a time that is given takes the end back. One past the last click's window said nothing.
@@ -171,14 +184,21 @@ def _latest_click_s(before: Manifest, clicks: TimeCounts, harmless_gap_s: int) -
     return clicks.between(latest_s, END_OF_TIME_S).last_before_strays(latest_s, are_strays)
 
 
-def _end_of_actions(spec: Spec, read: Tallies, actions: TimeCounts, last_click_s: int) -> int:
-    """Return the latest time up to W after the last click, ignoring a few beyond a long gap.
+def _end_of_actions(
+    version: NewVersion, before: Manifest, read: Read, actions: TimeCounts, last_click_s: int
+) -> int:
+    """Return the latest time up to W after the last click, but for the strays of a broken clock.
 
-    A conversion may be reported at any time after that.
+    Those are a few beyond a long gap, which the log's delays do not explain. A conversion may be
+    reported at any time after that.
     """
-    window_s = spec.label_window_s + (DAY_S if read.summary["coarse_actions"] else 0)
+    window_s = before.spec.label_window_s + (DAY_S if read.tallies.summary["coarse_actions"] else 0)
     few = max(1, actions.rows // 100) if actions.rows >= _FEW_ACTIONS else 0
-    end_s = actions.between(last_click_s, last_click_s + window_s).last_before_strays(
+    later = actions.between(last_click_s, last_click_s + window_s)
+    end_s = later.last_before_strays(
         last_click_s, lambda beyond, gap_s: beyond <= few and gap_s > window_s / 10
     )
-    return max(end_s, read.last_report_s)
+    if later.rows and end_s < later.span_s[1]:
+        doubtful_s = (end_s, later.span_s[1])
+        end_s = last_plausible_s(version, before, read.reports, last_click_s, doubtful_s)
+    return max(end_s, read.tallies.last_report_s)

@@ -17,7 +17,7 @@ from gdfm.data_contracts.support.options import takes
 from gdfm.data_contracts.support.output import claim_output, is_ours
 from gdfm.data_contracts.support.progress import log
 from gdfm.pipelines.loading.commands import append, prepare, writing
-from gdfm.pipelines.loading.period import parse_until, start_before
+from gdfm.pipelines.loading.period import parse_until, start_before, with_pretraining
 from gdfm.pipelines.loading.stored_reports import check_reports_suffice, load_reports
 from gdfm.pipelines.operating.candidates import Judged, judge_run, learning_end_s, publish_if_passed
 from gdfm.pipelines.operating.lost_days import check_no_day_is_lost, warn_of_missing_files
@@ -161,6 +161,7 @@ def _prepare_from_reports(
     if spec.starts_with_log:
         start_s = start_before(stored.parts[0].first_time_s, spec.stream_window_s)
         spec = replace(spec, valid_from_s=start_s, starts_with_log=False)
+    spec = with_pretraining(spec, stored.parts[0].first_time_s, stored.parts[-1].last_time_s)
     recipe = hashlib.sha256(repr([spec, options.until, stored.version_id]).encode()).hexdigest()
     if not (left and left.manifest.recipe == recipe and left.is_whole()):
         empty = Manifest(

@@ -104,6 +104,11 @@ def _totals(manifest: Mapping[str, Any]) -> str:
         f"{summary['open_clicks']:,} clicks still open.\n"
         f"{describe_feeds(manifest['loads'][-1], manifest['spec']['time_zone'])}"
     )
+    if held := summary.get("held_conversions"):
+        totals += (
+            f"\n{held:,} conversion(s) lie past the log's end and are held back, until an append "
+            "or --until reaches them."
+        )
     if "counted_refunds" in summary:
         counted = summary["counted_refunds"] + summary["capped_refunds"]
         totals += (

@@ -143,7 +143,7 @@ def _cut(
 
 def _rows_in_a_shared_part(spec: Spec, clicks: list[Run]) -> int:
     text_bytes = sum(run.text_bytes for run in clicks) // max(1, sum(run.rows for run in clicks))
-    return SHARED_PART_BYTES // (_BYTES_PER_VALUE * len(spec.click_inputs) + text_bytes)
+    return SHARED_PART_BYTES // (_BYTES_PER_VALUE * max(1, len(spec.click_inputs)) + text_bytes)
 
 
 def _pages(spec: Spec, times_s: Keys) -> Keys:

@@ -1,7 +1,7 @@
 """Keeps reports: new ones in scratch files, and stored ones in `reports/` and `clicks/`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Literal, TypeVar
@@ -15,7 +15,7 @@ from gdfm.data_contracts.spec.model import CONVERSION
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.times import END_OF_TIME_S
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.engine.spill import KeyRange, Run, plan_ranges, read_range, write_run
+from gdfm.pipelines.engine.spill import ALL_KEYS, KeyRange, Run, plan_ranges, read_range, write_run
 from gdfm.pipelines.engine.tables import read_table, with_declared_columns, write_table
 from gdfm.pipelines.ingest.reports import without_ties
 from gdfm.pipelines.transform.row_keys import replaced_rows
@@ -68,6 +68,22 @@ def stored_files(
             if reports.kind == kind and reports.last_s >= first_s and reports.first_s <= last_s
         ),
     ]
+
+
+def all_reports(
+    version: NewVersion,
+    manifest: Manifest,
+    new: Reports,
+    kind: Kind,
+    names: list[str],
+    from_s: int = 0,
+) -> Iterator[pl.DataFrame]:
+    """Yield these columns of the stored and the new reports that may be of this time or later."""
+    for name in stored_files(manifest, kind, from_s):
+        yield read_table(version.path(name), names)
+    minutes = KeyRange(from_s // 60, ALL_KEYS.last, 0)
+    for run in getattr(new, kind):
+        yield read_range([run], minutes, names).select(names)
 
 
 def store_reports(

@@ -38,7 +38,7 @@ from own_logs import write_spec
         ({"features": {"brand": "txt"}}, "features.brand: .*Did you mean 'text'"),
         ({"features": {"a": {"kind": "id", "bins": 2**24 + 1}}}, "features.a.bins: .*16,777,216"),
         ({"features": {"a": {"kind": "number", "bins": 5_000}}}, "from 2 to 4,096"),
-        ({"features": {f"f{n}": "id" for n in range(201)}}, "features: list from 1 to 200"),
+        ({"features": {f"f{n}": "id" for n in range(201)}}, "features: the limit is 200"),
         ({"features": {"Size": "text"}}, "features.Size: tells what became of the click"),
         ({"actions": {"cart": "BUY"}}, "actions.cart: 'BUY' stands for something else"),
         ({"actions": {"Add to cart": "cart"}}, "actions.Add to cart: give the action another name"),
