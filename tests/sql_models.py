@@ -45,7 +45,8 @@ _TABLES = {
     "replaced_rows": "line replaced_in=1 replaced_s=0",
     "stored_keys": "line=row row_key first_input=0 time_s=0 is_dropped=false",
     "compared_keys": "row_key",
-    "current_keys": "row_key",
+    "current_keys": "row_key time_s=0",
+    "old_end": "first_s bulk_from_s",
     "updated_times": "time_s",
     "files": "file span_s=[0,599] feed=''",
     "fingerprints": "file input input_row=row time_s key=0 content=0 blanks=0 "

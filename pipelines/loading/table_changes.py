@@ -16,6 +16,7 @@ import pyarrow as pa
 from gdfm.data_contracts.manifest import Manifest
 from gdfm.data_contracts.spec.model import RawColumn, Spec
 from gdfm.data_contracts.store import NewVersion
+from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.engine.models import Models, open_models
@@ -23,11 +24,13 @@ from gdfm.pipelines.engine.spill import fresh_folder
 from gdfm.pipelines.engine.tables import write_table
 from gdfm.pipelines.ingest.table import matches
 from gdfm.pipelines.sources.databases import EVERY_ROW, KEY, TIME, DatabaseTable
-from gdfm.pipelines.transform.row_keys import KEY_COLUMNS, ROW_KEY_COLUMNS, TableChanges
+from gdfm.pipelines.transform.row_keys import ROW_KEY_COLUMNS, TableChanges
 
 _MOST_LISTED = 2_000_000
 """Of the keys or times in a query. Beyond that, it leaves the rows to be picked here."""
 _LEAST_KEPT_SHARE = 0.9
+_FEW_ROWS = 100
+_CURRENT_COLUMNS = [column for column in ROW_KEY_COLUMNS if column.name in (KEY, TIME)]
 _OWN_TIMES = ("click_time_s", "event_time_s")
 _NO_TIME = "cast(null as bigint)"
 
@@ -71,7 +74,7 @@ class NewRows:
         if not self._changes.earlier:
             return self._noting_keys(self._table.read_where(columns, EVERY_ROW, times))
         look_back, key = self._look_back(), self._table.key_sql(columns)
-        new = self._compare(self._table.select({KEY: key}, look_back.condition), look_back)
+        new = self._compare(self._table.select(times | {KEY: key}, look_back.condition), look_back)
         if new.is_empty():
             return iter(())
         condition = look_back.condition
@@ -107,21 +110,41 @@ class NewRows:
         paths = []
         for number, batch in enumerate(current):
             paths.append(self._folder / f"current-{number}.parquet")
-            write_table(paths[-1], pl.DataFrame(batch), KEY_COLUMNS)
+            write_table(paths[-1], pl.DataFrame(batch), _CURRENT_COLUMNS)
         frames = {
             "updated_times": pl.DataFrame({TIME: look_back.updated_times_s}, {TIME: pl.Int64})
         }
         values = {"first_input": self._changes.earlier[0], "since_s": look_back.since_s}
         with open_models(self._engine, self._before.spec, frames, **values) as models:
-            models.scan("current_keys", paths, KEY_COLUMNS)
+            models.scan("current_keys", paths, _CURRENT_COLUMNS)
             stored = map(self._version.path, self._before.row_key_files)
             models.scan("stored_keys", stored, ROW_KEY_COLUMNS)
+            models.build("changes/old_end")
             models.build("changes/compared_keys")
-            for number, rows in enumerate(models.query_in_batches("from compared_keys")):
-                self._changes.add_compared(rows, self._folder / f"compared-{number}.parquet")
-            if len(self._changes.missing) and look_back.condition != EVERY_ROW:
+            lacks_rows = len(
+                models.query("from compared_keys where is_judged and is_missing limit 1")
+            )
+            if lacks_rows and look_back.condition != EVERY_ROW:
                 self._changes.may_have_dropped = self._has_thinned_before(look_back.since_s, models)
+            self._check_has_most_rows(models.query("from old_end").row(0, named=True))
+            kept = "not is_among_strays" if self._changes.may_have_dropped else "true"
+            for number, rows in enumerate(
+                models.query_in_batches(f"from compared_keys where {kept}")
+            ):
+                self._changes.add_compared(rows, self._folder / f"compared-{number}.parquet")
             return models.fetch("changes/new_keys")
+
+    def _check_has_most_rows(self, old_end: dict[str, int]) -> None:
+        """Refuse a table that a sync has emptied and only partly filled again."""
+        had = old_end["standing_in_bulk" if self._changes.may_have_dropped else "standing"]
+        if had - old_end["present"] > max(_FEW_ROWS, had / 2):
+            raise GdfmError(
+                f"{self.database.name}#{self._table.name} has {old_end['present']:,} rows of a "
+                f"time in which it had {had:,}, and retention does not explain that.\n"
+                "If it is being filled again, run this once that is done. If it holds only "
+                "changes, export each batch to a new file. If the rows were deleted on purpose, "
+                "run `gdfm rebuild DATA RAW --force`."
+            )
 
     def _has_thinned_before(self, since_s: int, models: Models) -> bool:
         """Say whether retention may reach the look-back, by counting the rows just before it."""

@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
+from gdfm.data_contracts import GdfmError
 from gdfm.pipelines import append, forget, preprocess, rebuild, validate
 from gdfm.pipelines.sources import database_files
 from gdfm.pipelines.sources.databases import Database
@@ -235,6 +236,34 @@ def test_rows_that_retention_drops_stay_and_are_not_read_again(kind, tmp_path):
     del log[250]
     append(data, save_sqlite(tmp_path, tables_of(log, kind)))
     assert rows(data, CLICKS) == expected(log)
+
+
+def test_a_stray_old_row_does_not_turn_retention_into_deletion(tmp_path):
+    rng, data = random.Random(5), tmp_path / "data"
+    log, later, late = draw(rng, 0, 300, 0, 10), draw(rng, 300, 60, 10, 2), draw(rng, 400, 1, 1, 1)
+    preprocess(SPECS["no ids"], save_sqlite(tmp_path, tables_of(log, "no ids")), data)
+    updated = next(click for click in log[100:] if not click["sold"])
+    sell(updated, HOUR, 5.0)
+    # A staging table holds one batch, with a late and an updated row. Then an old row is restored.
+    for table in ([*late, updated, *later], later, [log[5], *later[:30], *later[31:]]):
+        append(data, save_sqlite(tmp_path, tables_of(table, "no ids")), until="2024-04-30")
+    del later[30]
+    assert rows(data, CLICKS) == expected(log + late + later)
+
+
+@pytest.mark.parametrize("days", [20, 150])
+def test_a_table_that_is_half_filled_again_is_refused(days, tmp_path):
+    log, data = draw(random.Random(6), 0, 400, 0, days), tmp_path / "data"
+    preprocess(SPECS["ids"], save_sqlite(tmp_path, tables_of(log)), data)
+    before = fingerprints(data)
+    changes_only = log[::4] + draw(random.Random(7), 400, 300, days, 1)
+    for part in (log[:150], changes_only, log[::3]):
+        with pytest.raises(GdfmError, match=r"shop\.db#clicks has .*\nIf it is being filled"):
+            append(data, raw := save_sqlite(tmp_path, tables_of(part)))
+    assert fingerprints(data) == before
+    if days == 20:
+        rebuild(data, raw, force=True)
+        assert rows(data, "select count(*) from clicks") == [(len(log[::3]),)]
 
 
 def test_equal_rows_of_an_event_log_are_counted(tmp_path, monkeypatch):
