@@ -20,7 +20,11 @@ MAX_UNPACKED_BYTES = 2**30
 MAX_CELLS = 30_000_000
 _WORKBOOK, _RELATIONS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})([0-9]{1,7})"[^>/]*>')
-_LONG_NUMBER = r"^[0-9]{16,}$"
+_ERROR_CELL = re.compile(rb' t="e"(?=[^<>]*>(?:<f[^<>]*/>|<f[^<>]*>[^<]*</f>)?<v>(?!#N/A<))')
+_UNCALCULATED_CELL = re.compile(
+    rb"<c ([^<>]*)>(?:<f[^<>]*/>|<f[^<>]*>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>"
+)
+_LONG_NUMBER = r"^-?[0-9]{16,}$"
 _FRACTION = r"^-?[0-9]+\.[0-9]+$"
 _REMEDY = "Save the sheet as CSV."
 
@@ -48,7 +52,7 @@ def read_sheet(source: Source, decimal: str) -> pl.DataFrame:
                 f"{source.name} spans {rows:,} rows and {columns:,} columns, and the limit is "
                 f"{MAX_CELLS:,} cells. Delete any stray cell far from the table. Or: {_REMEDY}"
             )
-        workbook = fastexcel.read_excel(content)
+        workbook = fastexcel.read_excel(_with_faults_as_text(archive, member) or content)
 
         def load(kind: Any) -> pl.DataFrame:
             cells = workbook.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind)
@@ -63,12 +67,36 @@ def read_sheet(source: Source, decimal: str) -> pl.DataFrame:
     return cells
 
 
+def _with_faults_as_text(archive: zipfile.ZipFile, member: str) -> bytes | None:
+    """Return the workbook with text for a sheet's errors, if it has any, as it would be in CSV.
+
+    fastexcel reads `#REF!` and a formula that was never calculated as blanks, which would silently
+    lose a conversion. `#N/A` is meant as a blank.
+    """
+
+    def as_text(cell: re.Match[bytes]) -> bytes:
+        if b't="str"' in cell[1]:  # it was calculated, and gave an empty text
+            return cell[0]
+        place = re.sub(rb' ?\bt="\w+"', b"", cell[1])
+        return b'<c %s t="str"><v>#NOT CALCULATED: save it in Excel</v></c>' % place
+
+    sheet = archive.read(member)
+    sheet, errors = _ERROR_CELL.subn(b' t="str"', sheet)
+    marked = _UNCALCULATED_CELL.sub(as_text, sheet) if b"</f>" in sheet else sheet
+    if not errors and marked == sheet:
+        return None
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as copy:
+        for name in dict.fromkeys(archive.namelist()):
+            copy.writestr(name, marked if name == member else archive.read(name))
+    return content.getvalue()
+
+
 def _with_numbers_marked(cells: pl.Series, is_number: pl.Series, decimal: str) -> pl.Series:
     """Spell the numbers that have lost digits as Excel shows them, which no id may be."""
     long = cells.filter(is_number & cells.str.contains(_LONG_NUMBER)).unique()
     # Excel keeps 15 digits, and other writers 53 bits. Times in microseconds start with a 1.
     are_cut = long.str.ends_with("0").all() and not long.str.starts_with("1").all()
-    rounded = {text: f"{float(text):.14E}" for text in long if are_cut or int(text) >= 2**53}
+    rounded = {text: f"{float(text):.14E}" for text in long if are_cut or abs(int(text)) >= 2**53}
     marked = cells.replace(rounded)
     if decimal == ",":
         marked = marked.str.replace(".", ",", literal=True).zip_with(

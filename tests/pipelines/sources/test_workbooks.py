@@ -87,12 +87,39 @@ def test_cells_keep_what_they_show(tmp_path):
         ["day", "clock", "id", "micros"],
         [date(2024, 3, 1), time(10, 5), 1234567890123456789, 1709251200123450],
         ["25 March 2024", time(0, 0), "1234567890123456789", None],
+        [date(2024, 3, 2), time(0, 1), -1234567890123456789, None],
     ]
     path = workbook(tmp_path / "log.xlsx", Log=sheet)
-    assert column(path, "day", tmp_path) == ["2024-03-01", "2024-03-25"]
-    assert column(path, "clock", tmp_path) == ["10:05:00", "00:00:00"]
-    assert column(path, "id", tmp_path) == ["1.23456789012346E+18", "1234567890123456789"]
-    assert column(path, "micros", tmp_path) == ["1709251200123450", None]
+    assert column(path, "day", tmp_path) == ["2024-03-01", "2024-03-25", "2024-03-02"]
+    assert column(path, "clock", tmp_path) == ["10:05:00", "00:00:00", "00:01:00"]
+    rounded = "1.23456789012346E+18"
+    assert column(path, "id", tmp_path) == [rounded, "1234567890123456789", f"-{rounded}"]
+    assert column(path, "micros", tmp_path) == ["1709251200123450", None, None]
+
+
+def test_an_error_or_a_formula_without_a_value_is_no_blank(tmp_path):
+    not_calculated = "#NOT CALCULATED: save it in Excel"
+    cells = {
+        '<c r="B2" t="e"><f>1/0</f><v>#REF!</v></c>': "#REF!",
+        '<c r="B3" t="e" vm="1"><f t="shared" si="0"/><v>#VALUE!</v></c>': "#VALUE!",
+        '<c r="B4" t="e"><v>#ERROR!</v></c>': "#ERROR!",  # Google Sheets
+        '<c r="B5" t="e"><f>NA()</f><v>#N/A</v></c>': None,
+        '<c r="B6" t="str"><f>""</f><v></v></c>': None,
+        '<c r="B7"><f>A7*2</f><v /></c>': not_calculated,  # openpyxl
+        '<c r="B8" t="n"><f>A8*2</f></c>': not_calculated,
+        '<c r="B9"><f>A9*2</f><v>18</v></c>': "18",
+    }
+    sheet = [["n", "m"], *([n, 0] for n in range(2, 10))]
+    with (
+        zipfile.ZipFile(workbook(tmp_path / "zeros.xlsx", Log=sheet)) as zeros,
+        zipfile.ZipFile(path := tmp_path / "log.xlsx", "w") as archive,
+    ):
+        for name in zeros.namelist():
+            text = zeros.read(name).decode()
+            for row, cell in enumerate(cells, 2):
+                text = text.replace(f'<c r="B{row}"><v>0</v></c>', cell)
+            archive.writestr(name, text)
+    assert [cell or None for cell in column(path, "m", tmp_path)] == list(cells.values())
 
 
 @pytest.mark.parametrize(
