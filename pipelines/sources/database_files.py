@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -28,6 +29,21 @@ def kind_of_database(head: bytes) -> "type[DuckDB | SQLite] | None":
     if head.startswith(b"SQLite format 3\0"):
         return SQLite
     return DuckDB if head[8:12] == b"DUCK" and b"\0" in head[12:HEAD_BYTES] else None
+
+
+def read_head(path: Path) -> bytes:
+    """Return a file's first bytes, through a descriptor that this process has open if there is one.
+
+    Closing a second one would release the locks of a notebook's own connection to a database, and
+    another process could then discard what that connection commits.
+    """
+    status = path.stat()
+    for descriptor in (int(entry.name) for entry in Path("/dev/fd").iterdir()):
+        with suppress(OSError):  # it has been closed since, or is open only for writing
+            if os.path.samestat(status, os.fstat(descriptor)):
+                return os.pread(descriptor, HEAD_BYTES, 0)
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES)
 
 
 class _DatabaseFile(Database):

@@ -93,7 +93,7 @@ class Database(ABC):
 
     @abstractmethod
     def key_sql(self, columns: list[str]) -> str:
-        """Return a hash of these columns that is the same in every release of the database."""
+        """Return a hash of these columns. If a release changes it, the rows are fetched anew."""
 
     @abstractmethod
     def seconds_sql(self, column: str, column_type: str, time_format: str) -> str | None:

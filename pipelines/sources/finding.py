@@ -12,7 +12,7 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.support.passwords import split_passwords
 from gdfm.data_contracts.support.progress import log
-from gdfm.pipelines.sources.database_files import HEAD_BYTES, SUFFIXES, kind_of_database
+from gdfm.pipelines.sources.database_files import SUFFIXES, kind_of_database, read_head
 from gdfm.pipelines.sources.databases import Database
 from gdfm.pipelines.sources.delta import DELTA_LOG, current_files
 from gdfm.pipelines.sources.file_names import is_leftover, is_partition, may_be_log
@@ -60,6 +60,7 @@ def find_sources(
         is_folder = storage.is_folder(name)
         if is_folder:
             search.add_folder(name, with_subfolders=subfolders)
+            search.join_partitions(name)
         elif storage.is_file(name):
             search.add_file(name)
         else:
@@ -102,11 +103,9 @@ def _split_member(storage: Storage, name: str) -> tuple[str, str]:
 def _within(source: Source, member: str, is_named: bool, databases: dict[str, Database]) -> Source:
     """Return a file's table or sheet. In a folder, only a database's suffix gets it looked at."""
     path = source.path
-    if path and not source.is_pipe and (is_named or path.suffix.lower() in SUFFIXES):
-        with source.open() as file:
-            kind = kind_of_database(file.read(HEAD_BYTES))
-        if kind:
-            return database_source(databases.setdefault(source.location, kind(path)).table(member))
+    is_looked_at = not source.is_pipe and (is_named or Path(source.name).suffix.lower() in SUFFIXES)
+    if path and is_looked_at and (kind := kind_of_database(read_head(path))):
+        return database_source(databases.setdefault(source.location, kind(path)).table(member))
     return replace(source, name=f"{source.name}#{member}", sheet=member) if member else source
 
 
@@ -157,6 +156,21 @@ class _Search:
                 self.add_folder(name, with_subfolders=True)
             else:
                 self.found.unread.append(f"{name}/")
+
+    def join_partitions(self, folder: str) -> None:
+        """Make one table of a Spark folder's overwritten partitions, so that it has one old end."""
+        found, root = self.found, PurePath(folder)
+        paths = [PurePath(source.name) for source in found.sources]
+        if (
+            found.tables
+            and not any(name.endswith("/") for name in found.unread)
+            and all(is_part(path.name) for path in paths)
+            and all(
+                is_partition(part) for path in paths for part in path.relative_to(root).parent.parts
+            )
+        ):
+            current = frozenset(source.location for source in found.sources)
+            found.tables = {self._storage.absolute(folder): current}
 
     def add_file(self, name: str) -> None:
         current = self._delta_around(name) if name.endswith(".parquet") else None

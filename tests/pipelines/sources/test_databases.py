@@ -196,6 +196,18 @@ def test_sqlite_s_mixed_cells_and_its_write_ahead_log_are_read(tmp_path):
             assert found == ["9007199254740993", "0.30000000000000004", "007", None, "0aff"]
 
 
+def test_reading_leaves_the_locks_of_this_process_s_own_connection(tmp_path):
+    path = tmp_path / "shop.db"
+    script = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1])\n"
+    script += "print(db.execute('select count(*) from t').fetchone()[0]); db.close()"
+    with closing(sqlite3.connect(path, isolation_level=None)) as own:
+        own.executescript("pragma journal_mode = wal; create table t as select 1 as n")
+        assert cells(path, tmp_path) == [{"n": "1"}]
+        for count in (1, 2):  # a process that takes itself for the last one deletes the log
+            assert int(subprocess.check_output([sys.executable, "-c", script, path])) == count
+            own.execute("insert into t values (2)")
+
+
 def test_a_bad_row_is_named_by_its_place_and_quarantined_once(tmp_path, monkeypatch):
     monkeypatch.setattr(database_files, "BATCH_ROWS", 64)
     script = """

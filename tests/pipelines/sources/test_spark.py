@@ -40,13 +40,24 @@ def test_only_the_committed_parts_count(tmp_path):
         find_sources(tmp_path)
 
 
-def test_an_overwrite_takes_the_place_of_the_parts_that_it_removes(tmp_path):
+@pytest.mark.parametrize("is_partitioned", [False, True])
+def test_an_overwrite_takes_the_place_of_the_parts_that_it_removes(is_partitioned, tmp_path):
     spec = {"shape": "clicks", "click_time": "at", "conversion_time": "sold"}
     spec |= {"features": {"site": "category"}, "label_window": "1d", "pretraining": "1d"}
-    lines = ["at,site,sold", *(f"{1_709_251_201 + n * 3_600},a," for n in range(100))]
-    (folder := tmp_path / "log").mkdir()
-    commit(folder, 1, [first := part(folder, 1, lines=lines)])
-    preprocess(spec | {"time_format": "seconds"}, folder, data := tmp_path / "data")
-    commit(folder, 2, [part(folder, 2, lines=lines[:40] + lines[50:])], [first])
-    append(data, folder)
-    assert rows(data, "select count(*) from clicks") == [(90,)]
+    log, data, parts = tmp_path / "log", tmp_path / "data", {}
+
+    def overwrite(write, hours):
+        for day in range(5):
+            (folder := log / f"day={day}" if is_partitioned else log).mkdir(exist_ok=True)
+            lines = [f"{1_709_251_201 + hour * 3_600},a," for hour in hours if hour // 24 == day]
+            added = [part(folder, write, day, ["at,site,sold", *lines])] if lines else []
+            parts.setdefault((folder, write), []).extend(added)
+            commit(folder, write, parts[folder, write], parts.get((folder, write - 1), []))
+
+    log.mkdir()
+    overwrite(1, range(120))
+    preprocess(spec | {"time_format": "seconds"}, log, data)
+    # One day loses its first rows, and another all.
+    overwrite(2, hours := [*range(24), *range(30, 72), *range(96, 120)])
+    append(data, log)
+    assert rows(data, "select count(*) from clicks") == [(len(hours),)]
