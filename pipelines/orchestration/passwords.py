@@ -1,7 +1,6 @@
 """Keeps database passwords from the Prefect server, which stores and shows all that it gets."""
 
 import logging
-import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,16 +47,11 @@ def hiding_passwords() -> Iterator[None]:
         yield
     except Exception as error:
         shown = "".join(traceback.format_exception(error))
-        if _cleaned(shown) == shown:
+        if without_password(shown) == shown:
             raise
         if isinstance(error, GdfmError):
-            raise GdfmError(_cleaned(str(error))) from None
-        raise RuntimeError(_cleaned(shown)) from None
-
-
-def _cleaned(message: str) -> str:
-    # A URL that was given in place of a folder has lost a slash to pathlib.
-    return without_password(re.sub(r"(postgres[\w+]*:/)(?!/)", r"\1/", message))
+            raise GdfmError(without_password(str(error))) from None
+        raise RuntimeError(without_password(shown)) from None
 
 
 def _without_passwords(value: Any) -> Any:
@@ -69,7 +63,7 @@ def _without_passwords(value: Any) -> Any:
 
 
 def _hide_in_record(record: logging.LogRecord) -> bool:
-    record.msg, record.args = _cleaned(record.getMessage()), None
+    record.msg, record.args = without_password(record.getMessage()), None
     return True
 
 

@@ -42,6 +42,13 @@ def test_a_password_among_the_parameters_is_taken_out(password, query, left):
     assert without_password(url) == f"postgres://db:5432/shop{left}#orders"
 
 
+@pytest.mark.parametrize("url", ["postgresql:/ann{}@db/shop#t", "postgres+x:/ann{}@db:1/shop"])
+def test_a_url_that_was_made_a_path_loses_its_password_too(url):
+    assert (
+        without_password(f"{url.format(':a@b')} is no folder") == f"{url.format('')} is no folder"
+    )
+
+
 def test_the_rest_of_a_command_stays():
     def command(first, second):
         urls = [f"postgresql://ann{first}@db/shop#clicks", f"postgresql://db/shop{second}#orders"]
