@@ -236,6 +236,7 @@ def click_report_columns(spec: Spec) -> list[Column]:
     stored = click_columns(spec)
     names = {column.name for column in stored}
     numbers = [c for c in spec.raw_columns if c.name in spec.click_inputs and c.name not in names]
+    marks = [Column("_is_deleted", "BOOLEAN", "Whether it meets the spec's deleted", True)]
     return [
         *stored,
         *(raw_column(spec, column) for column in numbers),
@@ -244,6 +245,7 @@ def click_report_columns(spec: Spec) -> list[Column]:
         Column("_first_row", "BIGINT", "Without an id, the earlier row that it repeats", True),
         Column("_stand_in", "VARCHAR", "A key in place of forgotten ids; empty for no id", True),
         Column("_is_kept", "BOOLEAN", "Whether it meets the spec's where"),
+        *(marks if spec.deleted else []),
         Column("_updated_time_s", "BIGINT", "The spec's updated_time", True),
         Column("_spread_s", "BIGINT", "With only a date or an hour, the seconds to its end", True),
         Column("_order_time_s", "BIGINT", "The time of the conversion in its own row", True),

@@ -46,6 +46,11 @@
     )
 {%- endmacro %}
 
+{# Whether an action's report deletes a whole order, naming nothing but its id. #}
+{% macro deletes_order() -%}
+    (action = 'conversion' and not is_kept and join_key = '' and conversion_id is not null and conversion_line is null)
+{%- endmacro %}
+
 {# A sum of amounts that does not depend on the order of the rows, as one of doubles would. #}
 {% macro total(amount) -%}
     if(count({{ amount }}) = 1, max({{ amount }}), sum(({{ amount }})::decimal(38, 10))::double)

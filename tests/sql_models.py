@@ -51,6 +51,10 @@ _TABLES = {
     "files": "file span_s=[0,599] feed=''",
     "fingerprints": "file input input_row=row time_s key=0 content=0 blanks=0 "
     "updated_time_s click is_forgotten=false",
+    **dict.fromkeys(
+        ["tombstones", "records"],
+        "input=0 input_row=row record time_s=0 reported_time_s updated_time_s",
+    ),
     "click_times": "click click_s",
     "repeated_rows": """input=1 time_s reports=1 repeated=1 repeated_updated_s absent_updated_s
         repeated_click_s absent_click_s""",
@@ -86,7 +90,7 @@ _TABLES = {
 }
 _TYPES = {
     "varchar": r"id|user|item|text|feed|action|status|_stand_in|.*(fate|_key)|conversion_(id|line)"
-    r"|owner|account",
+    r"|owner|account|record",
     "boolean": r"_?is_.*|has_.*|stands|was_kept|ends_order|.*_at_\d+s",
     "double": r".*value",
     "bigint[]": r"span_s",

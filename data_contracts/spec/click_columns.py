@@ -120,6 +120,7 @@ class ClickColumns:
         taken = {*bins, *names_for_money(self._fields)}
         given = {ORDER_LINE: self._fields.conversion_line, UPDATED_TIME: self._fields.updated_time}
         given[USER_ALIAS] = getattr(self._fields, "user_alias", None)
+        given["_is_deleted"] = self._fields.deleted
         taken |= {ours for ours, is_given in given.items() if is_given}
         while is_reserved(name, self._actions) or name.lower() in taken:
             name = f"raw_{name}"

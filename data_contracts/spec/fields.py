@@ -141,6 +141,8 @@ class CommonFields(Section):
     """Computed columns, each a DuckDB SQL expression of one row"""
     where: Text = ""
     """A DuckDB SQL condition. The rows that do not meet it are left out"""
+    deleted: Text = ""
+    """A SQL condition for the rows that delete their click or order. They need only its id"""
 
     features: Annotated[
         dict[str, Feature],

@@ -57,7 +57,7 @@ _DERIVED_KINDS = ("clock", "count", "age")
 _LATER_FIELDS = (
     *("columns", "where", "unnest", "blank_ids", "history", "history_window_s"),
     *("has_value", "has_cost", "has_refunds", "blank_values", "expectations", "has_lost"),
-    *("files", "user_alias", "restating", "retracting"),
+    *("files", "user_alias", "restating", "retracting", "deleted"),
 )
 """Not in format 1. They are stored only where they are used."""
 
@@ -148,6 +148,7 @@ class Spec:
     columns: dict[str, str] = field(default_factory=dict)
     """The SQL of each computed column. It may use those before it."""
     where: str = ""
+    deleted: str = ""
     unnest: str = ""
 
     history: list[str] = field(default_factory=list)
@@ -222,6 +223,11 @@ class Spec:
     @property
     def adjusting(self) -> list[str]:
         return [*self.restating, *self.retracting]
+
+    @property
+    def has_click_versions_apart(self) -> bool:
+        """Whether click files may have `updated_time` too, which then only dates deletions."""
+        return self.shape == "joined" and bool(self.deleted) and self.reads(UPDATED_TIME)
 
     @property
     def has_kinds_of_file(self) -> bool:

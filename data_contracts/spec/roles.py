@@ -99,13 +99,15 @@ def resolve_roles(fields: SpecFields) -> dict[str, Any]:
         "blank_ids": fields.blank_ids,
         "columns": computed_columns(fields),
         "where": fields.where.strip(),
+        "deleted": fields.deleted.strip(),
         "unnest": fields.unnest.strip(),
         **resolve_money(fields),
     }
     if isinstance(fields, JoinedFields):
         reference = replace(keys[0], source=fields.conversion_click_id or keys[0].source)
+        written = [c for c in about_actions if c.name == UPDATED_TIME and roles["deleted"]]
         return roles | {
-            "raw_columns": [when, *kept.values(), *cost_columns(fields)],
+            "raw_columns": [when, *kept.values(), *cost_columns(fields), *written],
             "action_columns": [reference, *about_actions],
             "conversion_files": fields.conversion_files,
             **_adjustments(fields),

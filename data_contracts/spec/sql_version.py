@@ -22,6 +22,7 @@ def depends_on_version(sql: str) -> bool:
 def with_sql_version(spec_fields: dict[str, Any]) -> dict[str, Any]:
     """Return a spec's fields for storing, with `sql_version` if its results depend on that."""
     expressions = [spec_fields.get("where", ""), *spec_fields.get("columns", {}).values()]
+    expressions.append(spec_fields.get("deleted", ""))
     if any(map(depends_on_version, expressions)):
         return spec_fields | {"sql_version": SQL_VERSION}
     return spec_fields

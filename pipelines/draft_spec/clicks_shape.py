@@ -83,15 +83,11 @@ def _set_conversion(
     if won:
         has_converted &= won.are
     lost = _lost_time(log, times, outcome, has_converted, stage, draft)
-    conditions = [won.sql] if won else []
-    if "updated_time" in draft.values:  # a left-out row that has an order takes only that with it
-        conditions += draft.undeleted
     # A given column keeps its name, and is blank but for the wins.
     is_renamed = won and not outcome.is_delay and "conversion_time" not in draft.given
     name = log.free_name("won_at") if is_renamed else column
-    if conditions:
-        sql = f"case when {' and '.join(conditions)} then {sql_name(column)} end"
-        draft.compute(name, sql, _BY_STAGE if won else "Guessed: a deleted row has no conversion.")
+    if won:
+        draft.compute(name, f"case when {won.sql} then {sql_name(column)} end", _BY_STAGE)
     if not outcome.is_delay:
         why = f"{column}, of those that are won" if won else "it is blank without a conversion"
         draft.set("conversion_time", name, f"Guessed: {why}.")

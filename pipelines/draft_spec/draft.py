@@ -34,8 +34,6 @@ class Draft:
         self.guesses: dict[str, Guess] = {}
         self.spent: dict[str, str] = {}
         """The columns that must not be features, each with the reason."""
-        self.undeleted: list[str] = []
-        """The conditions that a row meets unless it is marked as deleted."""
         self._blocks: dict[str | int, list[str]] = {}
         self._computed: dict[str, tuple[str, str]] = {}
         self._conditions: dict[str, str] = {}

@@ -25,7 +25,16 @@ _LISTS = (
 _SECTIONS = {"columns": "{amount: price * 2}", "features": "{campaign: category}"}
 _SECTIONS |= {"actions": "{cart: carted_at}", "outcome": "{column: size, classes: [s, l]}"}
 _SECTIONS |= {"files": "{visit: visits*}"}
-_TEXTS = (*_ONE_COLUMN, "where", "unnest", "name", "time_zone", "decimal", "label_window")
+_TEXTS = (
+    *_ONE_COLUMN,
+    "where",
+    "deleted",
+    "unnest",
+    "name",
+    "time_zone",
+    "decimal",
+    "label_window",
+)
 _LEAST_SPEC = {"shape": "totals", "period": "day", "conversions": "sales", "label_window": "1d"}
 
 

@@ -185,12 +185,14 @@ def _set_orders(join: _Join, draft: Draft) -> tuple[str, pl.Series]:
 
 
 def _set_versions(join: _Join, draft: Draft) -> None:
-    """Set the id and the time by which an order's latest version is found."""
-    log = join.conversions
-    if not is_edited(log):
-        return
-    own = named(log.names, "^(record|hsobject)?id$", "^(deal|opportunity|subscription)id$")
-    if own != join.reference and "conversion_id" not in draft.values:
-        draft.set("conversion_id", own, "Guessed: reports that share it count once.")
-    if order := draft.values.get("conversion_id"):
-        guess_updated_time(log, join.times, order, draft)
+    """Set the id and the time by which an order's latest version, or a deletion, is found."""
+    log, has_marks = join.conversions, "deleted" in draft.values
+    if is_edited(log):
+        own = named(log.names, "^(record|hsobject)?id$", "^(deal|opportunity|subscription)id$")
+        own = own or (named(log.names, "^(order|transaction)id$") if has_marks else None)
+        if own != join.reference and "conversion_id" not in draft.values:
+            draft.set("conversion_id", own, "Guessed: reports that share it count once.")
+        if order := draft.values.get("conversion_id") or (has_marks and join.reference):
+            guess_updated_time(log, join.times, order, draft)
+    if has_marks:
+        guess_updated_time(join.clicks, join.click_times, join.click_id, draft)

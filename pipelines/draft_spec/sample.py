@@ -16,7 +16,7 @@ from gdfm.data_contracts.support.names import plain_name, suggestion
 from gdfm.data_contracts.support.progress import progress
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.engine.local import Engine
-from gdfm.pipelines.ingest.computed.planning import names_in_where
+from gdfm.pipelines.ingest.computed.planning import row_conditions
 from gdfm.pipelines.ingest.computed.reshaping import reshaped
 from gdfm.pipelines.ingest.reading import open_table
 from gdfm.pipelines.ingest.step_files import with_step
@@ -211,6 +211,7 @@ def _reading_spec(draft: Draft) -> Spec:
         unnest=values.get("unnest", "").strip(),
         columns=values.get("columns") or {},
         where=values.get("where", "").strip(),
+        deleted=values.get("deleted", "").strip(),
         decimal=draft.given.get("decimal", ""),
         time_zone=draft.time_zone,
     )
@@ -235,7 +236,7 @@ def _names(table: Table, reading: Spec, draft: Draft) -> list[str]:
 def _check_sql_fits(kinds: list[Sample], reading: Spec) -> None:
     needed = [(f"columns.{name}", name) for name in reading.columns]
     needed += [("unnest", reading.unnest)] if reading.unnest else []
-    needed += [("where", name) for name in names_in_where(reading)] if reading.where else []
+    needed += [(c.field, ".".join(r.path)) for c in row_conditions(reading) for r in c.references]
     for key, name in needed if kinds else ():
         if not any(kind.table.has(name) or kind.table.is_sparse for kind in kinds):
             lacking = kinds[0].table.lacks(name)[0]

@@ -22,7 +22,7 @@ from gdfm.pipelines.draft_spec.roles import Roles
 from gdfm.pipelines.draft_spec.sample import Sample, merged
 from gdfm.pipelines.draft_spec.stages import find_stage
 from gdfm.pipelines.draft_spec.steps import guess_steps
-from gdfm.pipelines.draft_spec.synced import leave_out_deleted
+from gdfm.pipelines.draft_spec.synced import guess_deleted
 from gdfm.pipelines.draft_spec.times import (
     Times,
     following,
@@ -37,7 +37,7 @@ def tidy_rows(kinds: list[Sample], shapes: list[str], draft: Draft) -> None:
     """Add the SQL through which the rows must be read before any role is guessed."""
     for kind in kinds:
         join_times_of_day(kind, draft)
-        leave_out_deleted(kind, draft)
+    guess_deleted(kinds, draft)
     guess_steps(kinds, shapes, draft)
     if len(kinds) == 1 and "events" in shapes:
         name_page_views(kinds[0], draft)

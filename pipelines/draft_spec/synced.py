@@ -9,7 +9,7 @@ from gdfm.pipelines.draft_spec.names import named, ranked, sql_name
 from gdfm.pipelines.draft_spec.outcomes import FLAG_VALUES
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.times import TIME_FIELDS, Times, formats_of_column, placeholder_times
-from gdfm.pipelines.ingest.computed.planning import names_in_where
+from gdfm.pipelines.ingest.computed.planning import names_in_conditions
 from gdfm.pipelines.ingest.table import matches
 
 _DELETED = (
@@ -19,44 +19,54 @@ _DELETED = (
 _OWN_ID = ("^(record|hsobject)?id$", names.RECORD_ID)
 _CURRENT = "^fivetranactive$"
 """In Fivetran's history mode, a deleted record has no row with this flag."""
+_OPERATION, _OPERATIONS = "^op$", frozenset("cirud")
+"""Debezium's column of what was done to a row: created or inserted, read, updated or deleted."""
 _NEARLY_ALL = 0.98
 _MOST_STATUSES = 20
 
 
-def leave_out_deleted(log: Sample, draft: Draft) -> None:
-    """Leave out the rows that are marked as deleted, unless the given `where` sees to that."""
-    decided = names_in_where(log.reading) if log.reading.where else []
-    if draft.given.get("where") == "":
-        return
-    for name in ranked(log.names, *_DELETED, _CURRENT, "^(deal|lead)?status$"):
-        if not matches(name, decided) and (condition := _is_undeleted(log, name)):
-            draft.require(condition, "Guessed: a row that is marked as deleted is left out.")
-            draft.undeleted.append(condition)
-            draft.spent[name] = "it marks deleted rows"
+def guess_deleted(kinds: list[Sample], draft: Draft) -> None:
+    """Set `deleted` from the columns that mark deletions, unless given SQL sees to those."""
+    marks = []
+    for log in kinds:
+        decided = names_in_conditions(log.reading)
+        for name in ranked(log.names, *_DELETED, _CURRENT, _OPERATION, "^(deal|lead)?status$"):
+            is_decided = "deleted" in draft.given or matches(name, decided)
+            if not is_decided and (mark := _is_deleted(log, name)):
+                marks.append(mark)
+                draft.spent[name] = "it marks deleted rows"
+    note = "Guessed: a row that is marked so deletes its record."
+    draft.set("deleted", " or ".join(dict.fromkeys(marks)), note)
 
 
-def _is_undeleted(log: Sample, name: str) -> str | None:
+def _is_deleted(log: Sample, name: str) -> str | None:
     """Return the condition on a column that marks deletions by a status, a flag or a time."""
     column = sql_name(name)
     if named([name], _CURRENT):
-        return f"{column} is not false"
+        return f"{column} is false"
+    if named([name], _OPERATION):
+        return f"lower({column}) = 'd'" if _has_operations(log) else None
     if not named([name], *_DELETED):
         is_a_mark = "deleted" in log.few_values(name, _MOST_STATUSES)
-        return f"lower(trim({column})) is distinct from 'deleted'" if is_a_mark else None
+        return f"lower(trim({column})) = 'deleted'" if is_a_mark else None
     is_time = named([name], "(at|on|date|time|timestamp|ts|utc)$|^date")
     if not is_time and log.filled(name).str.to_lowercase().is_in(FLAG_VALUES).all():
-        return f"{column} is not true"
+        return f"{column} is true"
     if not (is_time or formats_of_column(log, name, None)):
         return None
     blanks = ", ".join(map(literal, placeholder_times(log, name)))
-    return (
-        f"({column} is null or {column}::varchar in ({blanks}))" if blanks else f"{column} is null"
-    )
+    return f"{column}::varchar not in ({blanks})" if blanks else f"{column} is not null"
+
+
+def _has_operations(log: Sample) -> bool:
+    name = named(log.names, _OPERATION)
+    values = log.few_values(name, len(_OPERATIONS)) if name else []
+    return bool(values) and _OPERATIONS.issuperset(values)
 
 
 def is_edited(log: Sample) -> bool:
     """Return whether the table's columns show that its rows are written again."""
-    return bool(named(log.names, *names.UPDATED, *_DELETED))
+    return bool(named(log.names, *names.UPDATED, *_DELETED)) or _has_operations(log)
 
 
 def record_id(log: Sample, created_s: pl.Series | None, *, is_needed: bool) -> str | None:
@@ -88,6 +98,6 @@ def guess_updated_time(log: Sample, times: Times, record: str, draft: Draft) -> 
     used = {log.find(draft.values.get(field)) for field in TIME_FIELDS if field != "reported_time"}
     filled = [n for n in candidates if n not in used and times[n].count() >= _NEARLY_ALL * len(log)]
     versions = {n: pl.DataFrame({"id": log[record], "s": times[n]}).n_unique() for n in filled}
-    best = max(versions, key=versions.__getitem__, default=None)
+    best = named(filled, "^fivetranstart$") or max(versions, key=versions.__getitem__, default=None)
     note = "Guessed: a row is written again when it changes, and the latest version counts."
     return log.find(draft.set("updated_time", best, note))

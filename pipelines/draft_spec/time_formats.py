@@ -21,7 +21,7 @@ def guess_time_formats(samples: list[Sample], draft: Draft) -> None:
         (sample, column.source)
         for sample, of_file in zip(samples, (spec.raw_columns, spec.action_columns), strict=False)
         for column in of_file
-        if column.kind == "time"
+        if column.kind == "time" and sample.find(column.source)
     ]
     texts = {
         name: values

@@ -40,7 +40,8 @@ def try_draft(engine: Engine, samples: list[Sample], draft: Draft) -> Trial:
     found = []
     for place, sample in enumerate(samples):
         columns = spec.action_columns if place else spec.raw_columns
-        texts = {name: sample[name] for name in sources_of(columns)}
+        blank = pl.repeat(None, len(sample), dtype=pl.String, eager=True)  # a lacking updated_time
+        texts = {name: sample[name] if sample.find(name) else blank for name in sources_of(columns)}
         parsed = type_texts(texts, spec, columns, sample.table.dialect, str(sample.table.path))
         if parsed.rows.is_empty():
             cause = (

@@ -11,7 +11,7 @@ from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import suggestion
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.blocks import read_blocks
-from gdfm.pipelines.ingest.computed.planning import names_behind, names_in_where
+from gdfm.pipelines.ingest.computed.planning import names_behind, names_in_conditions
 from gdfm.pipelines.ingest.computed.reshaping import reshaped
 from gdfm.pipelines.ingest.constants import with_constants
 from gdfm.pipelines.ingest.database_tables import open_database_table
@@ -137,7 +137,7 @@ def _find_heading(path: str, spec: Spec | None, text: bytes) -> Heading:
     expected = []
     if spec:
         sources = sources_of([*spec.raw_columns, *spec.action_columns])
-        expected = names_behind(spec, sources + names_in_where(spec))
+        expected = names_behind(spec, sources + names_in_conditions(spec))
     return find_heading(text, path, expected, spec.header if spec else [])
 
 
@@ -160,6 +160,8 @@ def _holds_actions(source: Source, table: Table, spec: Spec) -> bool:
 
 def check_columns(table: Table, columns: list[RawColumn], kind: str, spec: Spec) -> None:
     needed = [column for column in columns if not (table.is_sparse and column.optional)]
+    if table.is_sparse and spec.deleted and (spec.shape != "joined" or spec.conversion_files):
+        needed = []  # it may hold only tombstones, and any other row is then a bad one
     lacking = [name for source in sources_of(needed) for name in table.lacks(source)]
     missing = list(dict.fromkeys([*table.also_lacking, *lacking]))
     if not missing:

@@ -157,7 +157,7 @@ def _clicks(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
         rows = rows.filter(_has_behaviour(spec, CLICK)).rename({"event_time_s": "click_time_s"})
     if spec.shape == "clicks":
         rows = rows.with_columns(_order_time_s=time_name(CONVERSION))
-    if spec.reads(UPDATED_TIME) and spec.shape != "joined":
+    if spec.reads(UPDATED_TIME) and UPDATED_TIME in rows:
         rows = rows.with_columns(_updated_time_s=UPDATED_TIME)
     if not rows["_is_kept"].all():  # of a row that is left out, only which click it is gets stored
         others = [name for name in spec.click_inputs if name not in spec.click_key]

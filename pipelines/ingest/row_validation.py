@@ -17,7 +17,16 @@ from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.reading import LogFile
 from gdfm.pipelines.ingest.rejected_rows import are_totals, count_broken_conversions
 from gdfm.pipelines.ingest.rows import are_conversions, lines_and_amounts, sources_of
-from gdfm.pipelines.ingest.table import Chunk, Filled, Parsed, cell, describe_fault, without_lines
+from gdfm.pipelines.ingest.table import (
+    IS_DELETED,
+    Chunk,
+    Filled,
+    Parsed,
+    cell,
+    describe_fault,
+    without_lines,
+)
+from gdfm.pipelines.ingest.tombstones import timeless_lines, type_tombstones
 from gdfm.pipelines.ingest.vague_times import in_file_order, recurs_after_s
 from gdfm.sql.loader import render_rule
 
@@ -67,6 +76,8 @@ class Validated:
     """Their `line` and amount, where the row could be split."""
     unread_amounts: pl.DataFrame
     """The faults of the good rows' amounts that were left blank."""
+    tombstones: pl.DataFrame
+    """Like `rows`: the deletions that have only ids. Their own time is 0 for now."""
 
 
 def validate_rows(
@@ -79,7 +90,8 @@ def validate_rows(
     cells = [_new_cells(spec, piece) for piece in pieces]
     typed = list(_typed(spec, list(zip(pieces, cells, strict=True))))
     rows = pl.concat((parsed.rows for parsed in typed), how="diagonal").with_columns(_is_kept=True)
-    if left_out := list(_typed_left_out(spec, pieces, cells)):
+    left_out, tombstones = _typed_left_out(spec, pieces, cells)
+    if left_out:
         rows = pl.concat([rows, *left_out], how="diagonal_relaxed").sort("line")
     if _has_recurring_times(rows):
         if before_s is None:
@@ -94,7 +106,7 @@ def validate_rows(
     faults = pl.concat([*(parsed.faults for parsed in typed), impossible]).sort("line")
 
     fates = sum((parsed.fates for parsed in cells), Counter[str]())
-    fates["left_out"] -= len(good) - int(good["_is_kept"].sum())
+    fates["left_out"] -= len(good) - int(good["_is_kept"].sum()) + sum(map(len, tombstones))
     summary = sum((parsed.tallies for parsed in (*cells, *typed)), Counter[str]())
     summary["read_conversions"] = int((are_conversions(spec, good) & good["_is_kept"]).sum())
     rejected, unknown = None, sum((parsed.unknown_behaviours for parsed in typed), Counter[str]())
@@ -112,8 +124,12 @@ def validate_rows(
             lost[file.path] += count_broken_conversions(spec, file, of_file)
         summary["quarantined_conversions"] = lost.total()
         fates.update(quarantined=len(rejected), totals=len(faults) - len(rejected))
+
+    def numbered(some: pl.DataFrame) -> pl.DataFrame:
+        return some.with_columns(_input=_input_of(spec, pieces)).rename({"line": "input_row"})
+
     return Validated(
-        good.with_columns(_input=_input_of(spec, pieces)).rename({"line": "input_row"}),
+        numbered(good),
         rejected,
         fates,
         summary,
@@ -123,6 +139,7 @@ def validate_rows(
         lost,
         lost_amounts,
         without_lines(pl.concat(parsed.unread_amounts for parsed in typed), faults["line"]),
+        numbered(pl.concat([good.clear(), *tombstones], how="diagonal_relaxed")),
     )
 
 
@@ -222,8 +239,14 @@ def _typed(spec: Spec, batch: list[tuple[Piece, Parsed]]) -> Iterator[Parsed]:
     yield from _typed(spec, batch[len(batch) // 2 :])
 
 
-def _typed_left_out(spec: Spec, pieces: list[Piece], cells: list[Parsed]) -> Iterator[pl.DataFrame]:
-    """A row that fails the spec's `where` may withdraw an earlier one. It is never a bad row."""
+def _typed_left_out(
+    spec: Spec, pieces: list[Piece], cells: list[Parsed]
+) -> tuple[list[pl.DataFrame], list[pl.DataFrame]]:
+    """Return the whole rows that are left out, and the tombstones.
+
+    Either may withdraw an earlier row, and neither is ever a bad row.
+    """
+    whole, tombstones = [], []
     alike: dict[str, list[tuple[Piece, Parsed]]] = {}
     for piece, parsed in zip(pieces, cells, strict=True):
         if len(parsed.left_out):
@@ -232,9 +255,21 @@ def _typed_left_out(spec: Spec, pieces: list[Piece], cells: list[Parsed]) -> Ite
     for batch in alike.values():
         piece, first = batch[0]
         rows = pl.concat((parsed.left_out for _, parsed in batch), rechunk=True)
+        deleted = Parsed(rows.filter(IS_DELETED), dialects=first.dialects)
+        is_deleted = _LINE.is_in(deleted.rows["line"].implode())
+        timeless = timeless_lines(spec, piece.file, deleted)
+        typed = pl.DataFrame(schema={"line": pl.Int64})
         with suppress(GdfmError):
-            typed = piece.file.typed(Parsed(rows, dialects=first.dialects), spec)
-            yield typed.rows.with_columns(_is_kept=False)
+            others = Parsed(without_lines(rows, timeless), dialects=first.dialects)
+            typed = piece.file.typed(others, spec).rows
+            whole.append(typed.with_columns(is_deleted.alias(IS_DELETED), _is_kept=False))
+        # Among behaviours, a row that has a time but cannot be read may be of any of them.
+        has_behaviours = spec.shape == "events" or (spec.behaviours and piece.file.holds_actions)
+        bare = without_lines(deleted.rows, typed["line"])
+        bare = bare.filter(_LINE.is_in(timeless.implode())) if has_behaviours else bare
+        if len(bare):
+            tombstones.append(type_tombstones(spec, piece.file, replace(deleted, rows=bare)))
+    return whole, tombstones
 
 
 def _check_some_row_fits(spec: Spec, piece: Piece, parsed: Parsed) -> None:

@@ -5,7 +5,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 
-from gdfm.data_contracts.spec.model import IGNORED, ORDER_ID, STEP_OF_FILE, RawColumn, Spec
+from gdfm.data_contracts.spec.model import (
+    IGNORED,
+    ORDER_ID,
+    STEP_OF_FILE,
+    UPDATED_TIME,
+    RawColumn,
+    Spec,
+)
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.pipelines.ingest.constants import with_constants
 from gdfm.pipelines.ingest.rows import behaviours_that_must_have, sources_of
@@ -47,6 +54,8 @@ def with_unneeded_blanks(table: Table, columns: list[RawColumn], spec: Spec) -> 
         table = replace(table, step=table.step or "adjustments")
     elif table.step:
         needed = _needed_by_step(table, columns, spec)
+    elif spec.has_click_versions_apart:
+        needed = [column for column in columns if column.name != UPDATED_TIME]
     else:
         return table
     # A format that leaves out blank fields may show an optional one only further down.

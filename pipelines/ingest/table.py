@@ -13,6 +13,8 @@ MAX_COLUMNS = 1_000
 FAULTS = pl.Schema({"line": pl.Int64(), "reason": pl.String(), "detail": pl.String()})
 ROW_ERROR = "error"
 """Beside the cells: why the spec's `where` or `unnest` fails on a row."""
+IS_DELETED = "_is_deleted"
+"""Beside the cells of a row that is left out: whether it meets the spec's `deleted`."""
 PADDING = " \t\u00a0\"'"
 """What may be wrapped around a plain value."""
 
@@ -111,7 +113,7 @@ class Table:
     also_lacking: Sequence[str] = ()
     """For the spec's `where` and `unnest`."""
     conditions: frozenset[str] = frozenset()
-    """The parts of the spec's `where` that apply to this file."""
+    """The parts of the spec's `where` and `deleted` that apply to this file."""
     step: str = ""
     """The behaviour of all its rows, if the spec's `files` gives one, or `adjustments`."""
 

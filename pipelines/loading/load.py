@@ -9,16 +9,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gdfm.data_contracts.manifest import CHANGES, FATES, Load, Manifest
+from gdfm.data_contracts.spec.model import UPDATED_TIME
 from gdfm.data_contracts.store import NewVersion
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import parse_duration
 from gdfm.pipelines.engine.local import Engine
+from gdfm.pipelines.ingest.computed.planning import names_behind
 from gdfm.pipelines.ingest.table import printable
 from gdfm.pipelines.loading.forgotten import Forgotten
 from gdfm.pipelines.loading.input_warnings import warnings_of_input
 from gdfm.pipelines.loading.period import settle_end, stated_watermark, with_pretraining, with_start
 from gdfm.pipelines.loading.publishing import publish_version
-from gdfm.pipelines.loading.reading import Read, read_logs
+from gdfm.pipelines.loading.reading import Read, read_logs, with_tombstones
 from gdfm.pipelines.loading.schema_drift import check_conditions, check_fields
 from gdfm.pipelines.loading.scrubbing import scrub, without_forgotten_repeats
 from gdfm.pipelines.options import MAX_LOST_CONVERSIONS, Append, Preprocess
@@ -61,6 +63,7 @@ def load_logs(
         _check_can_start(before, read)
 
     now = _with_load(version, before, read, options)
+    now, reports = with_tombstones(engine, version, now, read)
     candidates = find_candidates(now, found.tables, read.tables)
     if not (candidates or read.inputs != before.inputs or _has_other_end(before, now.loads[-1])):
         return None
@@ -70,7 +73,7 @@ def load_logs(
     fields, warnings = check_fields(
         now.spec, before.fields, files, may_lose_conversions=max_lost >= 1
     )
-    now, reports = replace(now, fields=fields, conditions=conditions), read.reports
+    now = replace(now, fields=fields, conditions=conditions)
 
     if now.has_reports:
         reports, replacing = recognise_exports(engine, version, now, reports, candidates)
@@ -202,7 +205,13 @@ def _check_can_start(before: Manifest, read: Read) -> None:
         left_out = sum(run.rows for run in read.reports.clicks) - tallies.early_clicks
         clicks = {"before_start": tallies.early_clicks, "left_out": left_out}
         raise _no_click_error(sum_counts([tallies.fates, clicks]), read)
-    if absent := frozenset().union(*evidence.absent.values()):
+    absent = frozenset[str]().union(*evidence.absent.values())
+    if before.spec.has_click_versions_apart:  # either kind of file may lack it
+        written = [c.source for c in before.spec.raw_columns if c.name == UPDATED_TIME]
+        absent -= {*names_behind(before.spec, written)} - absent.intersection(
+            *evidence.absent.values()
+        )
+    if absent:
         raise GdfmError(
             f"No row has the field {', '.join(map(repr, sorted(absent)))}. "
             "Correct its name in the spec."

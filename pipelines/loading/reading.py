@@ -32,6 +32,7 @@ from gdfm.pipelines.sources.source import snapshots
 from gdfm.pipelines.transform.benchmark_logs import spill_rows
 from gdfm.pipelines.transform.reports import DUE_S, Reports, by_minute, sum_counts
 from gdfm.pipelines.transform.row_keys import TableChanges
+from gdfm.pipelines.transform.tombstones import Tombstones, place_tombstones
 from gdfm.pipelines.validation.caution import EXAMPLES
 from gdfm.pipelines.validation.measure import Measured, measure
 from gdfm.pipelines.validation.own import set_aside
@@ -113,6 +114,7 @@ class Read:
     rejections: Rejections
     tables: list[TableChanges]
     """Of the database tables that have changed."""
+    tombstones: list[Tombstones]
 
 
 @dataclass
@@ -120,6 +122,7 @@ class _Batch:
     reports: Reports = field(default_factory=Reports)
     tallies: Tallies = field(default_factory=Tallies)
     evidence: Evidence = field(default_factory=Evidence)
+    tombstones: list[Tombstones] = field(default_factory=list)
     rejected: list[pl.DataFrame] = field(default_factory=list)
     lost: Counter[str] = field(default_factory=Counter)
     last_s: dict[bool, int] = field(default_factory=dict)
@@ -140,6 +143,7 @@ def read_logs(
         engine, version, before, found, skips_copies=skips_copies, look_back_s=look_back_s
     )
     reports, tallies, evidence, rejections = Reports(), Tallies(), Evidence(), Rejections()
+    tombstones: list[Tombstones] = []
     last_s, waiting = _times_so_far(before), deque[tuple[int, list[Piece]]]()
 
     def tasks() -> Iterator[tuple[int, list[Piece]]]:
@@ -167,6 +171,7 @@ def read_logs(
             assert done
             last_s |= done.last_s
             reports.add(done.reports)
+            tombstones += done.tombstones
             tallies.add(done.tallies)
             evidence.add(done.evidence)
             rejections.lost.update(done.lost)
@@ -176,7 +181,7 @@ def read_logs(
                 rejections.add(rejected)
             advance(sum(piece.chunk.file_bytes for piece in task[1]))
     with_spans = _with_spans(inputs.all, tallies.spans)
-    return Read(with_spans, reports, tallies, evidence, rejections, inputs.tables)
+    return Read(with_spans, reports, tallies, evidence, rejections, inputs.tables, tombstones)
 
 
 def _times_so_far(before: Manifest) -> dict[bool, int]:
@@ -222,6 +227,9 @@ def _read_batch(
             reports, tallies = _spill_reports(spec, valid.rows, first_s, path, holds_actions)
             batch.reports.add(reports)
             batch.tallies.add(tallies)
+            if len(valid.tombstones):
+                found = to_reports(spec, valid.tombstones, holds_actions=holds_actions)
+                batch.tombstones.append(Tombstones(*found))
         else:
             batch.reports.clicks.append(spill_rows(spec, valid.rows, path))
 
@@ -283,10 +291,26 @@ def _spill_reports(
     tallies.last_report_s = (
         pl.select(reported_s.filter(reported_s <= time.time())).max().item() or 0
     )
-    tallies.spans = [
-        _spans(clicks.select(input="_input", time_s="click_time_s", due_s="click_time_s")),
-        _spans(actions.select("input", "time_s", due_s=DUE_S["actions"])),
-    ]
+    reports, tallies.spans = _spill(clicks, actions, path)
+    return reports, tallies
+
+
+def with_tombstones(
+    engine: Engine, version: NewVersion, now: Manifest, read: Read
+) -> tuple[Manifest, Reports]:
+    """Return the load's reports with its tombstones, and the manifest with their files' spans."""
+    if not read.tombstones:
+        return now, read.reports
+    placed = place_tombstones(engine, version, now, read.reports, read.tombstones)
+    reports, spans = _spill(*placed, fresh_folder(engine.scratch / "tombstones") / "tombstones")
+    reports.add(read.reports)
+    return replace(now, inputs=_with_spans([*now.inputs], read.tallies.spans + spans)), reports
+
+
+def _spill(
+    clicks: pl.DataFrame, actions: pl.DataFrame, path: Path
+) -> tuple[Reports, list[pl.DataFrame]]:
+    """Write reports to scratch files, and return those with the spans of their inputs."""
     reports = Reports()
     if len(clicks):
         reports.clicks.append(write_run(path.with_suffix(".clicks"), clicks, by_minute("clicks")))
@@ -294,7 +318,10 @@ def _spill_reports(
         reports.actions.append(
             write_run(path.with_suffix(".actions"), actions, by_minute("actions"))
         )
-    return reports, tallies
+    return reports, [
+        _spans(clicks.select(input="_input", time_s="click_time_s", due_s="click_time_s")),
+        _spans(actions.select("input", "time_s", due_s=DUE_S["actions"])),
+    ]
 
 
 def _spans(times: pl.DataFrame) -> pl.DataFrame:

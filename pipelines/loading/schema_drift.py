@@ -6,8 +6,11 @@ from gdfm.data_contracts.spec.model import LOGGED_DELAY, RawColumn, Spec
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed
 from gdfm.data_contracts.support.quoting import identifier, literal
-from gdfm.pipelines.ingest.computed.planning import names_behind, names_in_where
-from gdfm.pipelines.ingest.computed.syntax import parse_conditions
+from gdfm.pipelines.ingest.computed.planning import (
+    names_behind,
+    names_in_conditions,
+    row_conditions,
+)
 from gdfm.pipelines.ingest.row_validation import FileFields
 from gdfm.pipelines.ingest.rows import sources_of
 from gdfm.pipelines.ingest.table import MAX_COLUMNS, matches
@@ -35,7 +38,7 @@ def check_fields(
         alike = [seen for seen in files if _kind(seen) == kind and seen.rows]
         holds_actions = alike[0].file.holds_actions
         sources = sources_of(spec.action_columns if holds_actions else spec.raw_columns)
-        read, before = names_behind(spec, sources + names_in_where(spec)), stored.get(kind, {})
+        read, before = names_behind(spec, sources + names_in_conditions(spec)), stored.get(kind, {})
         totals = _totals(before, alike)
         for name in (name for name in totals if matches(name, read)):
             others = _successors(name, totals, before, alike)
@@ -58,24 +61,27 @@ def check_fields(
 def check_conditions(
     spec: Spec, stored: dict[str, list[str]], files: list[FileFields]
 ) -> dict[str, list[str]]:
-    """Each part of the `where` must reach every file of one kind. Returns which do."""
-    if not (spec.has_kinds_of_file and spec.where):
+    """Each part of `where` and `deleted` must reach every file of one kind. Returns which do."""
+    if not (spec.has_kinds_of_file and (spec.where or spec.deleted)):
         return stored
-    conditions = {str(part): part for part in parse_conditions(spec.where)}
+    conditions = {str(part): part for part in row_conditions(spec)}
     applied = {kind: set(parts) for kind, parts in stored.items()}
     for seen in files:
         applied.setdefault(_kind(seen), set()).update(seen.file.conditions)
     for seen in files:
         missed = applied[_kind(seen)] - seen.file.conditions
         if seen.file.is_sparse:  # a field that no row has is a blank
+            missed = {part for part in missed if conditions[part].field == "where"}
             missed = {part for part in missed if not conditions[part].holds_for_blanks()}
         if missed and seen.rows:
-            raise GdfmError(f"{seen.file.path} lacks a column of the spec's where: {min(missed)}.")
-    for part in conditions:
+            field, path = conditions[min(missed)].field, seen.file.path
+            raise GdfmError(f"{path} lacks a column of the spec's {field}: {min(missed)}.")
+    for part, condition in conditions.items():
         if not any(part in parts for parts in applied.values()):
+            word = "and" if condition.field == "where" else "or"
             raise GdfmError(
-                f"No file has the columns of this part of the spec's where: {part}.\n"
-                "Each part that `and` joins must be about one kind of file alone."
+                f"No file has the columns of this part of the spec's {condition.field}: {part}.\n"
+                f"Each part that `{word}` joins must be about one kind of file alone."
             )
     return {kind: sorted(parts) for kind, parts in applied.items()}
 

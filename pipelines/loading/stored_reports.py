@@ -28,7 +28,7 @@ from gdfm.pipelines.validation.scope import Scope
 _HOW_LOGS_ARE_READ = (
     *("shape", "click_key", "behaviours", "classes", "unnest", "time_zone", "decimal"),
     *("blank_times", "blank_ids", "blank_values", "header", "conversion_files", "rules"),
-    *("files", "user_alias", "restating", "retracting"),
+    *("files", "user_alias", "restating", "retracting", "deleted"),
 )
 _WHAT_WAS_READ = (
     *("inputs", "read_accounting", "read_summary", "quarantine_reasons", "quarantine_files"),

@@ -54,7 +54,7 @@ def to_score(
     In a log, the spec's `where` and its behaviours say which rows are clicks, as far as the log has
     their columns. Otherwise each row is one.
     """
-    spec = replace(spec, where=spec.where if is_log else "")
+    spec = spec if is_log else replace(spec, where="", deleted="")
     if spec.unnest and _is_unnested_already(table, spec):
         spec = replace(spec, unnest="")
     table = reshaped(table, spec, may_skip_conditions=True)

@@ -31,8 +31,13 @@ ranked as (
         row_number() over (
             of_click order by
                 own_fate not in ('click', 'left_out'),
+                {% if spec.deleted %}
+                if(is_deleted, if(age = 1, -1, 1), 0),  -- a deletion stands until a later row undoes it
+                {% endif %}
                 has_order and not is_kept,       -- a rejected order does not take its click along
+                {% if not spec.has_click_versions_apart %}
                 updated_time_s desc nulls last,
+                {% endif %}
                 not is_ever_kept, click_time_s,  -- the earliest time that `where` ever kept
                 file_rank desc,                  -- and there the latest file
                 not is_kept, input_row
@@ -41,9 +46,17 @@ ranked as (
     from (
         select
             *,
-            count(*) filter (is_new_use) over (partition by click_key order by click_time_s) as use_of_id,
+            {% if spec.deleted %}
+            row_number() over (
+                partition by click_key, use_of_id
+                order by own_fate not in ('click', 'left_out'), updated_time_s desc nulls last, file_rank desc, input_row desc
+            ) as age,
+            {% endif %}
             bool_or(is_kept) over (partition by click_key, click_time_s) as is_ever_kept
-        from versions
+        from (
+            select *, count(*) filter (is_new_use) over (partition by click_key order by click_time_s) as use_of_id
+            from versions
+        )
     )
     window of_click as (partition by click_key, use_of_id)
 )

@@ -1,6 +1,31 @@
 -- One row per line of a compound order, and per other action or refund, as its latest report has it.
-{% from "macros.sql" import total with context %}
-with versions as (
+{% from "macros.sql" import deletes_order, total with context %}
+with reports as (
+    select *, false as is_copy from staged_actions semi join compound_orders using (order_key)
+),
+{% if spec.deleted %}
+deleted_lines as (
+    select distinct action, order_key, line_key
+    from reports
+    where not {{ deletes_order() }}
+        and action in ('conversion', 'lost'{{ ", " ~ refunded | literal if not spec.behaviours_of(refunded) }})
+),
+spread as (
+    -- A tombstone is a version of each line of its order, and counts as a report of one.
+    from reports where not {{ deletes_order() }}
+    union all
+    select tombstone.* replace (
+        coalesce(line.action, tombstone.action) as action,
+        line.line_key as line_key,
+        row_number() over (
+            partition by input_row order by line.action = {{ refunded | literal }}, line.action, line.line_key
+        ) > 1 as is_copy
+    )
+    from (from reports where {{ deletes_order() }}) as tombstone
+    left join deleted_lines as line using (order_key)
+),
+{% endif %}
+versions as (
     select
         *,
         row_number() over by_age as version,
@@ -13,8 +38,7 @@ with versions as (
             null
         ) as tied_rows,
         max(if(is_kept, 1, 0)) over (by_age rows between current row and unbounded following) = 0 as is_past_last_kept
-    from staged_actions
-    semi join compound_orders using (order_key)
+    from {{ "spread" if spec.deleted else "reports" }}
     window by_age as (
         partition by action, order_key, line_key
         order by
@@ -23,7 +47,10 @@ with versions as (
             join_key = '' and updated_time_s is not null and not is_kept,  -- a retraction is final
             {% endif %}
             updated_time_s nulls first, rank_time_s, load, own_time_s, file_rank,
-            value is not null or not is_kept, input_row
+            {% if spec.has_value or not spec.deleted %}
+            value is not null or not is_kept,
+            {% endif %}
+            input_row
     )
 ),
 lines as (
@@ -32,9 +59,9 @@ lines as (
         order_key,
         min(conversion_id) as conversion_id,
         min(conversion_line) as conversion_line,
-        min(input_row) as input_row,
+        min(input_row) filter (not is_copy) as input_row,
         min(time_s) as time_s,
-        count(*) as reports,
+        count(*) filter (not is_copy) as reports,
         {{ total("value") }} as reported_value,
         count(distinct nullif(join_key, '')) as clicks_named,
         min(tied_rows) as tied_rows,

@@ -8,6 +8,9 @@ select
     _input as input,
     coalesce(_first_row, input_row) as first_row,
     _is_kept as is_kept,
+    {% if spec.deleted %}
+    coalesce(_is_deleted, false) as is_deleted,
+    {% endif %}
     _updated_time_s as updated_time_s,
     _order_time_s is not null as has_order,
     click_id,

@@ -173,7 +173,7 @@ def _run(
     frame = {name: cell for name, cell in zip(names, cells, strict=True) if cell is not None}
     paths = [(name, *a.fields) for name, a in zip(names, arguments, strict=True)]
     sql = expression.sql([path if path[0] in frame else None for path in paths])
-    if expression.field == "where":
+    if expression.field in ("where", "deleted"):
         sql = f"({sql})::boolean"
     with sandbox(spec.time_zone).cursor() as cursor:
         cursor.register("cells", as_arrow(pl.DataFrame(frame | {_ROW: rows})))

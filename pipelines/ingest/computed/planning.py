@@ -5,7 +5,12 @@ from dataclasses import dataclass
 
 from gdfm.data_contracts.spec.model import Spec
 from gdfm.data_contracts.support.names import plain_name
-from gdfm.pipelines.ingest.computed.syntax import Expression, parse_conditions, parse_expression
+from gdfm.pipelines.ingest.computed.syntax import (
+    Expression,
+    parse_conditions,
+    parse_expression,
+    parse_marks,
+)
 from gdfm.pipelines.ingest.table import Table, matches
 
 
@@ -35,7 +40,7 @@ Origin = InFile | InElement | Computed
 
 
 def check_sql(spec: Spec) -> None:
-    parse_conditions(spec.where)
+    row_conditions(spec)
     for name, sql in spec.columns.items():
         parse_expression(f"columns.{name}", sql)
 
@@ -50,8 +55,13 @@ def names_behind(spec: Spec, sources: list[str]) -> list[str]:
     return names
 
 
-def names_in_where(spec: Spec) -> list[str]:
-    return [".".join(r.path) for part in parse_conditions(spec.where) for r in part.references]
+def row_conditions(spec: Spec) -> list[Expression]:
+    """List the parts of the spec's `where` and of its `deleted`."""
+    return [*parse_conditions(spec.where), *parse_marks(spec.deleted)]
+
+
+def names_in_conditions(spec: Spec) -> list[str]:
+    return [".".join(r.path) for part in row_conditions(spec) for r in part.references]
 
 
 class Origins:

@@ -18,12 +18,13 @@ from gdfm.pipelines.ingest.computed.planning import (
     Origin,
     Origins,
     leaves,
+    row_conditions,
 )
 from gdfm.pipelines.ingest.computed.readings import Column, as_lists
 from gdfm.pipelines.ingest.computed.sandbox import sandbox
-from gdfm.pipelines.ingest.computed.syntax import parse_conditions
 from gdfm.pipelines.ingest.spelling import ANY_TYPE, as_cells, flattened
 from gdfm.pipelines.ingest.table import (
+    IS_DELETED,
     ROW_ERROR,
     Chunk,
     Dialect,
@@ -48,14 +49,18 @@ class _Plan:
     """With their kinds."""
     unnested: Origin | None
     conditions: list[Computed]
+    """The parts of `where` and `deleted` whose columns the file must have."""
+    marks: list[Computed]
+    """The parts of `deleted` to work out. A sparse file may show their fields only further down."""
 
 
 def reshaped(table: Table, spec: Spec, *, may_skip_conditions: bool = False) -> Table:
-    """With `may_skip_conditions`, a part of `where` applies only if the file has its columns."""
-    if not (spec.columns or spec.where or spec.unnest):
+    """With `may_skip_conditions`, a condition applies only if the file has its columns."""
+    if not (spec.columns or spec.where or spec.deleted or spec.unnest):
         return table
     origins = Origins(table, spec)
-    conditions = [origins.compute("where", part) for part in parse_conditions(spec.where)]
+    conditions = [origins.compute(part.field, part) for part in row_conditions(spec)]
+    marks = [c for c in conditions if c.name == "deleted" and (table.is_sparse or not c.lacking)]
     needs = [name for condition in conditions for name in condition.lacking]
     if spec.unnest and not origins.unnested:
         needs += origins.lacking(origins.find(spec.unnest))
@@ -65,11 +70,13 @@ def reshaped(table: Table, spec: Spec, *, may_skip_conditions: bool = False) -> 
     def chunks(wanted: Wanted) -> Iterator[Chunk]:
         found = [(origins.find(name), kind) for name, kind in wanted.items()]
         computed = [origin for origin, _ in found if isinstance(origin, Computed)]
-        for_sql = leaves([*computed, *conditions, *filter(None, [origins.unnested])])
+        for_sql = leaves([*computed, *conditions, *marks, *filter(None, [origins.unnested])])
         read = {origin.name: kind for origin, kind in found if isinstance(origin, InFile)}
         read |= {origin.name: ANY_TYPE for origin in for_sql if isinstance(origin, InFile)}
         read = read or {table.names[0]: "text"}
-        plan = _Plan(spec, table.path, table.dialect, read, found, origins.unnested, conditions)
+        plan = _Plan(
+            spec, table.path, table.dialect, read, found, origins.unnested, conditions, marks
+        )
         for chunk in table.chunks(read):
             yield replace(chunk, split=partial(_reshape, plan, chunk.split))
 
@@ -183,8 +190,13 @@ def _reshape(plan: _Plan, split: Callable[[], Parsed]) -> Parsed:
 
     # A row that fails is typed like the others, to learn whether a conversion is lost with it.
     is_kept = errors.is_null()
-    if plan.conditions:
-        is_kept, more_errors = _judge([rows.column(condition) for condition in plan.conditions])
+    is_deleted = pl.repeat(False, len(is_kept), eager=True)
+    conditions = [rows.column(c) for c in plan.conditions if c.name == "where"]
+    for mark in map(rows.column, plan.marks):
+        is_deleted |= _holds(mark)
+        conditions.append(replace(mark, values=~_holds(mark)))
+    if conditions:
+        is_kept, more_errors = _judge(conditions)
         errors = errors.fill_null(more_errors)
     is_kept |= errors.is_not_null()
     if errors.count():
@@ -195,10 +207,14 @@ def _reshape(plan: _Plan, split: Callable[[], Parsed]) -> Parsed:
         texts_of=lambda lines: parsed.texts_of(lines // per_line),
         faults=parsed.faults.with_columns(pl.col("line") * per_line),
         absent=_absent(plan, rows.absent),
-        left_out=pl.DataFrame(cells).filter(~is_kept),
+        left_out=pl.DataFrame(cells | {IS_DELETED: is_deleted}).filter(~is_kept),
         tallies=Counter(unnested_rows=len(rows.line) - len(parsed.rows)),
         dialects=dialects,
     )
+
+
+def _holds(condition: Column) -> pl.Series:
+    return (condition.values.cast(pl.String) == "true").fill_null(False)
 
 
 def _judge(conditions: list[Column]) -> tuple[pl.Series, pl.Series]:
@@ -207,7 +223,7 @@ def _judge(conditions: list[Column]) -> tuple[pl.Series, pl.Series]:
     is_met, may_be_met = pl.repeat(True, rows, eager=True), pl.repeat(True, rows, eager=True)
     errors = pl.repeat(None, rows, dtype=pl.String, eager=True)
     for condition in conditions:
-        holds = (condition.values.cast(pl.String) == "true").fill_null(False)
+        holds = _holds(condition)
         if condition.errors is not None:
             errors, has_failed = errors.fill_null(condition.errors), condition.errors.is_not_null()
             is_met, holds = is_met & ~has_failed, holds | has_failed

@@ -100,14 +100,23 @@ def parse_expression(field: str, sql: str) -> Expression:
     return _expression(field, _checked_root(field, sql), sql)
 
 
-@lru_cache(maxsize=16)
 def parse_conditions(sql: str) -> tuple[Expression, ...]:
     """Return the parts of a `where` that `and` joins."""
+    return _parts("where", sql, "CONJUNCTION_AND")
+
+
+def parse_marks(sql: str) -> tuple[Expression, ...]:
+    """Return the parts of a `deleted` that `or` joins."""
+    return _parts("deleted", sql, "CONJUNCTION_OR")
+
+
+@lru_cache(maxsize=16)
+def _parts(field: str, sql: str, conjunction: str) -> tuple[Expression, ...]:
     if not sql:
         return ()
-    root = _checked_root("where", sql)
-    parts = root["children"] if root["type"] == "CONJUNCTION_AND" else [root]
-    return tuple(_expression("where", part, sql) for part in parts)
+    root = _checked_root(field, sql)
+    parts = root["children"] if root["type"] == conjunction else [root]
+    return tuple(_expression(field, part, sql) for part in parts)
 
 
 def _expression(field: str, root: Node, whole_sql: str) -> Expression:

@@ -7,6 +7,7 @@ import re
 import shlex
 from datetime import datetime, timedelta
 
+import duckdb
 import polars as pl
 import pytest
 import yaml
@@ -27,9 +28,7 @@ LEADS = (
     .with_columns(
         id="L" + n.cast(str),
         source=pl.lit(pl.Series(["Paid Search", "Website visit", "Lead form"] * 400)),
-        # The last leads close at once, so that no conversion trails behind the log.
-        closed=created
-        + pl.duration(seconds=600 + pl.when(n < 1_100).then(n * 7_919 % 400_000).otherwise(0)),
+        closed=created + pl.duration(seconds=600 + n * 7_919 % 400_000),
     )
 )
 PLANNED = pl.when(WON | LOST).then(closed).otherwise(created + timedelta(days=60))
@@ -322,6 +321,54 @@ def test_the_latest_version_of_a_row_counts_and_may_delete_it(tmp_path):
     ]
     spec, found = drafted(pl.concat(versions), tmp_path)
     assert found == (1_164, 228, 228, 22_800) and set(spec["features"]) == {"source"}
+
+
+@pytest.mark.parametrize("in_a_database", [False, True])
+def test_tombstones_of_clicks_and_orders(in_a_database, tmp_path):
+    def changes(rows, **columns):
+        return LEADS.filter(rows).select(**columns)
+
+    insert, delete, order = pl.lit("c"), pl.lit("d"), "o" + pl.col("id")
+    visits = [
+        changes(n >= 0, id="id", source="source", clicked_at=created, __op=insert),
+        changes(n % 12 == 1, id="id", __op=delete),
+        changes(n % 24 == 1, id="id", source="source", clicked_at=created, __op=insert),
+    ]
+    orders = [
+        changes(WON, id=order, visit_id="id", ordered_at=closed, deleted_at=None),
+        changes(n % 20 == 0, id=order, deleted_at=END),
+    ]
+    tables = {"visits": visits, "orders": orders}
+    tables = {name: pl.concat(parts, how="diagonal_relaxed") for name, parts in tables.items()}
+    raw = [save(table, tmp_path / f"{name}.csv") for name, table in tables.items()]
+    if in_a_database:
+        with duckdb.connect(tmp_path / "crm.duckdb") as connection:
+            for name, path in zip(tables, raw, strict=True):
+                connection.execute(f"create table {name} as from '{path}'")
+        raw = [f"{tmp_path / 'crm.duckdb'}#{name}" for name in tables]
+    summary = preprocess(init(raw, tmp_path / "spec.yaml"), raw, tmp_path / "data")["summary"]
+    # 50 visits stay deleted, 10 of them with an order, and 60 other orders are deleted.
+    assert (summary["clicks"], summary["conversions"]) == (1_150, 170)
+
+
+@pytest.mark.parametrize("mark", ["is_deleted", "_fivetran_active"])
+def test_a_joined_click_s_later_version_deletes_it_in_any_order_of_rows(mark, tmp_path):
+    written = "updated_at" if mark == "is_deleted" else "_fivetran_start"
+
+    def version(rows, time, is_deleted):
+        value = is_deleted if mark == "is_deleted" else ~is_deleted
+        return LEADS.filter(rows).select(
+            "id", "source", value.alias(mark), time.alias(written), clicked_at=created
+        )
+
+    visits = [
+        version(n % 24 == 1, TOUCHED, pl.lit(False)),
+        version(n % 12 == 1, closed, pl.lit(True)),
+        version(n >= 0, created, (n % 12 == 1) & (mark != "is_deleted")),
+    ]
+    orders = LEADS.filter(WON).select("id", ordered_at=closed)
+    _, found = drafted({"visits.csv": pl.concat(visits), "orders.csv": orders}, tmp_path)
+    assert found[:2] == (1_150, 230)
 
 
 def events(*steps):

@@ -188,3 +188,22 @@ def test_an_order_of_a_click_older_than_the_export_s_is_not_deleted():
     candidates = "first_s has_moved_on \n 10 true"
     rows = run("staging/replaced_spans", repeated_rows=seconds, candidates=candidates)
     assert rows == [{"input": 1, "from_s": 13}]
+
+
+def test_a_tombstone_takes_the_times_of_the_rows_before_it():
+    tombstones = """
+        input_row  record   updated_time_s  |  time_s  updated_time_s
+        15         between  -               |  100     7
+        16         dated    3               |  300     3
+        17         early    -               |  400     10
+        18         unknown  -               |  900     -
+    """
+    records = """
+        input_row  record   time_s  updated_time_s
+        10         between  100     7
+        20         between  200     8
+        11         dated    300     5
+        21         early    400     9
+    """
+    found = run("staging/placed_tombstones", tombstones=tombstones, records=records, end_s=900)
+    assert_rows(found, tombstones)
