@@ -14,13 +14,17 @@ from torch import Tensor
 
 from gdfm.data_contracts.coverage import longest_watched_s
 from gdfm.data_contracts.support.times import DAY_S
+from gdfm.training.data.dataset import UNKNOWN
 from gdfm.training.data.reveals import Reveals, Schedule
 from gdfm.training.data.sampling import NewsSample
 from gdfm.training.devices import send
 from gdfm.training.methods.base import Method
+from gdfm.training.networks.delays import DelayCurves
+from gdfm.training.networks.losses import LossCurves
 from gdfm.training.networks.models import ConversionModel
+from gdfm.training.networks.tape import taping
 from gdfm.training.optimize.likelihood import label_so_far, news_loss
-from gdfm.training.optimize.pretraining import Setup
+from gdfm.training.optimize.pretraining import Setup, fit_once
 from gdfm.training.optimize.starting import pretrain_delays
 
 _FIRST_SHARE_OF_WINDOW = 8
@@ -47,6 +51,11 @@ class SequentialByDelays(Method):
         self._ranks, self._device = setup.ranks, setup.device
         self._ages = self._reveal_ages_s(setup)
         self._curves = pretrain_delays(setup, self._ages)
+        self._losses: LossCurves | None = None
+        # Only closed labels show how many leads are never marked. Until then a loss is silence.
+        if setup.spec.has_lost and not setup.open_ages_s:
+            self._losses = LossCurves(setup.spec, self._ages, setup.settings).to(setup.device)
+            fit_once(setup, "loss curves", self._losses, self._losses.fit)
         per_click = _reveals_per_click(setup)
         self._sample = NewsSample(self._ages, self._curves.usual, per_click, setup.seed)
 
@@ -71,7 +80,7 @@ class SequentialByDelays(Method):
 
     def select(self, rows: Reveals) -> Reveals:
         """Give a sampled click one row: its latest reveal, with the `entry` of its first."""
-        columns = (rows.click_id, rows.entry, rows.delay_s[:, 0])
+        columns = (rows.click_id, rows.entry, self._closed_after_s(rows))
         kept, first = map(torch.from_numpy, self._sample.pick(*(c.numpy() for c in columns)))
         return replace(rows._take(kept), entry=first)._sent_to(self._device)
 
@@ -79,26 +88,57 @@ class SequentialByDelays(Method):
         label = label_so_far(rows, self.spec)
         chance = self._sample.chances[rows.entry, self._curves.step_of(rows.elapsed_s)]
         fading = (rows.elapsed_s * (-self.settings.beta / self.spec.label_window_s)).exp()
-        reached = self._curves.reached(rows, rows.entry)
+        reached, is_news = self._curves.reached(rows, rows.entry), label > 0
+        if self._losses:
+            reached = self._losses.applied_to(reached, rows)
+            is_news = self._closed_after_s(rows) != UNKNOWN
         # Silence where nothing was due has a tiny slope, of which Adam would make a whole step.
-        was_due = reached[:, 1] - reached[:, 0] > _LEAST_DUE
-        weights = torch.where(label > 0, fading, fading * was_due / chance)
+        was_due = (reached[:, 1] - reached[:, 0]).abs() > _LEAST_DUE
+        weights = torch.where(is_news, fading, fading * was_due / chance)
         return news_loss(self.model(rows.features), reached, label, weights)
 
     def learn_auxiliaries(self, rows: Reveals, rng: np.random.Generator, where: str) -> None:
         if not self.settings.delays_learn:
             return
-        taken = (rows.converted & (rows.entry > 0)).nonzero()[:, 0]
+        self._learn_delays(self._curves, rows)
+        if self._losses:
+            self._learn_losses(self._losses, rows)
+
+    def _learn_losses(self, losses: LossCurves, rows: Reveals) -> None:
+        sent, p = rows._sent_to(self._device), torch.zeros(0, device=self._device)
+        if rows:  # another rank may hold them all
+            with taping(sent.age_s):  # so that each lead has the rate of its own day
+                p = 1 - self.model(sent.features).detach()[:, 0].exp()
+        losses.habit.note(*self._ranks.rows_of_all(losses.surprises(sent, p)))
+        self._learn_delays(losses.curves, losses.as_conversions(rows))
+        has_ended = ~rows.converted & (rows.entry == len(self._ages) - 1)
+        if pooled := self._of_all_ranks(has_ended, rows.features, losses.delay_s(rows)):
+            losses.learn_share(*pooled)
+
+    def _closed_after_s(self, rows: Reveals) -> Tensor:
+        """Return the delay of each conversion that has been seen, or else of the loss."""
+        if not self._losses:
+            return rows.delay_s[:, 0]
+        return torch.where(rows.converted, rows.delay_s[:, 0], self._losses.delay_s(rows))
+
+    def _learn_delays(self, curves: DelayCurves, rows: Reveals) -> None:
         columns = (rows.features, rows.delay_s[:, 0], rows.entry, rows.age_s)
+        if pooled := self._of_all_ranks(rows.converted & (rows.entry > 0), *columns):
+            curves.learn(*pooled)
+
+    def _of_all_ranks(self, is_taken: Tensor, *columns: Tensor) -> list[Tensor]:
+        """Return every rank's taken rows of these columns, on the device, or [] if none has any."""
+        taken = is_taken.nonzero()[:, 0]
         pooled = self._ranks.rows_of_all([send(c[taken], self._device) for c in columns])
-        if len(pooled[0]):
-            self._curves.learn(*pooled)
+        return pooled if len(pooled[0]) else []
 
     def details(self) -> dict[str, object]:
         return {"reveal_ages_s": self._ages}
 
     def _end_window(self) -> None:
         self._curves.end_window()
+        if self._losses:
+            self._losses.end_window()
 
 
 def _reveals_per_click(setup: Setup) -> float:

@@ -17,7 +17,7 @@ from gdfm.training.networks.beliefs import Beliefs
 from gdfm.training.networks.level import Level
 from gdfm.training.settings import Settings
 
-_MOST_BINS = 8_192
+MOST_BINS = 8_192
 _FALL, _HIGHEST_LOGIT = 0.85, 0.0
 """For ages that no click has reached: a late share's logit falls so much with each e-fold."""
 _TELLING_CONVERSIONS, _RULED_OUT = 20, 4.0
@@ -36,7 +36,7 @@ class DelayCurves(nn.Module):
     def __init__(self, spec: Spec, ages_s: list[int], settings: Settings) -> None:
         super().__init__()
         self._window_days, start = spec.stream_window_s / DAY_S, torch.zeros(len(ages_s) - 1)
-        self.late_shares = Beliefs(spec.features, start, settings.drift, _MOST_BINS)
+        self.late_shares = Beliefs(spec.features, start, settings.drift, MOST_BINS)
         self.slowness = Level(spec, 1, settings.level_drift)
         self.register_buffer("ages_s", torch.tensor(ages_s))
         self.register_buffer("usual", torch.linspace(0, 1, len(ages_s) + 1))
