@@ -7,10 +7,19 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import add_options, options_of, read_options
+from gdfm.data_contracts.support.passwords import without_password
 from gdfm.data_contracts.support.progress import log
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser whose errors quote no password, as they would for a URL in the wrong place."""
+
+    def error(self, message: str) -> NoReturn:
+        super().error(without_password(message))
 
 
 def add_command(
@@ -37,7 +46,7 @@ def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> 
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (GdfmError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {without_password(str(error))}", file=sys.stderr)
         return 1
     except (KeyboardInterrupt, RuntimeError) as error:
         if isinstance(error, RuntimeError) and str(error) != "Query interrupted":  # DuckDB's Ctrl-C

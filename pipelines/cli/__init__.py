@@ -4,7 +4,7 @@ import argparse
 import re
 from collections.abc import Callable, Sequence
 
-from gdfm.data_contracts.support.command import add_command, run_command
+from gdfm.data_contracts.support.command import Parser, add_command, run_command
 from gdfm.pipelines import options
 from gdfm.pipelines.cli import commands, theory
 from gdfm.training.cli import train_command
@@ -44,7 +44,7 @@ def command_name(declaration: type) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="gdfm",
         description="From click logs with late conversions to a model that stays fresh.",
     )

@@ -1,9 +1,11 @@
 import shlex
+from contextlib import suppress
 from urllib.parse import unquote
 
 import pytest
 
 from gdfm.data_contracts.support.passwords import split_passwords, without_password
+from gdfm.pipelines.cli import main
 
 PASSWORDS = [
     "secret",
@@ -70,3 +72,11 @@ def test_the_rest_of_a_command_stays():
 )
 def test_a_text_without_a_password_stays(text):
     assert without_password(text) == text
+
+
+@pytest.mark.parametrize("command", ["append {} data", "status {}", "status data --bad {}"])
+def test_a_url_in_the_wrong_place_is_quoted_without_its_password(command, capsys):
+    with suppress(SystemExit):
+        main(command.format("postgresql://ann:s3cret@127.0.0.1:1/shop#orders").split())
+    error = capsys.readouterr().err
+    assert "ann@127.0.0.1" in error and "s3cret" not in error
