@@ -329,7 +329,7 @@ def kept_column(spec: Spec, name: str | None) -> RawColumn:
     raise GdfmError(
         f"Name one of the raw columns that this dataset keeps: {', '.join(spec.ids)}."
         f"{suggestion(name or '', spec.ids)}\nTo keep {repr(name) if name else 'another'}, list it "
-        "under the spec's `segments`, and run `gdfm preprocess` or `gdfm rebuild` with that."
+        "under the spec's `segments`, and prepare the log again with that, or run `gdfm rebuild`."
     )
 
 

@@ -17,7 +17,7 @@ def segment_delays(data: Path, by: Sequence[str]) -> tuple[pl.DataFrame, pl.Data
     connection, version = open_dataset(data)
     with connection:
         spec = version.manifest.spec
-        names = list(dict.fromkeys(kept_column(spec, name).name for name in by))
+        names = list(dict.fromkeys(kept_column(spec, str(name)).name for name in by))
         query = render("queries/segment_delays", spec, by=names, W=spec.label_window_s)
         rows: pl.DataFrame = connection.sql(query).pl()
     taken = {*rows.columns[len(names) :], *_CURVE}

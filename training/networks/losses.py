@@ -62,7 +62,8 @@ class LossCurves(nn.Module):
         return [rows.age_s, (expected - is_new.float())[:, None], expected[:, None]]
 
     def _share(self, rows: Reveals) -> Tensor:
-        return self.share(rows.features).sigmoid() * self.habit.at(rows.age_s).exp()
+        usual: Tensor = self.share(rows.features).sigmoid()
+        return usual * self.habit.at(rows.age_s).exp()
 
     def _was_lost(self, rows: Reveals) -> Tensor:
         """Say whether each lead was lost before the age at `entry`, and by its reveal."""

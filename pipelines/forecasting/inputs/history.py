@@ -40,7 +40,7 @@ class History:
 
 
 def by_names(options: Forecast) -> list[str]:
-    return [options.by] if isinstance(options.by, str) else list(options.by or [])
+    return [options.by] if isinstance(options.by, str) else list(map(str, options.by or []))
 
 
 def moment_of(flag: str, given: object, calendar: Calendar) -> int:

@@ -193,3 +193,14 @@ def test_errors_name_keywords_and_columns(log, frame):
     events = frame.select("time", "customer", step=pl.Series(["k", "k", "z"] * 1_000))
     with pytest.raises(GdfmError, match=r"as in Log\(\.\.\., conversion='"):
         Log(events, user="customer", behaviour="step", click="k", actions={})
+
+
+def test_pandas_own_kinds_of_column_are_segments_as_it_shows_them(frame):
+    table = frame.to_pandas().rename(columns={"device": 7})
+    table["band"] = pd.cut(table.index.to_series(), [0, 1_000, 3_000])
+    table["month"] = table["time"].dt.to_period("M")
+    log = Log(table, **NAMED, segments=["band", "month", 7])
+    counts = dict(log.delays("band").table.select("band", "clicks").rows())
+    assert counts == {None: 1, "(0, 1000]": 1_000, "(1000, 3000]": 1_999}
+    assert {*log.delays("month").table["month"]} == {"2024-01", "2024-02"}
+    assert {*log.delays([7]).table["7"]} == {*log.forecast([7]).table["7"]} == {"a", "b"}
