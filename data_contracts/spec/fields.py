@@ -256,7 +256,7 @@ class ClicksFields(OneKindOfFile):
     delay_unit: Annotated[str, one_of(*DELAY_UNITS_S)] | None = None
     """The unit of conversion_delay; by default seconds"""
     converted: Text | None = None
-    """The name of a column that flags conversions, to check their times against"""
+    """The name of a column that flags conversions. Where it says no, a time or delay is none"""
     lost_time: Text | None = None
     """The name of a column with the time at which the lead was lost. A conversion wins over it"""
     click_id: Text | None = None

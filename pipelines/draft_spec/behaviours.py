@@ -104,7 +104,7 @@ def _conversion(values: list[str]) -> str | None:
         "^(?!.*start)(.*(conv|purchas|buy|bought))",
         "order(completed|placed)|(completed|placed)order",
         names.BUYS,
-        "subscri|upgrade|paid|pay.*(succe|complet|confirm)|funded|enrolled|^confirmation",
+        "subscri|upgrade|paid|pay.*(succe|complet|confirm)|funded|deposit|^ftd$|enrolled|^confirmation",
         names.CONVERTS,
         unless=f"{names.UNDOING}|{_NOT_DONE}",
     )

@@ -5,10 +5,12 @@ import re
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.pipelines.draft_spec import names, outcomes
+from gdfm.pipelines.draft_spec import names
+from gdfm.pipelines.draft_spec.delays import guess_delay, guess_flag
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.keys import guess_blank_ids
 from gdfm.pipelines.draft_spec.names import action_names, named, ranked, sql_name
+from gdfm.pipelines.draft_spec.order_status import judge_statuses
 from gdfm.pipelines.draft_spec.outcome_times import Outcome, find_outcome, happenings
 from gdfm.pipelines.draft_spec.roles import Roles, other_ids, set_shape
 from gdfm.pipelines.draft_spec.sample import Sample
@@ -35,7 +37,7 @@ def guess_clicks(log: Sample, times: Times, click: str, stage: Stage | None, dra
     outcome = (
         Outcome(click, is_by_stage=True) if lead else find_outcome(log, times, click, stage, draft)
     )
-    has_converted = _set_conversion(log, times, outcome, stage, draft)
+    has_converted = _set_conversion(log, times, click, outcome, stage, draft)
     if not is_stated and has_converted.sum() >= max(_ENOUGH_ROWS, _NEARLY_ALL * len(log)):
         raise GdfmError(
             f"Nearly every row of {log.table.path} has a conversion, by {outcome.column!r}. "
@@ -44,13 +46,13 @@ def guess_clicks(log: Sample, times: Times, click: str, stage: Stage | None, dra
     late_reports(log, times, click if outcome.is_delay else outcome.column, draft)
     refund_times(times, has_converted, draft)
     if not outcome.is_by_stage:
-        outcomes.guess_flag(log, has_converted, draft)
+        guess_flag(log, has_converted, draft)
     _set_actions(log, times, click, draft)
     _leave_out_unstarted(log, click, has_converted, draft)
     keys = [record] if record else []
     guess_blank_ids([log.clean(key, "key") for key in keys], other_ids(log, draft), draft)
     if not outcome.is_by_stage:
-        outcomes.point_at_status(log, has_converted, draft)
+        judge_statuses(log, has_converted, draft)
     is_lead_table = is_kept_up or outcome.is_by_stage or "lost_time" in draft.values
     if stage and (has_stages or outcome.is_by_stage):
         spend_stage(stage, draft)
@@ -71,12 +73,12 @@ def _set_click_id(
 
 
 def _set_conversion(
-    log: Sample, times: Times, outcome: Outcome, stage: Stage | None, draft: Draft
+    log: Sample, times: Times, click: str, outcome: Outcome, stage: Stage | None, draft: Draft
 ) -> pl.Series:
     """Set the times of the conversion and of the loss, and return which rows have converted."""
     column = outcome.column
     if outcome.is_delay:
-        has_converted = outcomes.guess_delay(log, column, draft)
+        has_converted = guess_delay(log, column, times[click], draft)
     else:
         has_converted = times.get(column, log.clean(column)).is_not_null()
     won = stage.won if stage and outcome.is_by_stage else None
@@ -88,6 +90,8 @@ def _set_conversion(
     name = log.free_name("won_at") if is_renamed else column
     if won:
         draft.compute(name, f"case when {won.sql} then {sql_name(column)} end", _BY_STAGE)
+    if is_renamed:
+        draft.spent.setdefault(column, f"it is the time of the outcome, from which {name} is made")
     if not outcome.is_delay:
         why = f"{column}, of those that are won" if won else "it is blank without a conversion"
         draft.set("conversion_time", name, f"Guessed: {why}.")

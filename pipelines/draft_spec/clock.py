@@ -73,7 +73,7 @@ def suggest_clock(trial: Trial, sampled_share: float, draft: Draft) -> None:
         draft.comment(
             "How far the conversions reach is inferred from their times. If you know, say so:"
         )
-        draft.comment(f"complete_until: {format_moment(last_s, zone)}")
+        draft.offer(f"complete_until: {format_moment(last_s, zone)}")
 
 
 def _set_window(

@@ -27,13 +27,18 @@ class Guess:
 
 
 class Draft:
-    def __init__(self, given: Mapping[str, Any]) -> None:
+    def __init__(self, given: Mapping[str, Any], won: dict[str, list[str]] | None = None) -> None:
         self.given = dict(given)
         """What the user stated. An empty value says that the log has no such thing."""
         self.values: dict[str, Any] = {key: value for key, value in given.items() if value != ""}
         self.guesses: dict[str, Guess] = {}
         self.spent: dict[str, str] = {}
         """The columns that must not be features, each with the reason."""
+        self.won, self.uses_won = won, False
+        """The user's column that says which deals are won, with the values that mean it."""
+        self.step_times: dict[str, str] = {}
+        """The given times of the `click` and the `conversion`, where those are steps."""
+        self._remarks: list[tuple[str, bool]] = []
         self._blocks: dict[str | int, list[str]] = {}
         self._computed: dict[str, tuple[str, str]] = {}
         self._conditions: dict[str, str] = {}
@@ -79,13 +84,32 @@ class Draft:
 
     def comment(self, note: str, indent: int = 0) -> None:
         self._blocks[len(self._blocks)] = _comment(note, indent)
+        self._remarks.append((printable(note), False))
+
+    def check(self, note: str) -> None:
+        """Add a comment on something that changes the results if it is wrong."""
+        self._blocks[len(self._blocks)] = _comment(note)
+        self._remarks.append((printable(note), True))
 
     def offer(self, line: str) -> None:
-        """Add a field that is commented out."""
+        """Add a field that is commented out, as the end of the comment before it."""
+        note, is_check = self._remarks.pop()
+        lead = f"{note.removesuffix('.')}," if note.endswith("`.") else note
+        self._remarks.append((f"{lead} `{printable(line)}`.", is_check))
         self._blocks[len(self._blocks)] = [f"# {printable(line)}"]
 
     def gap(self) -> None:
         self._blocks[len(self._blocks)] = [""]
+
+    @property
+    def checks(self) -> list[str]:
+        """The remarks that the user should check."""
+        return [remark for remark, is_check in self._remarks if is_check]
+
+    @property
+    def remarks(self) -> list[str]:
+        """The comments that belong to no field, with their offered lines. `checks` come first."""
+        return self.checks + [remark for remark, is_check in self._remarks if not is_check]
 
     @property
     def behaviour(self) -> str:

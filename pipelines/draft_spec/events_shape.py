@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from gdfm.pipelines.draft_spec import names, outcomes
+from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.behaviours import (
     are_conversions,
     behaviours_of,
@@ -12,8 +12,10 @@ from gdfm.pipelines.draft_spec.behaviours import (
     values_of,
 )
 from gdfm.pipelines.draft_spec.draft import Draft, inline, question
+from gdfm.pipelines.draft_spec.funnel_order import runs_backward
 from gdfm.pipelines.draft_spec.keys import Events, guess_blank_ids
 from gdfm.pipelines.draft_spec.names import named
+from gdfm.pipelines.draft_spec.order_status import judge_statuses
 from gdfm.pipelines.draft_spec.roles import Roles, other_ids, set_shape
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.times import Times, late_reports
@@ -23,9 +25,9 @@ _NEARLY_ALL = 0.9
 
 def guess_events(log: Sample, times: Times, when: str, behaviour: str, draft: Draft) -> Roles:
     set_shape("events", f"an event log, whose column {behaviour} says what happened", log, draft)
-    is_conversion = are_conversions(log, behaviour, draft)
-    if not click_values(log, behaviour, None, draft):
+    if not _has_click_before_conversion(log, times[when], behaviour, draft):
         _set_opening(log, times[when], behaviour, draft)
+    is_conversion = are_conversions(log, behaviour, draft)
     candidates = [name for name in log.names if name not in (*times, behaviour)]
     events = Events(log, behaviour, candidates, draft)
     draft.set("event_time", when, "Guessed: when each event happened.")
@@ -41,14 +43,30 @@ def guess_events(log: Sample, times: Times, when: str, behaviour: str, draft: Dr
     if alias := draft.values.get("user_alias"):  # a row needs only one of the two
         ids[0] = ids[0].fill_null(log.clean(alias, "key").filter(is_used))
     guess_blank_ids(ids, other_ids(log, draft), draft)
-    outcomes.point_at_status(log, is_conversion, draft)
+    judge_statuses(log, is_conversion, draft)
     return Roles([log], [keys])
+
+
+def _has_click_before_conversion(
+    log: Sample, times_s: pl.Series, behaviour: str, draft: Draft
+) -> bool:
+    """Return whether the names give a click, and the users' own order does not deny it."""
+    clicks, user = click_values(log, behaviour, None, draft), _likely_user(log, draft)
+    if "click" in draft.values or not (clicks and user):
+        return bool(clicks)
+    is_conversion = are_conversions(log, behaviour, draft)
+    return not runs_backward(log, times_s, behaviour, user, clicks, is_conversion)
+
+
+def _likely_user(log: Sample, draft: Draft) -> str | None:
+    return log.find(draft.values.get("user")) or named(
+        log.names, *names.USER, unless=names.NOT_AN_ID
+    )
 
 
 def _set_opening(log: Sample, times_s: pl.Series, behaviour: str, draft: Draft) -> None:
     """Take for the click what nearly all users do first, and only once, or ask."""
-    user = draft.values.get("user") or named(log.names, *names.USER, unless=names.NOT_AN_ID)
-    if user:
+    if user := _likely_user(log, draft):
         rows = pl.DataFrame(
             {"user": log.clean(user), "what": behaviours_of(log, behaviour), "s": times_s}
         ).drop_nulls()

@@ -8,9 +8,11 @@ import polars as pl
 from gdfm.data_contracts.spec.derived import CLOCK_MEANINGS
 from gdfm.data_contracts.spec.fields import MAX_FEATURES
 from gdfm.data_contracts.spec.model import MAX_ALL_BINS
+from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.times import DAY_S
 from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.draft import Draft
+from gdfm.pipelines.draft_spec.leaks import restatements, told_share
 from gdfm.pipelines.draft_spec.money import as_amounts
 from gdfm.pipelines.draft_spec.names import has_word, named, ranked
 from gdfm.pipelines.draft_spec.roles import Roles
@@ -18,9 +20,9 @@ from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.times import formats_of_column
 from gdfm.pipelines.draft_spec.trial import Trial
 from gdfm.pipelines.ingest.numbers import to_whole_numbers
-from gdfm.pipelines.ingest.table import matches
+from gdfm.pipelines.ingest.table import matches, printable
 from gdfm.pipelines.ingest.values import cleaned
-from gdfm.pipelines.validation.leaks import LEAKING_SHARE, certain_share
+from gdfm.pipelines.validation.leaks import LEAKING_SHARE
 
 _NUMBER_BINS = 32
 _BINS_PER_VALUE, _SPARE_BINS = 4, 1_000
@@ -63,11 +65,13 @@ def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> Non
         history = [log.find(name) or name for name in draft.given["history"]]
     clock = _time_features(clicks["click_time_s"])
     draft.gap()
-    if draft.given.get("features"):
+    if stated := draft.given.get("features"):
+        if isinstance(stated, list):
+            _set_kinds(log, stated, clicks, [*keys, *history], draft)
         draft.set("features", None)
         clock = [name for name in clock if not matches(name, list(draft.values["features"]))]
     else:
-        later = _known_later(roles, log, columns, clicks, draft)
+        later = restatements(columns, trial) | _known_later(roles, log, columns, clicks, draft)
         columns = {} if "features" in draft.given else columns
         _set_features(log, columns, clicks, [*keys], history, later, bool(clock), draft)
     if not (draft.values.get("features") or clock or history):  # training needs some feature
@@ -75,6 +79,20 @@ def guess_features(roles: Roles, log: Sample, trial: Trial, draft: Draft) -> Non
     draft.set("time_features", clock, "Of the click, in time_zone.")
     note = "For each of these: its earlier clicks and actions, and the time since the last."
     draft.set("history", history, note)
+
+
+def _set_kinds(
+    log: Sample, stated: list[str], clicks: pl.DataFrame, ids: list[str], draft: Draft
+) -> None:
+    """Set the features that the user has listed, each with its guessed kind."""
+    features = {}
+    for given in stated:
+        if not (name := log.find(given)):
+            raise GdfmError(printable(f"features: {given!r} is no column of the clicks."))
+        filled = log.clean(name).gather(clicks["input_row"]).drop_nulls()
+        kind = "category" if name in ids else _guess_kind(name, filled, log, draft)
+        features[name] = _feature(kind, filled, log.share)
+    draft.section("features", features, "Guessed: the kind of each given feature.")
 
 
 def _set_features(
@@ -235,10 +253,7 @@ def _gives_label_away(values: pl.Series, clicks: pl.DataFrame) -> bool:
 
 
 def _gives_away(values: pl.Series, label: pl.Series) -> bool:
-    rows = pl.DataFrame({"value": values, "label": label})
-    counts = rows.group_by("value", maintain_order=True).agg(ones=pl.sum("label"), clicks=pl.len())
-    ones, both = (counts[name].cast(pl.Int64).to_numpy() for name in ("ones", "clicks"))
-    return certain_share(ones, both - ones) >= LEAKING_SHARE
+    return told_share(values, label) >= LEAKING_SHARE
 
 
 def _rules_conversions_out(values: pl.Series, clicks: pl.DataFrame) -> bool:

@@ -46,7 +46,13 @@ def checked_fields(given: Mapping[str, Any]) -> dict[str, Any]:
         if key not in known:
             hint = suggestion(key, known) or " docs/spec.md lists them."
             raise GdfmError(printable(f"A spec has no field {key!r}.{hint}"))
-        if key in _LISTS and isinstance(value, str):
+        if key == "features" and value and not isinstance(value, dict):
+            fields[key] = [value] if isinstance(value, str) else value
+            if not _are_texts(fields[key]):
+                raise GdfmError(
+                    f"features must be a list of columns, or a mapping such as {_SECTIONS[key]}."
+                )
+        elif key in _LISTS and isinstance(value, str):
             fields[key] = [value] if value else ""
         elif key in _SECTIONS and value and not isinstance(value, dict):
             raise GdfmError(f"{key} must be a mapping, such as {_SECTIONS[key]}.")
@@ -66,6 +72,17 @@ def checked_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     if early:
         load_spec(_LEAST_SPEC | early)
     return fields
+
+
+def checked_won(given: Any) -> dict[str, list[str]] | None:
+    """Return the column that says which deals are won, with the values that mean it."""
+    if given is None:
+        return None
+    if isinstance(won := as_yaml_values(given), dict) and len(won) == 1:
+        ((column, values),) = won.items()
+        if values != [] and _are_texts(values := [values] if isinstance(values, str) else values):
+            return {column: values}
+    raise GdfmError("won must be one column with its values, such as {stage: [won, live]}.")
 
 
 def possible_shapes(draft: Draft) -> list[str]:

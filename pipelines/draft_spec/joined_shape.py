@@ -7,16 +7,18 @@ import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import plain_name
-from gdfm.pipelines.draft_spec import names, outcomes
+from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.behaviours import (
     are_conversions,
     behaviour_column,
     describe_kinds_of_row,
     guess_behaviours,
 )
+from gdfm.pipelines.draft_spec.closing import closing_stage
 from gdfm.pipelines.draft_spec.draft import Draft, question
 from gdfm.pipelines.draft_spec.keys import guess_blank_ids, join_columns
 from gdfm.pipelines.draft_spec.names import named, ranked, sql_name
+from gdfm.pipelines.draft_spec.order_status import judge_statuses
 from gdfm.pipelines.draft_spec.outcome_times import happenings
 from gdfm.pipelines.draft_spec.roles import Roles, other_ids, set_shape
 from gdfm.pipelines.draft_spec.sample import Sample
@@ -63,6 +65,8 @@ def guess_joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles
     )
 
     stage = None if "behaviour" in draft.given else deal_stage(conversions, join.times)
+    if "behaviour" not in draft.given:
+        stage = closing_stage(conversions, join.times, happenings(join.times), stage, draft)
     if stage:
         when, is_conversion = _set_deals(join, stage, draft)
     else:
@@ -73,7 +77,7 @@ def guess_joined(kinds: list[Sample], times: list[Times], draft: Draft) -> Roles
     ids = [clicks.clean(join.click_id, "key"), conversions.clean(join.reference, "key")]
     guess_blank_ids(ids, other_ids(clicks, draft) + other_ids(conversions, draft), draft)
     if not stage:
-        outcomes.point_at_status(conversions, is_conversion, draft)
+        judge_statuses(conversions, is_conversion, draft, clicks)
     of_leads = find_stage(clicks, join.click_times)
     has_lead_stage = bool(of_leads and (of_leads.won or of_leads.lost))
     if of_leads and has_lead_stage:
@@ -176,7 +180,7 @@ def _set_orders(join: _Join, draft: Draft) -> tuple[str, pl.Series]:
         guess_behaviours(log, behaviour, draft)
         return when, are_conversions(log, behaviour, draft)
     if hint := describe_kinds_of_row(log):
-        draft.comment(f"Every row counts as a conversion. {hint}")
+        draft.check(f"Every row counts as a conversion. {hint}")
     if is_conversion.sum() < 0.95 * len(log) and not join.clicks.find(when):
         draft.require(
             f"{sql_name(when)} is not null", f"Guessed: a row without {when} is no conversion."

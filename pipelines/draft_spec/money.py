@@ -43,7 +43,7 @@ def guess_money(roles: Roles, samples: list[Sample], trial: Trial, draft: Draft)
     if value:
         _set_value(log, value, amounts, is_sale, draft)
     if cost and has_word(cost, "micros?|cents"):
-        draft.comment(f"To use {cost}, first bring it to the unit of the value, under `columns`.")
+        draft.check(f"To use {cost}, first bring it to the unit of the value, under `columns`:")
         draft.offer(f"cost: {inline(cost)}")
     elif cost:
         draft.set("cost", cost, "Guessed: what the click cost, in the currency of any value.")
@@ -97,13 +97,16 @@ def _value(
             continue
         # In a click's own row, a price that every click has says nothing of its order.
         others = log[name].filter(~is_sale)
-        if draft.values["shape"] != "clicks" or has_stages or _are_mostly_blank(others):
+        is_of_a_deal = has_stages and ("lost_time" in draft.values or not named([name], "price$"))
+        if draft.values["shape"] != "clicks" or is_of_a_deal or _are_mostly_blank(others):
             return name, amounts
     for name in unreadable[:1]:
         draft.gap()
-        draft.comment(f"Not all of {name} are numbers. Until it is the value, any refund is whole:")
+        draft.check(
+            f"Not all of {name} are numbers. Until it is the value, any refund is whole. Make it "
+            "one under `columns`, with regexp_extract or try_cast, to use:"
+        )
         draft.offer(f"value: {inline(name)}")
-        draft.comment("Make it one under `columns`, with regexp_extract or try_cast.")
     return None, pl.Series()
 
 
@@ -115,7 +118,7 @@ def _set_value(
     if len(currencies_in(log[name])) > 1:
         currency, varies = "The currency", True
     if varies and "value" not in draft.given:
-        draft.comment(f"{currency} varies. Bring {name} to one currency under `columns`, to use:")
+        draft.check(f"{currency} varies. Bring {name} to one currency under `columns`, to use:")
         draft.offer(f"value: {inline(name)}")
         return
     draft.set("value", name, "Guessed: what a conversion is worth. A blank is unknown.")

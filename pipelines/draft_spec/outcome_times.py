@@ -6,12 +6,12 @@ from itertools import pairwise
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
-from gdfm.data_contracts.support.names import listed
-from gdfm.data_contracts.support.quoting import literal
 from gdfm.pipelines.draft_spec import names, outcomes
 from gdfm.pipelines.draft_spec.behaviours import describe_kinds_of_row
+from gdfm.pipelines.draft_spec.censoring import censored_duration
+from gdfm.pipelines.draft_spec.closing import won_question
 from gdfm.pipelines.draft_spec.draft import Draft, question
-from gdfm.pipelines.draft_spec.names import is_plan, named, ranked, sql_name
+from gdfm.pipelines.draft_spec.names import is_plan, named, ranked
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.stages import Stage
 from gdfm.pipelines.draft_spec.times import Times, following
@@ -45,7 +45,7 @@ def find_outcome(
     log: Sample, times: Times, click: str, stage: Stage | None, draft: Draft
 ) -> Outcome:
     if delay := log.find(draft.values.get("conversion_delay")):
-        return Outcome(delay, is_delay=True)
+        return Outcome(delay, bool(stage and stage.shares_time), is_delay=True)
     stated = log.find(draft.values.get("conversion_time"))
     computed = named(draft.given.get("columns") or (), "^wonat$")
     if column := stated or computed:
@@ -61,7 +61,7 @@ def find_outcome(
     if closing and stage and stage.won:
         return Outcome(closing, is_by_stage=True)
     if closing and stage:
-        raise stage_question(log, stage, closing)
+        raise won_question(log, stage.column, closing)
     tiers = (names.WINS, names.BUYS, names.PAYS, names.CONVERTS)
     column = named(sometimes, *tiers, unless=names.MIDWAY) or named(
         later, *tiers, unless=names.MIDWAY
@@ -69,6 +69,8 @@ def find_outcome(
     if column:
         return Outcome(column, _needs_stage(times[column], stage))
     if delay := outcomes.delay_column(log):
+        return Outcome(delay, is_delay=True)
+    if delay := censored_duration(log, times[click], draft):
         return Outcome(delay, is_delay=True)
     if stage and stage.won and (delay := outcomes.delay_column(log, until=names.CLOSING)):
         return Outcome(delay, is_by_stage=True, is_delay=True)
@@ -85,14 +87,6 @@ def find_outcome(
     ):
         return Outcome(column)
     raise _no_conversion_error(log, click, following(times, click), stage)
-
-
-def stage_question(log: Sample, stage: Stage, when: str) -> GdfmError:
-    values = listed([repr(value) for value in stage.values], 12)
-    likely = named(stage.values, *names.LIKE_WON) or "VALUE"
-    sql = f"case when lower({sql_name(stage.column)}) = {literal(likely)} then {sql_name(when)} end"
-    text = f"Which values of {stage.column} in {log.table.path} mean won? It has {values}."
-    return question(text, "columns.won_at", [], example=sql)
 
 
 def _of_the_wins(times: Times, sometimes: list[str], stage: Stage | None) -> str | None:
@@ -116,6 +110,8 @@ def _needs_stage(times_s: pl.Series | None, stage: Stage | None) -> bool:
     """Return whether rows that are not won have this time too, as a rule."""
     if times_s is None or not (stage and stage.won):
         return False
+    if stage.shares_time:
+        return True
     others = [~stage.won.are]
     # A cancelled order was a conversion once. A lost deal never was.
     if stage.lost and (named(stage.values, names.LOST) or not stage.values):

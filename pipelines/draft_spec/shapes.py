@@ -14,10 +14,12 @@ from gdfm.pipelines.draft_spec.behaviours import (
     name_page_views,
 )
 from gdfm.pipelines.draft_spec.clicks_shape import guess_clicks
+from gdfm.pipelines.draft_spec.closing import closing_stage
 from gdfm.pipelines.draft_spec.draft import Draft, question
 from gdfm.pipelines.draft_spec.events_shape import guess_events
 from gdfm.pipelines.draft_spec.joined_shape import guess_joined
 from gdfm.pipelines.draft_spec.names import named
+from gdfm.pipelines.draft_spec.outcome_times import happenings
 from gdfm.pipelines.draft_spec.roles import Roles
 from gdfm.pipelines.draft_spec.sample import Sample, merged
 from gdfm.pipelines.draft_spec.stages import find_stage
@@ -88,7 +90,7 @@ def _of_one_table(log: Sample, times: Times, shapes: list[str], draft: Draft) ->
         return guess_events(log, times, when, behaviour, draft)
     later, stage = following(times, when), find_stage(log, times)
     is_plain_event = behaviour and named([behaviour], names.EVENT)
-    if behaviour and (is_plain_event or not (stage and stage.is_certain)):
+    if behaviour and not draft.won and (is_plain_event or not (stage and stage.is_certain)):
         if _conversions_repeat(are_conversions(log, behaviour, draft), times[when]):
             # Each row then has its click's time, and another column has its own.
             own = {name: s for name, s in times.items() if name != when} or times
@@ -96,6 +98,7 @@ def _of_one_table(log: Sample, times: Times, shapes: list[str], draft: Draft) ->
                 return guess_events(log, times, own_time(own, "event"), behaviour, draft)
         if not named(later, names.CONVERTS, names.CLOSING, unless=names.REPORTED):
             return guess_events(log, times, when, behaviour, draft)
+    stage = closing_stage(log, times, happenings(times, after=when), stage, draft)
     return guess_clicks(log, times, when, stage, draft)
 
 

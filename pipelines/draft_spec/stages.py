@@ -41,6 +41,8 @@ class Stage:
     lost: Rows | None
     is_certain: bool
     """It says won or converted, and not just paid or approved, as an order's status may."""
+    shares_time: bool = False
+    """Wins and losses are known to have their times in one column."""
 
 
 def find_stage(log: Sample, times: Times) -> Stage | None:
@@ -109,14 +111,23 @@ def history_id(log: Sample, times_s: pl.Series, stage: Stage) -> str | None:
     return None
 
 
-def _of_column(log: Sample, name: str) -> Stage:
-    values = log.few_values(name, _MOST_STAGES)
-    lost = ranked(values, names.LOST, names.GIVEN_UP)
+def lost_values(values: list[str]) -> list[str]:
+    return ranked(values, names.LOST, names.GIVEN_UP)
+
+
+def won_values(values: list[str]) -> tuple[list[str], bool]:
+    """Return the values that mean won, and whether that is certain."""
+    lost = lost_values(values)
     others = ranked((value for value in values if value not in lost), unless=names.NOT_YET)
     certain = ranked(others, names.WON) or ranked(others, names.CONVERTED)
     likely = next(filter(None, (ranked(others, pattern) for pattern in names.LIKE_WON)), [])
-    won = certain or (likely if len(likely) == 1 else [])
-    return Stage(name, values, _having(log, name, won), _having(log, name, lost), bool(certain))
+    return certain or (likely if len(likely) == 1 else []), bool(certain)
+
+
+def _of_column(log: Sample, name: str) -> Stage:
+    values = log.few_values(name, _MOST_STAGES)
+    (won, is_certain), lost = won_values(values), lost_values(values)
+    return Stage(name, values, _having(log, name, won), _having(log, name, lost), is_certain)
 
 
 def _having(log: Sample, name: str, values: list[str]) -> Rows | None:

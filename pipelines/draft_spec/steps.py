@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 import polars as pl
 
+from gdfm.data_contracts.spec.fields import SHAPES
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.names import listed, plain_name
 from gdfm.pipelines.draft_spec import names
@@ -22,7 +23,26 @@ from gdfm.pipelines.draft_spec.times import Times, own_time, time_columns
 from gdfm.pipelines.sources.source import Source
 
 _NUMBERING = r"[\W_]*(?<![a-z])(?:[0-9][0-9\W_]*)"
+_UNNAMED_TABLE = r"table-[0-9a-f]{12}"
+_STEP_TIMES = {"click_time": "click", "conversion_time": "conversion"}
 _NO_NAME = r"(part|data|export|chunk|file|table)?(\*.*)?"
+
+
+def take_step_times(kinds: list[Sample], draft: Draft) -> None:
+    """Take a given `click_time` and `conversion_time` for those of steps, if no id joins them."""
+    stated = {field for field in _STEP_TIMES if field in draft.values}
+    others = draft.values.keys() - stated
+    if len(kinds) == 1 or not stated or not others <= SHAPES["events"].model_fields.keys():
+        return
+    shape = draft.values.get("shape")
+    is_plain = shape == "events" or not others <= SHAPES["joined"].model_fields.keys()
+    times = [time_columns(kind, draft) for kind in kinds]
+    if shape not in (None, "events") or not all(times):
+        return
+    if is_plain or _are_steps(kinds, times, ["joined"], draft):
+        for field in stated:
+            del draft.given[field]
+            draft.step_times[_STEP_TIMES[field]] = draft.values.pop(field)
 
 
 def guess_steps(kinds: list[Sample], shapes: list[str], draft: Draft) -> None:
@@ -39,17 +59,52 @@ def guess_steps(kinds: list[Sample], shapes: list[str], draft: Draft) -> None:
     if "files" not in draft.given:
         _check_steps(kinds, times)
     draft.set("shape", "events", "Guessed: a file for each step of a funnel.")
+    own = [_own_time(kind, its, draft) for kind, its in zip(kinds, times, strict=True)]
+    if "files" not in draft.given and len(kinds) > 1:
+        steps = _name_steps(kinds, own, steps, draft)
     note = "Guessed: each step, with the names of its files."
     draft.set(
         "files", {name: its[0] if len(its) == 1 else its for name, its in steps.items()}, note
     )
-    own = [own_time(its, _step_hint(kind)) for kind, its in zip(kinds, times, strict=True)]
     if "event_time" not in draft.given:
         when = _one_column(kinds, own, "step_time", draft)
         draft.set("event_time", when, "Guessed: when each step happened.")
     if "user" not in draft.given and not named(_shared(kinds), *names.USER, unless=names.NOT_AN_ID):
         user = _one_column(kinds, _references(kinds, times, draft), "step_user", draft)
         draft.set("user", user, "Guessed: the id that the steps share.")
+
+
+def _own_time(kind: Sample, times: Times, draft: Draft) -> str:
+    stated = (kind.find(draft.step_times.get(role)) for role in ("conversion", "click"))
+    return next(filter(None, stated), None) or own_time(times, _step_hint(kind))
+
+
+def _name_steps(
+    kinds: list[Sample], own: list[str], steps: dict[str, list[str]], draft: Draft
+) -> dict[str, list[str]]:
+    """Name the steps of tables that have no name, and set those whose times were given.
+
+    Unless those times say otherwise, a funnel starts with its longest table and ends with its
+    shortest.
+    """
+    places, roles = list(range(len(kinds))), {}
+    places.sort(key=lambda n: (bool(named([own[n]], names.BUYS, names.PAYS)), -len(kinds[n])))
+    for role, order in (("conversion", places[::-1]), ("click", places)):
+        stated = [n for n in order if own[n] == kinds[n].find(draft.step_times.get(role))]
+        roles[next(n for n in (*stated, *order) if n not in roles)] = role
+    for place, kind in enumerate(kinds):
+        found = [*_steps(kind.sources)]
+        is_unnamed = all(re.fullmatch(_UNNAMED_TABLE, source.name) for source in kind.sources)
+        if is_unnamed:
+            steps = {name: patterns for name, patterns in steps.items() if name not in found}
+            stem = re.sub(r"(?i)[\W_]*(time(stamp)?|date|_at|_ts)$", "", own[place]).lower()
+            step = roles.get(place) or (stem if stem and stem not in steps else f"step_{place + 1}")
+            # The second pattern is for the files of a later append.
+            steps[step] = [*(source.name for source in kind.sources), f"{glob.escape(step)}*"]
+            found = [step]
+        if place in roles and len(found) == 1 and (is_unnamed or roles[place] in draft.step_times):
+            draft.set(roles[place], found[0], f"Guessed: the step that has {own[place]}.")
+    return steps
 
 
 def _steps(sources: list[Source]) -> dict[str, set[str]]:

@@ -5,11 +5,13 @@ import re
 import polars as pl
 
 from gdfm.data_contracts.support.errors import GdfmError
+from gdfm.data_contracts.support.names import plain_name
 from gdfm.data_contracts.support.times import ISO
 from gdfm.pipelines.draft_spec.draft import Draft
 from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.draft_spec.times import fits, placeholder_times, real_times
-from gdfm.pipelines.draft_spec.trial import trial_spec
+from gdfm.pipelines.draft_spec.trial import Trial, trial_spec, try_draft
+from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.times import fitting_formats
 
 _PROBE = 2_000
@@ -48,8 +50,36 @@ def guess_time_formats(samples: list[Sample], draft: Draft) -> None:
     if draft.values["shape"] == "clicks" and "blank_times" not in draft.guesses:
         blanks = {value for log, name in columns[1:] for value in placeholder_times(log, name)}
         draft.set("blank_times", sorted(blanks)[:10], "Guessed: these stand for no time.")
+    own_time = draft.values.get("click_time") or draft.values.get("event_time") or ""
+    draft.set("time_zone", typed_zone(samples[0], own_time), "Guessed: the zone of its times.")
     note = "Assumed. It is the zone of times that name none, and of the report's days."
     draft.set("time_zone", "UTC", note)
+
+
+def settle_zone(engine: Engine, samples: list[Sample], trial: Trial, draft: Draft) -> Trial:
+    """Go back to UTC if, in the guessed zone, times that name none come before their clicks."""
+    zoned = {name for sample in samples for name, _ in sample.table.dialect.typed_zones}
+    columns = (*trial.spec.raw_columns, *trial.spec.action_columns)
+    are_all_zoned = all(plain_name(c.source) in zoned for c in columns if c.kind == "time")
+    if "time_zone" in draft.given or draft.time_zone == "UTC" or are_all_zoned:
+        return trial
+    in_utc = try_draft(engine, samples, draft, time_zone="UTC")
+    if in_utc.clicks["delay_s"].count() <= trial.clicks["delay_s"].count():
+        return trial
+    note = f"Guessed: in {draft.time_zone}, some conversions would come before their clicks."
+    draft.replace("time_zone", "UTC", note)
+    return in_utc
+
+
+def typed_zone(log: Sample, column: str) -> str:
+    """Return the zone of a column's type, or of its sources' if it is computed. UTC gives ''."""
+    zones = dict(log.table.dialect.typed_zones)
+    found = {*zones.values()} if column in log.reading.columns else set()
+    zone = zones.get(plain_name(column)) or (found.pop() if len(found) == 1 else "")
+    if zone.startswith(("+", "-")):  # only whole hours have a name, with the opposite sign
+        hours = int(zone[:3]) if zone.endswith("00") else 0
+        return f"Etc/GMT{-hours:+}" if hours else ""
+    return "" if zone in ("UTC", "Etc/UTC") else zone
 
 
 def _fitting(name: str, values: pl.Series, draft: Draft) -> list[str]:

@@ -9,6 +9,7 @@ from gdfm.pipelines.draft_spec import names
 from gdfm.pipelines.draft_spec.draft import Draft, question
 from gdfm.pipelines.draft_spec.names import ranked
 from gdfm.pipelines.draft_spec.sample import Sample
+from gdfm.pipelines.draft_spec.time_formats import typed_zone
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.times import to_seconds
 from gdfm.pipelines.totals import store
@@ -180,7 +181,7 @@ def _set_time_formats(log: Sample, columns: list[str], draft: Draft) -> None:
     elif formats[columns[0]] != ISO:
         draft.set("time_format", formats[columns[0]])
     of_title = log.table.dialect.time_zone
-    zone = of_title if "/" in of_title else ""
+    zone = of_title if "/" in of_title else typed_zone(log, columns[0])
     draft.set("time_zone", zone or "UTC", "" if zone else "Assumed. Give the account's own zone.")
 
 
@@ -210,7 +211,7 @@ def _reports(engine: Engine, log: Sample, draft: Draft) -> pl.DataFrame:
     except GdfmError as error:
         report = read_report(engine, log.sources[0], spec)  # any fault but the pulls' dates stops
         assert report
-        draft.comment(f"Before preparing: {' '.join(str(error).splitlines())}")
+        draft.check(f"Before preparing: {' '.join(str(error).splitlines())}")
         return report.rows
     return store.standing(rows, END_OF_TIME_S)
 

@@ -13,7 +13,7 @@ from gdfm.pipelines.draft_spec.sample import Sample
 from gdfm.pipelines.engine.local import Engine
 from gdfm.pipelines.ingest.reports import to_reports
 from gdfm.pipelines.ingest.row_validation import with_actions_after_clicks
-from gdfm.pipelines.ingest.rows import sources_of, type_texts
+from gdfm.pipelines.ingest.rows import are_conversions, sources_of, type_texts
 from gdfm.pipelines.ingest.table import printable
 from gdfm.pipelines.transform.attribution import attribute_in_memory
 
@@ -27,6 +27,10 @@ class Trial:
     """From the click."""
     logged_s: pl.Series
     """The times of all click rows, repeats too, by which preprocessing finds the log's ends."""
+    actions: dict[str, pl.Series]
+    """For each action but the conversion, which of the clicks it followed."""
+    conversion_rows: int
+    """How many rows have a conversion, whether or not it follows a click."""
 
 
 def trial_spec(draft: Draft, **stand_ins: str) -> Spec:
@@ -35,9 +39,9 @@ def trial_spec(draft: Draft, **stand_ins: str) -> Spec:
     return draft.spec(**(dict.fromkeys(unread, "") | {"label_window": "365d"} | stand_ins))
 
 
-def try_draft(engine: Engine, samples: list[Sample], draft: Draft) -> Trial:
-    spec = trial_spec(draft)
-    found = []
+def try_draft(engine: Engine, samples: list[Sample], draft: Draft, **stand_ins: str) -> Trial:
+    spec = trial_spec(draft, **stand_ins)
+    found, others = [], [name for name in spec.actions if name != CONVERSION]
     for place, sample in enumerate(samples):
         columns = spec.action_columns if place else spec.raw_columns
         blank = pl.repeat(None, len(sample), dtype=pl.String, eager=True)  # a lacking updated_time
@@ -50,14 +54,17 @@ def try_draft(engine: Engine, samples: list[Sample], draft: Draft) -> Trial:
             raise GdfmError(
                 f"No row of {sample.table.path} fits the spec that was guessed: {cause}."
             )
+        conversion_rows = int(are_conversions(spec, parsed.rows).sum())
         rows = with_actions_after_clicks(spec, parsed.rows).rename({"line": "input_row"})
         if _are_lone_clicks(spec, rows):
             delay_s = pl.col(time_name(CONVERSION)) - pl.col("click_time_s")
+            rows = _within_period(spec, rows)
             clicks = rows.select(
                 "input_row", "click_time_s", delay_s=pl.when(delay_s >= 0).then(delay_s)
             )
-            clicks = _within_period(spec, clicks)
-            return Trial(spec, clicks, pl.Series(dtype=pl.Int64), clicks["click_time_s"])
+            done = {a: rows[time_name(a)].is_not_null() for a in others if time_name(a) in rows}
+            refunds_s = pl.Series(dtype=pl.Int64)
+            return Trial(spec, clicks, refunds_s, clicks["click_time_s"], done, conversion_rows)
         rows = rows.with_columns(_input=UNKNOWN_INPUT, _is_kept=True)
         found.append(to_reports(spec, rows, holds_actions=bool(place)))
     clicks, actions = attribute_in_memory(engine, spec, found[0][0], found[-1][1])
@@ -68,7 +75,12 @@ def try_draft(engine: Engine, samples: list[Sample], draft: Draft) -> Trial:
     timed = clicks.join(first, "input_row", "left", maintain_order="left")
     logged_s = _within_period(spec, found[0][0])["click_time_s"]
     refunds_s = delays.filter(action=REFUNDED)["delay_s"]
-    return Trial(spec, _within_period(spec, timed), refunds_s, logged_s)
+    timed = _within_period(spec, timed)
+    done = {
+        action: timed["input_row"].is_in(delays.filter(action=action)["input_row"].implode())
+        for action in others
+    }
+    return Trial(spec, timed, refunds_s, logged_s, done, conversion_rows)
 
 
 def _are_lone_clicks(spec: Spec, rows: pl.DataFrame) -> bool:

@@ -57,7 +57,7 @@ def open_parquet(engine: Engine, source: Source) -> Table:
                 shutil.copyfileobj(content, copy)
     with _open(plain, path) as file:
         # pa.table and empty_table would import pandas, which takes a quarter of a second.
-        schema = flattened(pa.Table.from_batches([], file.schema_arrow)).schema
+        schema = flattened(pa.Table.from_batches([], as_written := file.schema_arrow)).schema
         # Spark's timestamps are in UTC, but their type does not say so.
         in_utc = {column.path for column in file.schema if column.physical_type == "INT96"}
     check_width(len(schema), path)
@@ -87,24 +87,29 @@ def open_parquet(engine: Engine, source: Source) -> Table:
         if plain != source.path:
             plain.unlink()
 
-    return Table(path, schema.names, chunks, _dialect(schema))
+    return Table(path, schema.names, chunks, _dialect(schema, as_written))
 
 
 def open_in_memory(engine: Engine, name: str, table: pa.Table) -> Table:
     """As its Parquet file would be read, in one chunk."""
-    table = flattened(table)
+    as_written, table = table.schema, flattened(table)
 
     def chunks(wanted: Wanted) -> Iterator[Chunk]:
         cells = table.select([place_of(column, table.column_names, name) for column in wanted])
         cells = cells.rename_columns([cell(position) for position in range(len(wanted))])
         yield Chunk(partial(_split, engine, name, cells, 0, wanted), b"", len(cells), 0, 0)
 
-    return Table(name, table.column_names, chunks, _dialect(table.schema))
+    return Table(name, table.column_names, chunks, _dialect(table.schema, as_written))
 
 
-def _dialect(schema: pa.Schema) -> Dialect:
+def _dialect(schema: pa.Schema, as_written: pa.Schema) -> Dialect:
     times = [f.name for f in schema if types.is_timestamp(f.type) or types.is_date(f.type)]
-    return Dialect(timestamps=frozenset(map(plain_name, times)))
+    zoned = [f for f in as_written if types.is_timestamp(f.type) and f.type.tz]
+    return Dialect(
+        timestamps=frozenset(map(plain_name, times)),
+        durations=frozenset(plain_name(f.name) for f in schema if types.is_duration(f.type)),
+        typed_zones=tuple((plain_name(f.name), f.type.tz) for f in zoned),
+    )
 
 
 @contextmanager

@@ -86,13 +86,20 @@ def type_rows(
     values: dict[str, pl.Series] = {}
     faults: dict[str, list[pl.DataFrame]] = {column.name: [] for column in columns}
     reads: dict[str, Typed] = {}
-    for column in sorted(columns, key=lambda column: column.name not in _DECIDING):
+    denied = 0
+    for column in sorted(columns, key=lambda c: (c.name != LOGGED_FLAG, c.name not in _DECIDING)):
         place = sources.index(column.source)
         its_cells, its_dialect = cells.rows[cell(place)], cells.dialects.get(cell(place), dialect)
         matters = rows_that_need(column, values, spec)
         if matters is not None:
             its_cells = only_where(its_cells, matters)
         read = typed(its_cells, column, spec, its_dialect, source)
+        if column.name in ("conversion_time_s", LOGGED_DELAY) and LOGGED_FLAG in values:
+            # Beside a flag that says no, a time or a delay is only the end of the wait so far.
+            may_convert = values[LOGGED_FLAG].fill_null(True)
+            denied = read.values.filter(~may_convert).count()
+            if denied:
+                read = typed(only_where(its_cells, may_convert), column, spec, its_dialect, source)
         values[column.name], reads[column.name] = read.values, read
         if len(bad := _bad_cells(read, _rows_to_fill(column, matters, values, spec))):
             bad = bad.with_columns(line=cells.rows["line"].gather(bad["row"]))
@@ -108,7 +115,7 @@ def type_rows(
     amounts = [some for name in _amounts_of_other_rows(spec) for some in faults.pop(name, [])]
     cells = replace(
         cells,
-        tallies=Counter(coarse_actions=coarse_actions),
+        tallies=Counter(coarse_actions=coarse_actions, times_flagged_no=denied),
         unread_amounts=pl.concat([cells.unread_amounts, *amounts]),
     )
     found = [some for of_column in faults.values() for some in of_column if len(some)]

@@ -69,6 +69,10 @@ def as_cells(
             table = table.set_column(place, column.name, _digits(table.column(place)))
         if kind == ANY_TYPE or any(suits(column.type) for suits in _SUITING_TYPES.get(kind, ())):
             kept.append(column.name)
+        elif kind == "list" and types.is_duration(column.type):  # a draft's sample needs one unit
+            seconds = pl.Series(table[column.name]).dt.total_microseconds() / 1_000_000
+            table = table.set_column(place, column.name, seconds.to_arrow())
+            others.append(column.name)
         else:
             (lists if kind == "list" and types.is_nested(column.type) else others).append(
                 column.name

@@ -38,6 +38,13 @@ class Dialect:
     """A line above the header that speaks of a time zone."""
     time_zone: str = ""
     """The one that it names, if that is beyond doubt."""
+    durations: frozenset[str] = frozenset()
+    """The plain names of the columns that the file itself types as durations."""
+    typed_zones: tuple[tuple[str, str], ...] = ()
+    """The plain name of each column whose type has a time zone, with that zone."""
+
+    def is_duration(self, name: str) -> bool:
+        return plain_name(name) in self.durations
 
     def is_timestamp(self, name: str) -> bool:
         return plain_name(name) in self.timestamps

@@ -284,14 +284,14 @@ def _delays(
 ) -> Typed:
     """Return the delays in whole seconds, rounded down. A negative delay is no conversion."""
     unit, where = column.time_format, f"{source}: {column.source}"
+    # A placeholder of 9999 stands for 9999.00 too.
+    placeholders = pl.Series(spec.blank_times, dtype=pl.String).cast(pl.Float64, strict=False)
     if cells.dtype == pl.Duration:  # Parquet's own type, which needs no delay_unit
+        placeholders = (placeholders * float(DELAY_UNITS_S[unit] * 1_000_000)).round()
         unit, read = "microseconds", _numbers(cells.dt.total_microseconds(), spec, dialect, where)
-        delays = read.values
     else:
         read = _numbers(_without_placeholders(cells, column, spec), spec, dialect, where)
-        # A placeholder of 9999 stands for 9999.00 too.
-        placeholders = pl.Series(spec.blank_times, dtype=pl.String).cast(pl.Float64, strict=False)
-        delays = only_where(read.values, ~read.values.is_in(placeholders.drop_nulls().implode()))
+    delays = only_where(read.values, ~read.values.is_in(placeholders.drop_nulls().implode()))
     size = DELAY_UNITS_S[unit]
     # As floats, 4.35 minutes are 260.99999999999994 seconds.
     seconds = (_from_zero(delays) * size.numerator / size.denominator).round(9).floor()

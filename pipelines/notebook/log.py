@@ -46,9 +46,12 @@ class Log:
     """The prepared dataset. It is temporary until `save` is called."""
     guesses: dict[str, Guess]
     """Each field that was drafted has its `value` here, and a `note` that says why."""
+    remarks: list[str]
+    """What the draft left out and what else it offers. The things to check come first."""
 
     def __init__(self, *raw: Any, **fields: Any) -> None:
         self._scratch, self.guesses = TemporaryDirectory(prefix="gdfm-"), {}
+        self.remarks = []
         if len(raw) == 1 and (folder := _prepared_folder(raw[0])):
             if fields:
                 raise GdfmError(
@@ -64,7 +67,8 @@ class Log:
             sources = find_sources(logs, subfolders=chosen.get("subfolders", False)).sources
             draft = draft_spec(sources, fields, "log")
             self.guesses = dict(draft.guesses)
-            logger.warning("%s", self._describe_guesses())
+            self.remarks = draft.remarks
+            logger.warning("%s", "\n".join([self._describe_guesses(), *draft.checks]))
             manifest = pipelines.preprocess(draft.values, logs, self.folder, **chosen)
         logger.warning("%s", with_keywords(describe_holdings(manifest)))
 
@@ -121,11 +125,12 @@ class Log:
         return target
 
     def __repr__(self) -> str:
-        return f"{self._describe_guesses()}\n{self._describe_holdings()}".strip()
+        parts = [self._describe_guesses(), *self.remarks, self._describe_holdings()]
+        return "\n".join(parts).strip()
 
     def _repr_html_(self) -> str:
         guesses = [(name, inline(its.value), its.note) for name, its in self.guesses.items()]
-        lines = self._describe_holdings().splitlines()
+        lines = [*self._describe_holdings().splitlines(), *self.remarks]
         return show(lines, ["Guessed field", "Value", "Why"], guesses, align="left")
 
     def _describe_holdings(self) -> str:

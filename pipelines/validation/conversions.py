@@ -31,6 +31,7 @@ def conversion_warnings(scope: Scope, sample: pl.DataFrame) -> list[Caution | No
         _coarse_times(scope),
         _flags_without_times(scope),
         _times_without_flags(scope),
+        _times_flagged_no(scope),
         _shared_ids(scope),
         _no_conversions(scope),
         _only_conversions(scope),
@@ -168,6 +169,19 @@ def _times_without_flags(scope: Scope) -> Caution | None:
         f"{unmarked:,} row(s) have a conversion time or delay, but are not marked as converted.",
         "They count as conversions. If a value such as 0 stands for none, list it in blank_times.",
         rows_counted_as(scope, "conversions_without_flag"),
+    )
+
+
+def _times_flagged_no(scope: Scope) -> Caution | None:
+    summary = scope.manifest.summary
+    denied = summary.get("times_flagged_no", 0)
+    # Where most clicks without a conversion have a time, it is the end of their wait.
+    if not 0 < 2 * denied < summary["clicks"] - summary["conversions"]:
+        return None
+    return Caution(
+        "times_flagged_no",
+        f"{denied:,} row(s) have a conversion time or delay, but are marked as not converted.",
+        "They do not count as conversions. If they should, take `converted` out of the spec.",
     )
 
 

@@ -89,9 +89,10 @@ def test_a_placeholder_user_joins_nothing(nobody, tmp_path):
 
 
 @pytest.mark.parametrize("shape", ["clicks", "events", "joined"])
-def test_a_status_is_pointed_at(shape, tmp_path):
+def test_failed_orders_are_left_out_and_refunded_ones_pointed_at(shape, tmp_path):
     log = clicks()
-    status = pl.when(N % 5 == 0).then(pl.lit("Rejected")).otherwise(pl.lit("paid"))
+    statuses = {0: "Refunded", 1: "Failed", 2: "cancelled "}
+    status = (N % 5).replace_strict(statuses, default="paid")
     views, sales = joined(log)
     sales = sales.with_columns(status=status)
     tables = {
@@ -103,10 +104,20 @@ def test_a_status_is_pointed_at(shape, tmp_path):
     }[shape]
     raw = [save(table, tmp_path / f"{name}.csv") for name, table in tables.items()]
     spec, notes = draft(raw, tmp_path)
-    assert "Check status: 60 of 300 conversions that were read are rejected" in notes
-    assert counts(prepared(spec, raw, tmp_path)) == (1_500, 300)
-    edited = accepted(tmp_path, "columns" if shape == "clicks" else "where")
-    assert counts(prepared(edited, raw, tmp_path)) == (1_500, 240)
+    assert "120 of 300 conversions that were read are cancelled or failed, and are left" in notes
+    assert "Check status: 60 of 300 conversions that were read are refunded" in notes
+    assert counts(prepared(spec, raw, tmp_path)) == (1_500, 180)
+
+
+def test_an_offered_line_leaves_the_refunded_out(tmp_path):
+    views, sales = joined(clicks())
+    sales = sales.with_columns(
+        status=(N % 5).replace_strict({0: "refunded", 1: "cancelled"}, default="active")
+    )
+    raw = [save(views, tmp_path / "clicks.csv"), save(sales, tmp_path / "sales.csv")]
+    spec, _ = draft(raw, tmp_path)
+    assert counts(prepared(spec, raw, tmp_path)) == (1_500, 300)  # a subscription was sold
+    assert counts(prepared(accepted(tmp_path, "where"), raw, tmp_path)) == (1_500, 180)
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])

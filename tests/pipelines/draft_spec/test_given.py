@@ -90,7 +90,7 @@ def test_a_report_of_totals_with_unknown_names():
         ({"clicktime": "x"}, "no field 'clicktime'. Did you mean 'click_time'"),
         ({"click_time": "clicked"}, "click_time: the log has no column 'clicked'. Did you mean"),
         ({"features": {"campain": "text"}}, "no column 'campain'. Did you mean 'campaign'"),
-        ({"features": ["campaign"]}, "features must be a mapping"),
+        ({"features": [["campaign"]]}, "features must be a list of columns"),
         ({"where": "contry = 'DE'"}, "where: the log has no column 'contry'"),
         ({"where": "country = 'IT'"}, "None meets"),
         ({"columns": {"x": "nothing + 1"}}, "columns.x: the log has no column 'nothing'"),

@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from gdfm.data_contracts import GdfmError
+from gdfm.data_contracts.spec.assignments import parse_fields
 from gdfm.pipelines import init, preprocess
 from gdfm.training import train
 
@@ -156,8 +157,8 @@ def test_the_answer_to_a_question_about_stages_works_as_it_is_typed(tmp_path, gd
     raw = save(deals, tmp_path / "deals.csv")
     status, _, error = gdfm("init", raw, "--out", tmp_path / "spec.yaml")
     assert status and "Which values of status" in error and "'vunnen'" in error
-    answer = shlex.split(error[error.index("--set") :])[1].replace("'VALUE'", "'vunnen'")
-    spec, found = drafted(deals, tmp_path, columns={"won_at": answer.partition("=")[2]})
+    answer = shlex.split(error[error.index("--set") :])[1].replace("VALUE", "vunnen")
+    spec, found = drafted(deals, tmp_path, **parse_fields([answer]))
     assert found == (1_200, 240, 240, None) and set(spec["features"]) == {"source"}
 
 

@@ -65,8 +65,8 @@ def test_a_parquet_duration_has_its_own_unit(more, tmp_path):
     assert rows(tmp_path / "data", DELAYS) == [(7,), (None,)]
 
 
-def test_the_flag_is_checked_both_ways_and_changes_no_label(tmp_path):
-    cells = ["5;1", "5;TRUE", "-1;1", ";yes", ";2", "5;0", ";no", ";", "-1;0.0", ";maybe"]
+def test_a_flag_that_says_no_denies_a_delay_and_disagreements_are_counted(tmp_path):
+    cells = ["5;1", "5;TRUE", "-1;1", ";yes", ";2", "5;", "5;no", ";", "-1;0.0", ";maybe"]
     manifest = prepare(tmp_path, cells, "converted: sold", max_bad_share=1, until=START + 100)
     data = tmp_path / "data"
     assert [delay for (delay,) in rows(data, DELAYS)] == [
@@ -83,9 +83,10 @@ def test_the_flag_is_checked_both_ways_and_changes_no_label(tmp_path):
     assert rows(data, "select detail from quarantine") == [
         ("sold is 'maybe', not a flag such as 1 or 0",)
     ]
-    assert manifest["warnings"][:2] == [
+    assert manifest["warnings"][:3] == [
         "3 row(s) are marked as converted, but have no conversion time or delay.",
         "1 row(s) have a conversion time or delay, but are not marked as converted.",
+        "1 row(s) have a conversion time or delay, but are marked as not converted.",
     ]
     more = write_lines(tmp_path / "more.csv", ["time,ad,delay,sold", f"{START + 200},a,,1"])
     summary = append(data, more, until=START + 300)["summary"]
