@@ -39,9 +39,11 @@ def simulated_log(clicks: int) -> pl.DataFrame:
 
 
 def seconds(program: str, folder: str) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", program], cwd=folder, check=True, capture_output=True)
-    return time.perf_counter() - start
+    """Return the time from starting Python until the program has its result."""
+    command = [sys.executable, "-c", f"{program}; import time; print(time.time())"]
+    start = time.time()
+    done = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
+    return float(done.stdout) - start
 
 
 def main() -> None:

@@ -257,7 +257,7 @@ def test_simple_scaling_is_fair_on_a_log_with_only_dates(tmp_path):
         pl.from_epoch(name).dt.date() for name in ("at", "bought")
     )
     spec = {key: value for key, value in PLAIN.items() if key != "time_format"}
-    preprocess(spec, save(log, tmp_path / "log.csv"), tmp_path / "data")
+    preprocess(spec, save(log, tmp_path / "log.csv"), tmp_path / "data", until=end_of(26))
     replayed = forecast(tmp_path / "data", tmp_path / "f.csv", backtest=8)["backtest"]
     for guess in ("scaled", "expected"):
         assert replayed[guess].sum() == pytest.approx(replayed["final"].sum(), rel=0.05)

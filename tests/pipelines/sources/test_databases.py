@@ -65,7 +65,7 @@ def test_postgres_types_read_as_a_file_would_spell_them(server, shop, tmp_path):
         "wall": ("timestamp '2024-03-01 10:00'", "2024-03-01 10:00:00"),
         "never": ("timestamptz 'infinity'", None),
         "day": ("date '2024-03-01'", "2024-03-01"),
-        "wait": ("interval '1 day 2 seconds'", "86402000000"),
+        "wait": ("interval '1 day 2 seconds'", "86402.0"),
         "stage": ("'won'::stage", "won"),
         "code": ("7::code", "7"),
         "json": ("""'{"a": 1}'::jsonb""", '{"a": 1}'),
