@@ -54,10 +54,11 @@ Shape = Literal["clicks", "events", "joined", "totals"]
 
 _FIRST_KINDS = ("number", "id", "text", "code")
 _DERIVED_KINDS = ("clock", "count", "age")
+_FIELDS_OF_FORMAT_3 = ("has_lost", "files", "user_alias", "restating", "retracting", "deleted")
 _LATER_FIELDS = (
     *("columns", "where", "unnest", "blank_ids", "history", "history_window_s"),
-    *("has_value", "has_cost", "has_refunds", "blank_values", "expectations", "has_lost"),
-    *("files", "user_alias", "restating", "retracting", "deleted"),
+    *("has_value", "has_cost", "has_refunds", "blank_values", "expectations"),
+    *_FIELDS_OF_FORMAT_3,
 )
 """Not in format 1. They are stored only where they are used."""
 
@@ -266,6 +267,10 @@ class Spec:
     @property
     def fits_format_1(self) -> bool:
         return self.has_first_kinds_only and not any(getattr(self, n) for n in _LATER_FIELDS)
+
+    @property
+    def fits_format_2(self) -> bool:
+        return self.to_dict().keys().isdisjoint(("sql_version", *_FIELDS_OF_FORMAT_3))
 
     @property
     def all_bins(self) -> int:

@@ -17,7 +17,7 @@ RUN_FORMAT_VERSION = 3
 
 def run_format_version(spec: Spec, settings: Settings) -> int:
     """Return the lowest version that can describe the run, so that older releases can serve it."""
-    if "sql_version" in spec.to_dict() or settings.adaptive:
+    if settings.adaptive or not spec.fits_format_2:
         return 3
     return 1 if spec.fits_format_1 else 2
 
