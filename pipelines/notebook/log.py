@@ -69,8 +69,8 @@ class Log:
             self.guesses = dict(draft.guesses)
             self.remarks = draft.remarks
             logger.warning("%s", "\n".join([self._describe_guesses(), *draft.checks]))
-            manifest = pipelines.preprocess(draft.values, logs, self.folder, **chosen)
-        logger.warning("%s", with_keywords(describe_holdings(manifest)))
+            pipelines.preprocess(draft.values, logs, self.folder, **chosen)
+        logger.warning("%s", self._describe_holdings())
 
     def delays(self, by: Sequence[str] | str | None = None) -> Delays:
         """Return how many clicks convert and how late, for each value of the columns `by`."""
@@ -96,7 +96,14 @@ class Log:
             out = chosen.pop("out", Path(scratch) / "forecast.parquet")
             result = pipelines.forecast(self.folder, out, by=by, **chosen)
         notes = [with_keywords(note) for note in (*result["warnings"], *result["notes"])]
-        return Forecast.of(result, notes)
+        return Forecast(
+            table=result["forecast"],
+            backtest=result["backtest"],
+            accuracy=result["accuracy"],
+            open_days=result["open_days"],
+            notes=notes,
+            feeds=result["feeds"],
+        )
 
     def train(self, **chosen: Any) -> "Model":
         """Train a model with the options of `gdfm train`, and return it as a `Predictor`."""

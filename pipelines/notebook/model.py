@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gdfm.data_contracts.store import read_manifest
 from gdfm.data_contracts.support.errors import GdfmError
 from gdfm.data_contracts.support.options import AnyPath
 from gdfm.data_contracts.support.output import claim_output
@@ -11,7 +12,6 @@ from gdfm.pipelines.notebook.results import show
 from gdfm.pipelines.serving.predictor import Predictor
 from gdfm.training.evaluation.summary import POOLED, describe_run, format_pooled
 from gdfm.training.persistence.editing import edit_run
-from gdfm.training.persistence.model import load_model
 
 if TYPE_CHECKING:
     from gdfm.pipelines.notebook.log import Log
@@ -28,7 +28,7 @@ class Model(Predictor):
     def save(self, folder: AnyPath) -> Path:
         """Copy the run to a folder, for `gdfm predict`, `export` and `serve`."""
         target = Path(folder).expanduser()
-        if not self._log.is_saved and load_model(self.folder).spec.history:
+        if not self._log.is_saved and read_manifest(self._log.folder).spec.history:
             raise GdfmError("This model looks up history in its log, so `save` the log first.")
         data = os.path.relpath(self._log.folder.resolve(), target.resolve())
         with claim_output(target, "run") as scratch:

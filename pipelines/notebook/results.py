@@ -7,10 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from gdfm.data_contracts.support.times import format_duration
 from gdfm.pipelines.forecasting.output.figures import figures_of
 from gdfm.pipelines.reports.formats import format_number
-from gdfm.pipelines.reports.pages import render_template, shortened
+from gdfm.pipelines.reports.pages import duration, render_template, shortened
 from gdfm.pipelines.reports.summaries import describe_backtest
 
 _MOST_ROWS, _MOST_CURVES, _MOST_PANELS, _CHARTED_PERIODS = 20, 8, 6, 42
@@ -52,9 +51,9 @@ class Delays:
             (
                 _segment_name(by, row),
                 *(f"{row[name]:,}" for name in ("clicks", "conversions", "open_clicks")),
-                f"{format_number(row['estimated_rate'], '.2%')} by {_duration(row['watched_s'])}",
-                _duration(row["estimated_median_delay_s"]),
-                _duration(row["estimated_p90_delay_s"]),
+                f"{format_number(row['estimated_rate'], '.2%')} by {duration(row['watched_s'])}",
+                duration(row["estimated_median_delay_s"]),
+                duration(row["estimated_p90_delay_s"]),
             )
             for row in shown
         ]
@@ -79,11 +78,6 @@ class Forecast:
     """It has the totals of all the days that are still open."""
     notes: list[str]
     feeds: str
-
-    @classmethod
-    def of(cls, result: Mapping[str, Any], notes: list[str]) -> "Forecast":
-        parts = (result[name] for name in ("forecast", "backtest", "accuracy", "open_days"))
-        return cls(*parts, notes=notes, feeds=result["feeds"])  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return "\n".join([str(self.table), *self._summary()])
@@ -137,10 +131,6 @@ def _rows_of(table: pl.DataFrame, by: list[str], segment: Mapping[str, Any]) -> 
 def _segment_name(by: list[str], row: Mapping[str, Any]) -> str:
     values = ("(blank)" if row[name] is None else shortened(row[name]) for name in by)
     return " / ".join(values) or "All"
-
-
-def _duration(seconds: int | None) -> str:
-    return "n/a" if seconds is None else format_duration(seconds)
 
 
 def _rest(shown: int, rows: int) -> str:

@@ -18,6 +18,10 @@ def shortened(value: object) -> str:
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} … {text[-half:]}"
 
 
+def duration(seconds: float | None) -> str:
+    return "n/a" if seconds is None else format_duration(seconds)
+
+
 _PAGES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -25,7 +29,7 @@ _PAGES = jinja2.Environment(
 )
 _PAGES.filters.update(
     thousands="{:,}".format,
-    duration=lambda seconds: "n/a" if seconds is None else format_duration(seconds),
+    duration=duration,
     log_share=lambda value, most: f"{math.log1p(value) / math.log1p(most):.1%}",
     moment=format_moment,
     feeds=describe_feeds_of,

@@ -34,8 +34,12 @@ def describe_fates(fates: Mapping[str, int], reasons: Mapping[str, int] | None =
         if fates.get(fate, 0) or fate == "quarantined"
     ]
     if reasons:
-        lines[-1] += f" ({', '.join(f'{count:,} {reason}' for reason, count in reasons.items())})"
+        lines[-1] += f" ({_describe_reasons(reasons)})"
     return "\n".join(lines)
+
+
+def _describe_reasons(reasons: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
 
 
 def describe_warnings(warnings: Iterable[str]) -> str:
@@ -66,8 +70,7 @@ def describe_holdings(manifest: Mapping[str, Any]) -> str:
     else:
         text, reasons = _totals(manifest), manifest["quarantine_reasons"]
         if reasons:
-            causes = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
-            text += f"\nBad rows are in the view `quarantine`: {causes}."
+            text += f"\nBad rows are in the view `quarantine`: {_describe_reasons(reasons)}."
     return f"{text}\n{describe_warnings(manifest['warnings'])}".strip()
 
 
